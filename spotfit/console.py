@@ -1,0 +1,82 @@
+"""Messages and progress go to stderr, so that stdout holds only results."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from spotfit.errors import SpotfitError, explain_os_error
+
+log = logging.getLogger("spotfit")
+PLAIN_PROGRESS_SECONDS = 10
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        try:
+            print(prefix + self.format(record), file=sys.stderr, flush=True)
+        except OSError:  # a closed terminal must not end a run
+            return
+
+
+def start_logging(level: int = logging.INFO) -> None:
+    log.handlers = [_Stderr()]
+    log.setLevel(level)
+    log.propagate = False
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turns the faults that users can fix into a message and an exit status."""
+    try:
+        yield
+    except SpotfitError as error:
+        log.error("%s", error)
+        raise SystemExit(error.exit_status) from None
+    except OSError as error:
+        log.error("%s", explain_os_error(error))
+        raise SystemExit(1) from None
+
+
+@contextmanager
+def live_line() -> Iterator[Callable[[str], None]]:
+    """Yields a function that redraws one line on a terminal, and prints it now and then elsewhere."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        with Live(console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as live:
+            yield lambda text: live.update(Text(text))
+        return
+
+    shown_at, unshown = -float("inf"), ""
+
+    def show(text: str) -> None:
+        nonlocal shown_at, unshown
+        unshown = text
+        if time.monotonic() - shown_at >= PLAIN_PROGRESS_SECONDS:
+            log.info("%s", text)
+            shown_at, unshown = time.monotonic(), ""
+
+    yield show
+    if unshown:
+        log.info("%s", unshown)
+
+
+def size_text(size: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def duration_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

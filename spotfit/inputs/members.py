@@ -1,0 +1,42 @@
+"""The files of one sample, read within their limits."""
+
+import json
+import stat
+from pathlib import Path
+from typing import Any, Literal
+
+from spotfit.errors import BadSample
+from spotfit.inputs.limits import MAX_CAPTION_BYTES, MAX_JSON_BYTES, MAX_PICTURE_BYTES
+from spotfit.inputs.text import decode_text
+
+Role = Literal["picture", "caption", "JSON"]
+LIMITS = {"picture": MAX_PICTURE_BYTES, "caption": MAX_CAPTION_BYTES, "JSON": MAX_JSON_BYTES}
+
+
+def check_size(size: int, role: Role) -> None:
+    if size > (limit := LIMITS[role]):
+        raise BadSample(f"{role} is too large: over {f'{limit >> 20} MiB' if limit >> 20 else f'{limit >> 10} KiB'}")
+
+
+def checked_size(path: Path, role: Role) -> int:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise BadSample(f"{role} is not a plain file")
+        path.open("rb").close()
+    except OSError as error:
+        raise BadSample(f"{role} cannot be read: {error.strerror}") from None
+    check_size(status.st_size, role)
+    return status.st_size
+
+
+def read_limited(path: Path, role: Role) -> bytes:
+    checked_size(path, role)
+    return path.read_bytes()
+
+
+def parse_json(content: bytes) -> Any:
+    try:
+        return json.loads(decode_text(content), strict=False)
+    except (ValueError, RecursionError):
+        raise BadSample("JSON is damaged") from None

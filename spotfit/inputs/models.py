@@ -1,0 +1,171 @@
+"""Finds out what `model` names, and refuses what cannot be trained, without downloading any weights."""
+
+import json
+import os
+import re
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from spotfit.errors import PassingError, SpotfitError, did_you_mean
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.folder import RunFolder
+from spotfit.storage.locations import login_advice, scheme_of
+from spotfit.storage.retry import http_status, patiently
+
+PIPELINE = "StableDiffusion3Pipeline"
+ADAPTER_FILE = "pytorch_lora_weights.safetensors"
+MAX_HEADER_BYTES = 100 << 20
+ONLY_SD3 = "`task: sd3` trains Stable Diffusion 3 and 3.5, such as stabilityai/stable-diffusion-3-medium-diffusers."
+_FAMILY_BY_KEY = {
+    "joint_blocks.": "sd3",
+    "double_blocks.": "FLUX",
+    "conditioner.embedders.": "Stable Diffusion XL",
+    "label_emb.": "Stable Diffusion XL",
+    "input_blocks.": "Stable Diffusion 1 or 2",
+    "lora_": "a LoRA",
+}
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    kind: Literal["tiny", "hub", "folder", "file", "run", "adapter"]
+    """`run` is an earlier full fine-tune; `adapter` is an earlier LoRA run, over its `base`."""
+    location: str
+    revision: str | None = None
+    base: "ModelSource | None" = None
+
+
+def find_model(recipe: Recipe, revision: str | None = None) -> ModelSource:
+    """`revision` is the one that the run's first start froze."""
+    if recipe.task != "sd3":
+        raise SpotfitError(f"task is {recipe.task}, which this version cannot train.\nIt trains `task: sd3`.")
+    return _find(recipe.model, recipe.sd3.base, revision)
+
+
+def _find(model: str, base: str | None, revision: str | None) -> ModelSource:
+    path = Path(model)
+    if model == "tiny":
+        return ModelSource("tiny", model)
+    if not scheme_of(model) and not path.is_absolute():
+        return _on_hub(model, revision)
+    if path.is_file():
+        return _single_file(path, base, revision)
+    if (path / "model_index.json").exists():
+        _check_family(model, (path / "model_index.json").read_bytes())
+        return ModelSource("folder", model, _stamp(sorted(path.glob("transformer/*.safetensors"))))
+    if earlier := _earlier_run(model.rstrip("/").removesuffix("/model")):
+        return earlier
+    if not path.is_dir():
+        hint = did_you_mean(path.name, ["tiny", *(os.listdir(path.parent) if path.parent.is_dir() else ())])
+        raise SpotfitError(f"model: {model} does not exist.{hint}\nName a Hub id, a folder, a file, a run or `tiny`.")
+    raise SpotfitError(f"model: {model} has no model_index.json, so it is no diffusers pipeline.\n{ONLY_SD3}")
+
+
+def _stamp(files: list[Path]) -> str:
+    """Tells one local model from another without reading gigabytes: sizes, and a slice from each file's end."""
+    import xxhash
+
+    digest = xxhash.xxh3_64()
+    for file in files:
+        with file.open("rb") as stream:
+            digest.update(str(stream.seek(max(0, file.stat().st_size - (4 << 20)))))
+            digest.update(stream.read())
+    return digest.hexdigest()
+
+
+def _check_family(model: str, index: bytes) -> None:
+    try:
+        family = str(json.loads(index)["_class_name"])
+    except (ValueError, KeyError, TypeError):
+        raise SpotfitError(f"model: {model} has a damaged model_index.json.\nDownload the model again.") from None
+    if not family.startswith("StableDiffusion3"):
+        raise SpotfitError(f"model: {model} is a {family}, which Spotfit does not train.\n{ONLY_SD3}")
+
+
+def _on_hub(model: str, frozen_revision: str | None) -> ModelSource:
+    from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
+
+    repository, _, named_revision = model.partition("@")
+    revision = frozen_revision or named_revision or None
+
+    def fetch_index() -> str:
+        try:
+            info = HfApi().model_info(repository, revision=revision)
+            if "model_index.json" not in {file.rfilename for file in info.siblings or ()}:
+                what = (info.config or {}).get("model_type") or info.pipeline_tag
+                raise SpotfitError(f"model: {model} is no diffusers pipeline{f' ({what})' * bool(what)}.\n{ONLY_SD3}")
+            return hf_hub_download(repository, "model_index.json", revision=info.sha)
+        except Exception as error:
+            _explain_refusal(model, error)
+            cached = try_to_load_from_cache(repository, "model_index.json", revision=revision)
+            if isinstance(cached, str) and not isinstance(error, SpotfitError):
+                return cached  # the Hub is out of reach, but this model has been used here
+            if constants.HF_HUB_OFFLINE:
+                raise PassingError(f"model: {model} is not in the Hub cache.\nUnset HF_HUB_OFFLINE.") from None
+            raise
+
+    index = Path(patiently(f"hf://{repository}", fetch_index))
+    _check_family(model, index.read_bytes())
+    return ModelSource("hub", repository, index.parent.name)
+
+
+def _explain_refusal(model: str, error: Exception) -> None:
+    from huggingface_hub.errors import GatedRepoError
+
+    if isinstance(error, GatedRepoError):
+        page = f"https://huggingface.co/{model.partition('@')[0]}"
+        raise SpotfitError(
+            f"model: {model} is gated, and this machine has no access to it.\n"
+            f"Accept its licence at {page}, then run `hf auth login` or set HF_TOKEN."
+        ) from None
+    if http_status(error) in (401, 403, 404):
+        raise SpotfitError(
+            f"model: {model} is not a folder here, and the Hub shows no such model or revision.\n"
+            f"Check the name. If it is private: {login_advice('hf://')}"
+        ) from None
+
+
+def safetensors_header(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8).ljust(8, b"\xff"))
+        try:
+            header = json.loads(file.read(length if length < MAX_HEADER_BYTES else 0))
+            end = max(entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__")
+        except (ValueError, AttributeError, KeyError, TypeError):
+            raise SpotfitError(f"model: {path} is not a safetensors file.\nUse the .safetensors download.") from None
+    if path.stat().st_size < 8 + length + end:
+        raise SpotfitError(f"model: {path} is cut short.\nDownload it again.")
+    return header
+
+
+def _single_file(path: Path, base: str | None, revision: str | None) -> ModelSource:
+    header = safetensors_header(path)
+    families = (name for part, name in _FAMILY_BY_KEY.items() if any(part in key for key in header))
+    family = "a LoRA" if any("lora_" in key for key in header) else next(families, "not a known diffusion model")
+    if family != "sd3":
+        raise SpotfitError(f"model: {path} is {family}, which Spotfit does not train.\n{ONLY_SD3}")
+    source = ModelSource("file", str(path), _stamp([path]))
+    return replace(source, base=_find(base or _official_base(header), None, None))
+
+
+def _official_base(header: dict[str, Any]) -> str:
+    blocks = {match[1] for key in header if (match := re.search(r"joint_blocks\.(\d+)\.", key))}
+    if len(blocks) > 24:
+        return "stabilityai/stable-diffusion-3.5-large"
+    if any(".attn2." in key for key in header):
+        return "stabilityai/stable-diffusion-3.5-medium"
+    return "stabilityai/stable-diffusion-3-medium-diffusers"
+
+
+def _earlier_run(location: str) -> ModelSource | None:
+    run = RunFolder(location)
+    if not (stored := run.read_recipe()):
+        return None
+    recipe, frozen = stored
+    if not (manifest := run.read_manifest("model")):
+        raise SpotfitError(f"model: the run {location} has not finished.\nFinish it, or name an `export` of it.")
+    if recipe.train.method == "full":
+        return ModelSource("run", location, manifest.digest)
+    return ModelSource("adapter", location, manifest.digest, _find(recipe.model, recipe.sd3.base, frozen.model_revision))

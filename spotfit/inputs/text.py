@@ -1,0 +1,51 @@
+"""Text in whatever encoding it was saved."""
+
+import codecs
+import re
+import unicodedata
+
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_WINDOWS_ENCODINGS = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gb18030", "cp949", "cp950"]
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]")
+
+
+def detect_encoding(sample: bytes, *, whole: bool = True) -> str:
+    for mark, encoding in _MARKS:
+        if sample.startswith(mark):
+            return encoding
+    even, odd = sample[0::2].count(0), sample[1::2].count(0)
+    if abs(even - odd) > len(sample) // 16 and len(sample.rstrip(b"\0")) >= len(sample) - 1 and len(sample) % 2 == 0:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(sample, final=whole)
+    except UnicodeDecodeError:
+        return _windows_encoding(sample)
+    return "utf-8"
+
+
+def _windows_encoding(sample: bytes) -> str:
+    # Western text has lone accents among plain letters. Statistics do worse than that rule on a short caption.
+    runs = re.findall(rb"[\x80-\xff]+", sample)
+    letters = len(re.findall(rb"[A-Za-z]", sample))
+    is_western = sum(len(run) for run in runs if len(run) > 2) < 0.3 * sum(map(len, runs)) and letters >= len(runs)
+    if is_western and not re.search(rb"[\x81\x8d\x8f\x90\x9d]|[a-z][\xb3\xb9\xbf\x9f][a-z]", sample):
+        return "cp1252"
+    from charset_normalizer import from_bytes
+
+    guess = from_bytes(sample, cp_isolation=_WINDOWS_ENCODINGS).best()
+    return guess.encoding if guess else "cp1252"
+
+
+def decode_text(content: bytes) -> str:
+    return content.decode(detect_encoding(content), errors="replace")
+
+
+def one_line(text: str) -> str:
+    """A caption as the tokenizers should get it, however it was typed."""
+    return unicodedata.normalize("NFC", " ".join(_CONTROLS.sub("", text).split()))

@@ -1,0 +1,23 @@
+"""Where Spotfit's own files and its caches are."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+# A wheel carries tasks.py, train/, docker/, patches/ and recipes/ as data; a checkout has them beside the package.
+BUNDLE = PACKAGE / "_bundle" if (PACKAGE / "_bundle").is_dir() else PACKAGE.parent
+
+
+def cache_folder() -> Path:
+    if named := os.environ.get("SPOTFIT_CACHE"):
+        return Path(named).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spotfit"
+
+
+def scratch_folder(named: str | None = None) -> Path:
+    """The fast disk for shards, encoder caches and checkpoints on their way out."""
+    return Path(named or os.environ.get("SPOTFIT_SCRATCH") or cache_folder() / "scratch").expanduser().absolute()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

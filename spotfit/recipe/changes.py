@@ -1,0 +1,57 @@
+"""Which edits to a recipe would make a resumed run another run."""
+
+from typing import Any
+
+from spotfit.recipe.schema import Recipe
+from spotfit.storage.locations import without_secrets
+
+# These decide how fast, where, and how visibly a run goes, or how long; none decides what a step trains on.
+FREE_KEYS = (
+    "name",
+    "output",
+    "compute",
+    "image",
+    "log",
+    "preview",
+    "checkpoint",
+    "data.workers",
+    "data.cache",
+    "data.disk_gb",
+    "data.max_skipped",
+    "data.validation",
+    "train.epochs",
+    "train.steps",
+    "train.micro_batch",
+    "train.activation_checkpointing",
+    "train.precision",
+    "train.deterministic",
+    "train.compile",
+    "train.log_samples",
+)
+
+
+def public_settings(recipe: Recipe) -> dict[str, Any]:
+    """The recipe as it may be stored: signed addresses lose their signatures."""
+    settings = recipe.model_dump(mode="json")
+    data = settings["data"]
+    for source in data["source"] + data["validation"]:
+        source["path"] = without_secrets(source["path"])
+    data["metadata"] = data["metadata"] and without_secrets(data["metadata"])
+    return settings
+
+
+def altering_changes(before: Recipe, after: Recipe) -> list[str]:
+    old, new = _flat(public_settings(before)), _flat(public_settings(after))
+    unused = ("train.lora",) if before.train.method == after.train.method != "lora" else ()
+    return [
+        f"{key} was {old[key]} and is now {new[key]}"
+        for key in old
+        if old[key] != new[key] and not any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS + unused)
+    ]
+
+
+def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

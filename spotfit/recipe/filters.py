@@ -1,0 +1,188 @@
+"""Row filters: comparisons joined by and, or and not. The grammar has no calls, so it cannot run code."""
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+Lookup = Callable[[str], Any]
+# None is SQL's "unknown": a row with no score passes neither `score > 1` nor `not score > 1`.
+Test = Callable[[Lookup], bool | None]
+
+MAX_FILTER_LENGTH = 65_536
+MAX_NESTING = 50
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<number>[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?(?!\w))
+    |(?P<text>'(?:[^']|'')*'|"[^"]*")|(?P<column>`[^`]+`)|(?P<word>\w[\w.]*)|(?P<sign>[<>=!]=|<>|[<>=(),\[\]]))""",
+    re.VERBOSE,
+)
+_COMPARISONS = {
+    **dict.fromkeys(("=", "=="), operator.eq),
+    **dict.fromkeys(("!=", "<>"), operator.ne),
+    **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
+}
+_TRUTH = {**dict.fromkeys(("true", "t", "yes", "1"), True), **dict.fromkeys(("false", "f", "no", "0"), False)}
+_NO_NUMBER = frozenset(("", "null", "none", "na", "n/a", "nan", "-"))
+
+
+class NotComparable(ValueError):
+    """A value is not of the kind that the filter compares it with."""
+
+
+@dataclass(frozen=True)
+class Filter:
+    fields: tuple[str, ...]
+    _test: Test
+
+    def keeps(self, lookup: Lookup) -> bool:
+        return self._test(lookup) is True
+
+
+def parse_filter(text: str) -> Filter:
+    if len(text) > MAX_FILTER_LENGTH:
+        raise ValueError(f"is longer than {MAX_FILTER_LENGTH:,} characters. Filter on a column instead")
+    parser = _Parser(text)
+    test = parser.either(0)
+    parser.expect("end")
+    return Filter(tuple(parser.fields), test)
+
+
+def as_number(value: Any) -> Decimal | None:
+    """Reads 12.5, 12,5, 1,234.5 and 1.234,5. A cell may bring its table's `decimal_mark`, which settles 1,234."""
+    text = re.sub(r"[\s']", "", str(value))
+    if value is None or text.lower() in _NO_NUMBER:
+        return None
+    mark = getattr(value, "decimal_mark", None)
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) and mark != ",":
+        if mark is None and text.count(",") == 1 and "." not in text:
+            raise NotComparable(f"{text} may mean {text.replace(',', '')} or {text.replace(',', '.')}")
+        text = text.replace(",", "")
+    elif "," in text or (mark == "," and re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", text)):
+        text = text.replace(".", "").replace(",", ".")
+    try:
+        number = Decimal(text)
+    except InvalidOperation:
+        raise NotComparable(f"{str(value)[:40]!r} is not a number") from None
+    return None if number.is_nan() else number
+
+
+def _compare(field: str, value: Any, comparison: Callable[[Any, Any], Any], wanted: Any) -> bool | None:
+    try:
+        if isinstance(wanted, Decimal):
+            value = as_number(int(value) if isinstance(value, bool) else value)
+        elif isinstance(wanted, bool):
+            value = _TRUTH.get(str(value).strip().lower())
+        elif value is not None:
+            value = str(value).strip()
+    except NotComparable as error:
+        raise NotComparable(f"{field}: {error}") from None
+    return None if value is None else bool(comparison(value, wanted))
+
+
+def _joined(tests: list[Test], decides: bool) -> Test:
+    def test(row: Lookup) -> bool | None:
+        unknown = False
+        for part in tests:
+            if (result := part(row)) is decides:
+                return decides
+            unknown |= result is None
+        return None if unknown else not decides
+
+    return test
+
+
+def _negated(test: Test) -> Test:
+    return lambda row: None if (result := test(row)) is None else not result
+
+
+def _comparing(field: str, comparison: Callable[[Any, Any], Any], wanted: Any) -> Test:
+    return lambda row: _compare(field, row(field), comparison, wanted)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.fields: list[str] = []
+        self.tokens: list[tuple[str, str]] = []
+        position, text = 0, text.rstrip()
+        while position < len(text):
+            match = _TOKEN.match(text, position)
+            if not match or not match.lastgroup:
+                raise ValueError(f"cannot be read from {text[position:][:20].strip()!r}. Write it like score >= 10")
+            self.tokens.append((match.lastgroup, match[match.lastgroup]))
+            position = match.end()
+        self.tokens = [("end", "the end"), *reversed(self.tokens)]
+
+    def take(self, *words: str) -> str | None:
+        kind, text = self.tokens[-1]
+        return self.tokens.pop()[1].lower() if kind in ("word", "sign") and text.lower() in words else None
+
+    def expect(self, *words: str) -> None:
+        if not (self.take(*words) or (words == ("end",) and self.tokens[-1][0] == "end")):
+            raise self.unexpected("and, or, or the end" if words == ("end",) else words[0])
+
+    def unexpected(self, wanted: str) -> ValueError:
+        return ValueError(f"has {self.tokens[-1][1]} where it needs {wanted}. Write it like score >= 10 and tag = 'a'")
+
+    def either(self, depth: int) -> Test:
+        tests = [self.both(depth)]
+        while self.take("or"):
+            tests.append(self.both(depth))
+        return _joined(tests, decides=True)
+
+    def both(self, depth: int) -> Test:
+        tests = [self.single(depth)]
+        while self.take("and"):
+            tests.append(self.single(depth))
+        return _joined(tests, decides=False)
+
+    def single(self, depth: int) -> Test:
+        if depth > MAX_NESTING:
+            raise ValueError(f"is nested more than {MAX_NESTING} deep. Simplify it")
+        if self.take("not"):
+            return _negated(self.single(depth + 1))
+        if self.take("("):
+            test = self.either(depth + 1)
+            self.expect(")")
+            return test
+        kind, text = self.tokens[-1]
+        if kind not in ("word", "column") and not text.startswith('"'):
+            raise self.unexpected("a column's name")
+        self.tokens.pop()
+        self.fields.append(field := text if kind == "word" else text[1:-1])
+        return self.condition(field)
+
+    def condition(self, field: str) -> Test:
+        if sign := self.take(*_COMPARISONS):
+            return _comparing(field, _COMPARISONS[sign], self.value())
+        if self.take("is"):
+            wants_value = bool(self.take("not"))
+            self.expect("null")
+            return lambda row: (row(field) not in (None, "")) is wants_value
+        negate = self.take("not")
+        if self.take("in"):
+            self.expect("(", "[")
+            tests = [_comparing(field, operator.eq, self.value())]
+            while self.take(","):
+                tests.append(_comparing(field, operator.eq, self.value()))
+            self.expect(")", "]")
+            test = _joined(tests, decides=True)
+        elif self.take("contains"):
+            test = _comparing(field, lambda text, part: part in text.casefold(), str(self.value()).casefold())
+        elif negate:
+            raise self.unexpected("in or contains")
+        else:
+            test = _comparing(field, operator.eq, True)
+        return _negated(test) if negate else test
+
+    def value(self) -> Decimal | str | bool:
+        if truth := self.take("true", "false"):
+            return truth == "true"
+        kind, text = self.tokens[-1]
+        if kind not in ("number", "text"):
+            raise self.unexpected("a number or quoted text")
+        self.tokens.pop()
+        if kind == "number":
+            return Decimal(text)
+        return text[1:-1].replace("''", "'") if text[0] == "'" else text[1:-1]

@@ -1,0 +1,299 @@
+"""Every recipe key, with its default and its meaning. docs/recipe.md is generated from this file."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from spotfit.recipe.filters import parse_filter
+from spotfit.recipe.templates import parse_template
+
+
+def _as_list(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Folded = BeforeValidator(_folded)
+Auto = Annotated[Literal["auto"], Folded]
+Count = Annotated[int, Field(ge=1, le=10**12)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Text = Annotated[str, Field(min_length=1)]
+Words = Annotated[list[Text], BeforeValidator(_as_list)]
+Flavour = Literal["cuda", "cu126", "cpu"]
+Precision = Literal["bf16", "fp16", "fp32"]
+TARGETS = ("native", "local", "azure", "gcp", "aws", "slurm", "cheapest")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Source(Section):
+    path: Text
+    """A folder, a file, a glob or braces; local or `https://`, `hf://`, `az://`, `gs://`, `s3://`."""
+    repeats: int = Field(1, ge=1, le=1000)
+    """How many times an epoch holds each of its samples."""
+    caption: str | None = None
+    """The caption of its pictures that have none."""
+    weight: float = Field(1.0, gt=0)
+    """Multiplies the loss of its samples."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+
+Sources = Annotated[list[Source], BeforeValidator(_as_list)]
+
+
+class Tags(Section):
+    columns: Words = ["tags"]
+    """The fields that hold tag lists. `txt` is the sample's caption file."""
+    separator: Annotated[Literal["auto", "comma", "space"], Folded] = "auto"
+    """`auto` splits on commas, or on spaces if the list has underscores and no comma."""
+    underscores_as_spaces: bool = True
+    """Writes `long_hair` as `long hair`."""
+    shuffle: bool = False
+    """A new order in each epoch. Turns off the prompt cache."""
+    dropout: Share = 0.0
+    """The chance of leaving out each tag. Turns off the prompt cache."""
+    keep_first: int = Field(0, ge=0)
+    """How many leading tags are never moved or dropped."""
+
+    @property
+    def vary(self) -> bool:
+        return self.shuffle or self.dropout > 0
+
+
+class Data(Section):
+    source: Sources = Field(min_length=1)
+    """One source or a list. Each is a path, or a mapping with the keys below."""
+    validation: Sources = []
+    """Held-out data. Its first 64 samples give `eval_loss` at each snapshot."""
+    metadata: Text | None = None
+    """A table (CSV, gzipped CSV, TSV, JSONL, Parquet) with a row for each sample."""
+    key: Text = "id"
+    """The table's column that holds the sample's key or file name."""
+    caption: Text | None = None
+    """A template such as `"{title}, {tags}"`. Default: the sample's `.txt`."""
+    trigger: Text | None = None
+    """A word put first in every caption. It also captions pictures that have none."""
+    caption_dropout: Share = 0.0
+    """The chance of training a sample with the empty caption."""
+    tags: Tags = Tags()
+    filter: Text | None = None
+    """Keeps the samples for which it holds, as in `score >= 10 and rating != 'e'`."""
+    blocklist: Words = []
+    """Leaves out samples that have any of these tags."""
+    min_size: int = Field(0, ge=0)
+    """Leaves out pictures whose shorter side has fewer pixels."""
+    max_skipped: Share = 0.25
+    """The share of bad samples past which the run stops. Filtered samples do not count."""
+    resolution: int = Field(1024, ge=16, le=3072, multiple_of=16)
+    """A bucket's area is at most its square. Small pictures are scaled up."""
+    buckets: bool = True
+    """Keeps each picture's aspect ratio. With `false`, all are cropped square."""
+    crop: Annotated[Literal["center", "random"], Folded] = "center"
+    """`random` turns off the latent cache."""
+    workers: Auto | Annotated[int, Field(ge=0, le=256)] = "auto"
+    """Decoding threads in each process."""
+    cache: Annotated[Literal["auto", "gpu", "ram", "disk", "none"], Folded] = "auto"
+    """Where the frozen encoders' outputs are kept."""
+    disk_gb: Auto | Annotated[float, Field(gt=0)] = "auto"
+    """The most disk that downloaded and unpacked shards may take. `auto`: half of what is free."""
+    window: Auto | Count = "auto"
+    """How many shards are shuffled together. `auto`: about 4 GB, at most 64."""
+    max_length: Count = 2048
+    """For text tasks: tokens in a sample."""
+    text: Text | None = None
+    """For text tasks: the column of text."""
+    label: Text | None = None
+    """For text tasks: the column of labels."""
+
+    @field_validator("filter")
+    @classmethod
+    def _filter_parses(cls, text: str | None) -> str | None:
+        if text:
+            parse_filter(text)
+        return text
+
+    @field_validator("caption")
+    @classmethod
+    def _template_parses(cls, text: str | None) -> str | None:
+        if text:
+            parse_template(text)
+        return text
+
+
+class Lora(Section):
+    rank: int = Field(16, ge=1, le=4096)
+    """The adapter's rank."""
+    alpha: float = Field(16, gt=0)
+    """The adapter is scaled by alpha / rank."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """Dropout on the adapter's input."""
+    targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
+    """Endings of the names of the layers to adapt. `auto`: the attention projections."""
+    quantize: Text | None = None
+    """For language models: how the frozen weights are quantized."""
+
+
+class Train(Section):
+    method: Annotated[Literal["full", "lora", "head"], Folded] = "lora"
+    """What is trained."""
+    lora: Lora = Lora()
+    epochs: Count = 1
+    """Passes over the data."""
+    steps: Count | None = None
+    """Optimizer steps. If given, it wins over `epochs`."""
+    batch_size: int = Field(32, ge=1, le=1_000_000)
+    """Samples in a step, the same on any number of GPUs."""
+    micro_batch: Auto | Count = "auto"
+    """Samples on a GPU at once. `auto` backs off until it fits."""
+    activation_checkpointing: Auto | bool = "auto"
+    """Recomputes activations to save memory. `auto`: only if a micro-batch of 1 does not fit."""
+    optimizer: Annotated[Literal["adamw", "adamw8bit", "adafactor"], Folded] = "adamw"
+    """AdamW keeps 8 bytes for each trained parameter, 8-bit AdamW 2, Adafactor almost none."""
+    lr: float = Field(1e-4, gt=0)
+    """The rate after warm-up."""
+    schedule: Annotated[Literal["constant", "linear", "cosine"], Folded] = "constant"
+    """How the rate falls after warm-up."""
+    warmup_steps: int = Field(10, ge=0)
+    """Steps over which the rate rises."""
+    weight_decay: float = Field(0.01, ge=0)
+    """Decoupled weight decay."""
+    max_grad_norm: float = Field(1.0, ge=0)
+    """Gradients are clipped to this norm; 0 turns that off."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides the order of samples, the noise and the adapter's start."""
+    precision: Annotated[Literal["auto"] | Precision, Folded] = "auto"
+    """`auto`: bf16 from compute capability 8.0, fp16 on older GPUs, fp32 on a CPU."""
+    deterministic: bool = False
+    """Slower GPU kernels that give bit-equal weights after a resume. A CPU needs none."""
+    compile: bool = False
+    """Runs the model's blocks through `torch.compile`."""
+    log_samples: bool = False
+    """Writes `samples-seen.jsonl`."""
+
+
+class Sd3(Section):
+    t5: bool = True
+    """Uses the T5 encoder if the model has one. `false` saves 9.5 GB."""
+    t5_length: int = Field(256, ge=1, le=512)
+    """T5 tokens in a prompt, for training and previews. diffusers draws with 256."""
+    base: Text | None = None
+    """For a single-file model: the Hub id or folder that supplies its configs and missing parts."""
+
+
+class Preview(Section):
+    prompts: Words = []
+    """Drawn at each snapshot, from the same seeds. Default: the first two captions."""
+    steps: int = Field(20, ge=0, le=1000)
+    """Denoising steps; 0 turns previews off."""
+    guidance: float = Field(5.0, ge=0)
+    """Classifier-free guidance."""
+
+
+class Log(Section):
+    tensorboard: bool = False
+    """Writes events to `tensorboard/` in the run folder."""
+    wandb: Text | None = None
+    """The Weights & Biases project to log to. The key comes from `WANDB_API_KEY`."""
+
+
+class Checkpoint(Section):
+    every_steps: Count | None = None
+    """Default: by time, from the measured cost of a save."""
+    keep: Count = 2
+    """How many checkpoints are kept."""
+    snapshot_every: Auto | Annotated[int, Field(ge=0)] | None = "auto"
+    """Steps between snapshots. `auto`: about five in a run. 0 or null: none."""
+
+
+class Compute(Section):
+    target: Text | None = None
+    """`native` or `local`. Default: `local` if Docker answers, else `native`."""
+    gpu: Text | None = None
+    """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there."""
+    processes: Auto | Annotated[int, Field(ge=1, le=1024)] = "auto"
+    """`auto`: one for each GPU."""
+    scratch: Text | None = None
+    """A fast disk for shards, caches and checkpoints. Default: `$SPOTFIT_SCRATCH`, else the cache folder."""
+    nodes: Count = 1
+    """For clusters: machines in the job."""
+    spot: bool = True
+    """For clouds: rent spot VMs."""
+    region: Text | None = None
+    """For clouds: where to rent."""
+    budget_usd: Annotated[float, Field(gt=0)] | None = None
+    """For clouds: the most to spend."""
+    max_hours: float = Field(24, gt=0)
+    """For clouds: the longest that a VM may live."""
+
+    @property
+    def wants_cpu(self) -> bool:
+        return (self.gpu or "").lower() in ("none", "cpu")
+
+
+class Image(Section):
+    registry: Text | None = None
+    """Where `push` sends the image, as in `ghcr.io/you`. The image is named `spotfit` under it."""
+    flavour: Annotated[Literal["auto"] | Flavour, Folded] = "auto"
+    """`cu126` is for V100s and drivers before 580. `auto` follows this machine's GPU."""
+    base: Text | None = None
+    """Another Debian or Ubuntu base image, such as one of `nvidia/cuda`."""
+
+    @field_validator("registry")
+    @classmethod
+    def _registry_is_a_name(cls, name: str | None) -> str | None:
+        if name and not re.fullmatch(r"[a-z0-9][a-z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)*/?", name):
+            raise ValueError("must be a lower-case registry and path with no scheme or tag, as in ghcr.io/you")
+        return name and name.rstrip("/")
+
+
+class Recipe(Section):
+    name: Text
+    """The run's folder under `output`. Default: the recipe file's name."""
+    task: Annotated[Literal["sd3", "causal-lm", "text-classification", "script"], Folded] = "sd3"
+    """What kind of model is trained. This version trains `sd3`."""
+    model: Text
+    """A Hub id, a diffusers folder, a single `.safetensors` file, an earlier run's folder, or `tiny`."""
+    output: Text = "runs"
+    """A folder, or an `az://`, `gs://` or `s3://` address."""
+    data: Data
+    train: Train = Train()
+    sd3: Sd3 = Sd3()
+    preview: Preview = Preview()
+    checkpoint: Checkpoint = Checkpoint()
+    log: Log = Log()
+    compute: Compute = Compute()
+    image: Image = Image()
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_a_folder_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.=+-]{0,99}", name):
+            raise ValueError("must be up to 100 letters, digits, dots, dashes or underscores, as in my-cats")
+        return name
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        conflicts = []
+        if self.task == "sd3" and self.train.method == "head":
+            conflicts.append("train.method is head, which is for classifiers. Set it to lora or full.")
+        if self.task == "sd3" and self.train.lora.quantize:
+            conflicts.append("train.lora.quantize is for language models. Remove it.")
+        if self.model == "tiny" and self.data.resolution > 1024:
+            conflicts.append("data.resolution is above 1024, the most that the tiny model takes. Lower it.")
+        if conflicts:
+            raise ValueError("\n".join(conflicts))
+        return self
+
+    @property
+    def run_location(self) -> str:
+        return f"{self.output.rstrip('/')}/{self.name}"

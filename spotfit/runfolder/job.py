@@ -1,0 +1,39 @@
+"""What the user's side asks of the program in the container."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import xxhash
+from pydantic import BaseModel
+
+from spotfit.recipe.schema import Recipe
+
+
+class Inspection(BaseModel):
+    result: str
+    """The file that receives the report, as JSON."""
+    sheet: str
+    export: str | None = None
+    speed: bool = False
+    everything: bool = False
+
+
+class Job(BaseModel):
+    recipe: Recipe
+    inspection: Inspection | None = None
+    """Asks for `inspect` in place of training."""
+    image: str | None = None
+    flavour: Literal["cuda", "cu126", "cpu"] | None = None
+
+    def write(self, path: Path) -> None:
+        """Only its owner may read it: a source may be a signed address."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.write(self.model_dump_json())
+
+
+def run_id(recipe: Recipe) -> str:
+    """A name for this run's container and scratch folder, the same at every start."""
+    readable = recipe.name.encode("ascii", "ignore").decode().replace("=", "-").replace("+", "-")[:40]
+    return f"{readable}-{xxhash.xxh3_64_hexdigest(recipe.run_location.encode())[:10]}"

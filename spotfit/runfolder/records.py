@@ -1,0 +1,91 @@
+"""What a run folder stores beside its logs. docs/run-folder.md describes the format."""
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, Self
+
+import xxhash
+from pydantic import BaseModel, field_validator, model_validator
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+METRICS = "metrics.jsonl"
+SAMPLES_SEEN = "samples-seen.jsonl"
+SKIPPED = "skipped.jsonl"
+LOGS = (METRICS, SAMPLES_SEEN, SKIPPED)
+State = Literal["running", "interrupted", "finished", "failed"]
+
+
+class FrozenFile(BaseModel):
+    name: str
+    part: int = 0
+    size: int
+    stamp: str
+    digest: str | None = None
+    """Of a local file's content, so that a copy with a new time of change is still the same data."""
+
+
+class Frozen(BaseModel):
+    """What the first start fixed, so that every later start continues the same run."""
+
+    image: str | None = None
+    model_revision: str | None = None
+    gpu: str | None = None
+    window: int
+    steps_per_epoch: int
+    """Exact if the data fits one window; otherwise estimated from the first."""
+    schedule_steps: int
+    dataset_revisions: dict[str, str] = {}
+    metadata: FrozenFile | None = None
+    shards: list[FrozenFile]
+
+
+class Status(BaseModel):
+    state: State
+    step: int = 0
+    resumed_from: int | None = None
+    processes: int | None = None
+    reason: str | None = None
+    attempt: int = 0
+    heartbeat: str | None = None
+    spend: float = 0.0
+    skipped: dict[str, int] = {}
+    verdict: str | None = None
+
+
+class Entry(BaseModel):
+    size: int
+    xxh3: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        digest = xxhash.xxh3_128()
+        with path.open("rb") as file:
+            while chunk := file.read(8 << 20):
+                digest.update(chunk)
+        return cls(size=path.stat().st_size, xxh3=digest.hexdigest())
+
+
+class Manifest(BaseModel):
+    """Written last, it commits the files beside it: a checkpoint, a snapshot or the model."""
+
+    format: int = FORMAT
+    step: int
+    files: dict[str, Entry]
+    details: dict[str, Any] = {}
+    digest: str = ""
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside(cls, files: dict[str, Entry]) -> dict[str, Entry]:
+        if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
+            raise ValueError("a file lies outside its folder")
+        return files
+
+    @model_validator(mode="after")
+    def _seal(self) -> Self:
+        digest = xxhash.xxh3_128_hexdigest(json.dumps(self.model_dump(exclude={"digest"}), sort_keys=True).encode())
+        if self.digest not in ("", digest):
+            raise ValueError("it does not match its own checksum")
+        self.digest = digest
+        return self

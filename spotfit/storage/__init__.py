@@ -1,0 +1,1 @@
+"""The one way to reach folders, object stores, HTTPS and the Hub."""

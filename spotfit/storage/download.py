@@ -1,0 +1,86 @@
+"""Downloads that retry, resume and are checked."""
+
+import hashlib
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from spotfit.errors import SpotfitError
+from spotfit.storage.listing import HTTP_TIMEOUT, File, stored_file, web_stamp
+from spotfit.storage.locations import object_store, scheme_of
+from spotfit.storage.retry import patiently
+
+RANGE_BYTES = 16 << 20
+PARALLEL_RANGES = 4
+CHECKSUM_TRIES = 3
+
+
+def download(file: File, destination: Path) -> None:
+    """A part left by an earlier try, even a killed one, is continued."""
+    partial = destination.with_name(destination.name + ".part")
+    algorithm, _, wanted = (file.checksum or "").partition(":")
+    seen = set()
+    for _ in range(CHECKSUM_TRIES):
+        partial.touch()
+        try:
+            patiently(file.name, lambda: _continue(file, partial), progress=lambda: partial.stat().st_size)
+        except FileNotFoundError:
+            raise SpotfitError(f"{file.name} has gone since the run listed it.\nPut it back.") from None
+        with partial.open("rb") as stream:
+            digest = hashlib.file_digest(stream, algorithm.replace("etag", "md5")).hexdigest() if wanted else ""
+        # The ETag of an encrypted S3 object is no MD5, so there two downloads that agree are proof enough.
+        if partial.stat().st_size == file.size and (digest == wanted or (algorithm == "etag" and digest in seen)):
+            partial.replace(destination)
+            return
+        seen.add(digest)
+        partial.unlink()
+    raise SpotfitError(f"{file.name} does not match its checksum after {CHECKSUM_TRIES} downloads.\nUpload it again.")
+
+
+def _continue(file: File, partial: Path) -> None:
+    if partial.stat().st_size < file.size:
+        (_from_web if scheme_of(file.url) in ("http", "https", "hf") else _from_store)(file, partial)
+    if partial.stat().st_size < file.size:
+        raise ConnectionError("the download ended early")
+
+
+def changed_under_run(name: str) -> SpotfitError:
+    return SpotfitError(f"{name} has changed since the run listed it.\nPut the old one back, or start a new run.")
+
+
+def _from_web(file: File, partial: Path) -> None:
+    import requests
+
+    url, headers = file.url, {"Accept-Encoding": "identity"}
+    if on_hub := re.fullmatch(r"hf://datasets/([^@]+)@(\w+)/(.+)", url):
+        from huggingface_hub import hf_hub_url
+        from huggingface_hub.utils import build_hf_headers
+
+        url = hf_hub_url(on_hub[1], on_hub[3], repo_type="dataset", revision=on_hub[2])
+        headers |= build_hf_headers()
+    if start := partial.stat().st_size:
+        headers["Range"] = f"bytes={start}-"
+    with requests.get(url, headers=headers, stream=True, timeout=HTTP_TIMEOUT) as reply:
+        reply.raise_for_status()
+        if not on_hub and web_stamp(reply.headers) != file.stamp:
+            raise changed_under_run(file.name)
+        with partial.open("ab" if reply.status_code == 206 else "wb") as stream:
+            while stream.tell() <= file.size and (chunk := reply.raw.read1(1 << 20, decode_content=False)):
+                stream.write(chunk)
+
+
+def _from_store(file: File, partial: Path) -> None:
+    files, path = object_store(file.url)
+    if stored_file(file.url, files.info(path)).stamp != file.stamp:
+        raise changed_under_run(file.name)
+
+    def fetch(start: int) -> bytes:
+        chunk = files.cat_file(path, start=start, end=(end := min(start + RANGE_BYTES, file.size)))
+        if len(chunk) != end - start:
+            raise ConnectionError("the store sent a short range")
+        return chunk
+
+    starts = range(partial.stat().st_size, file.size, RANGE_BYTES)
+    with partial.open("ab") as stream, ThreadPoolExecutor(PARALLEL_RANGES) as pool:
+        for first in range(0, len(starts), PARALLEL_RANGES):
+            stream.writelines(pool.map(fetch, starts[first : first + PARALLEL_RANGES]))

@@ -1,0 +1,64 @@
+"""Addresses, and the file system behind each."""
+
+import logging
+import os
+import re
+from typing import Any
+
+from spotfit.errors import SpotfitError
+
+STORE_EXTRAS = {"s3": "aws", "gs": "gcp", "az": "azure"}
+# What the stores' SDKs, the Hub's client and W&B read their settings from.
+SETTING_PREFIXES = ("AWS_", "AZURE_", "GOOGLE_", "GCE_", "STORAGE_EMULATOR_", "NO_GCE_", "FSSPEC_", "HF_", "WANDB_")
+
+
+class MissingLibrary(SpotfitError):
+    """This interpreter lacks a store's SDK. The trainer's environment has them all."""
+
+
+def scheme_of(location: str) -> str:
+    match = re.match(r"([A-Za-z][\w+]*)://", location)
+    return match[1].lower() if match else ""
+
+
+def without_secrets(text: str) -> str:
+    """Removes passwords and signed queries from every web address in the text."""
+    text = re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
+    return re.sub(r"((?:https?://|url: /)[^?\s]*)\?[^\s'\")]*", r"\1", text)
+
+
+def object_store(location: str) -> tuple[Any, str]:
+    """The fsspec file system of an object store's address, and the path in it."""
+    import fsspec
+
+    scheme = scheme_of(location)
+    if scheme not in STORE_EXTRAS:
+        raise SpotfitError(
+            f"{without_secrets(location)}: {scheme}:// cannot be used here.\nUse a folder, az://, gs:// or s3://."
+        )
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if scheme == "gs":
+        # Its default variant asks Google's gRPC control plane about every bucket.
+        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+        logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
+        options |= {"token": "anon"} if os.environ.get("STORAGE_EMULATOR_HOST") else {}
+    elif scheme == "az":
+        options["anon"] = False
+    try:
+        return fsspec.filesystem(scheme, **options), location.split("://", 1)[1].rstrip("/")
+    except ImportError:
+        raise MissingLibrary(
+            f"{location} needs a library that is not installed.\n"
+            f"In Spotfit's folder, run: pip install '.[{STORE_EXTRAS[scheme]}]'"
+        ) from None
+    except ValueError as error:
+        raise SpotfitError(f"{location}: {error}\n{login_advice(location)}") from None
+
+
+def login_advice(location: str) -> str:
+    return {
+        "s3": "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
+        "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
+        "az": "Set AZURE_STORAGE_ACCOUNT_NAME and run `az login`, or set AZURE_STORAGE_CONNECTION_STRING.",
+        "hf": "Accept its terms on its Hub page, then run `hf auth login` or set HF_TOKEN.",
+    }.get(scheme_of(location), "Check the address, and that its signature has not expired.")

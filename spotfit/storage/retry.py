@@ -1,0 +1,79 @@
+"""Waits out outages and rate limits, and tells them from faults that waiting cannot cure."""
+
+import errno
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from spotfit.console import log
+from spotfit.errors import PassingError, SpotfitError
+from spotfit.storage.locations import login_advice, without_secrets
+
+T = TypeVar("T")
+DEFAULT_PATIENCE_SECONDS = 120
+LONGEST_PAUSE_SECONDS = 20
+LONGEST_RATE_LIMIT_SECONDS = 3600
+_LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+
+
+def patiently(location: str, action: Callable[[], T], progress: Callable[[], Any] = lambda: None) -> T:
+    """Repeats `action` until it has failed for `$SPOTFIT_PATIENCE` seconds with no change in `progress()`."""
+    patience = float(os.environ.get("SPOTFIT_PATIENCE", DEFAULT_PATIENCE_SECONDS))
+    location = without_secrets(location)
+    since, reached, pause, limited_for = time.monotonic(), progress(), 0.1, 0.0
+    while True:
+        try:
+            return action()
+        except (SpotfitError, FileNotFoundError, FileExistsError):
+            raise
+        except Exception as error:  # each SDK has its own family of network errors
+            _raise_if_lasting(location, error)
+            cause = without_secrets(str(error).strip().split("\n")[0][:200]) or type(error).__name__
+            wait = _rate_limit_wait(error, pause)
+        if wait is not None and (limited_for := limited_for + wait) <= LONGEST_RATE_LIMIT_SECONDS:
+            log.info("%s is rate-limited. Waiting %.0f s.", location, wait)
+            time.sleep(wait)
+            since, pause = time.monotonic(), min(pause * 2, LONGEST_PAUSE_SECONDS)
+            continue
+        if progress() != reached:
+            since, reached, pause = time.monotonic(), progress(), 0.1
+        if wait is not None or time.monotonic() - since >= patience:
+            raise PassingError(f"{location} does not answer ({cause}).\nCheck the network, then run this again.")
+        if 1 < pause < 2:
+            log.warning("%s does not answer (%s). Trying again for up to %.0f s.", location, cause, patience)
+        time.sleep(pause)
+        pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+
+def http_status(error: BaseException) -> int | None:
+    holders = (getattr(error, "response", None), error)
+    found = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code"))
+    return next((status for status in found if isinstance(status, int)), None)
+
+
+def _raise_if_lasting(location: str, error: Exception) -> None:
+    status, name = http_status(error), type(error).__name__
+    if isinstance(error, OSError) and (error.errno in _LOCAL_FAULTS or (error.filename and error.errno)):
+        raise error
+    if status in (404, 410):
+        raise FileNotFoundError(errno.ENOENT, "Not found", location) from error
+    if status == 412 or name == "ResourceExistsError":
+        raise FileExistsError(location) from error
+    refused = isinstance(error, PermissionError) or str(error).startswith("Forbidden")
+    if status in (401, 403) or refused or re.search("Credential|Authentication", name):
+        raise SpotfitError(f"{location}: access is refused.\n{login_advice(location)}") from error
+    if status in (400, 405) or name in ("ParamValidationError", "InvalidURL", "HFValidationError", "SSLError"):
+        raise SpotfitError(f"{location}: {without_secrets(str(error))[:300]}\nCheck the address.") from error
+
+
+def _rate_limit_wait(error: Exception, fallback: float) -> float | None:
+    if http_status(error) != 429:
+        return None
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    # The Hub sends `RateLimit: "api";r=0;t=55`, where t is the seconds until its window resets.
+    seconds = re.search(r"\bt=(\d+)", headers.get("RateLimit", "")) or re.fullmatch(
+        r"(\d+)", headers.get("Retry-After", "")
+    )
+    return max(float(seconds[1]) if seconds else 0, fallback)

@@ -1,0 +1,1 @@
+"""From shards to batches: stage, index, plan, decode."""

@@ -1,0 +1,116 @@
+"""A run's shards, and the windows of them that are on this machine."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from spotfit.console import size_text
+from spotfit.errors import SpotfitError, did_you_mean, first_few
+from spotfit.inputs.shards import Shard
+from spotfit.recipe.schema import Data, Source
+from spotfit.storage.listing import File
+from train.data.buckets import bucket_sizes, nearest_buckets
+from train.data.plan import Visit, mixed, plan_batches, plan_windows
+from train.data.staging import StagedShard, Stager, footprint
+from train.threads import Workers
+
+WINDOW_BYTES = 4 * 10**9
+MAX_WINDOW = 64
+# One window trains, one arrives, and a slower process may still be in the one before.
+WINDOWS_ON_DISK = 3
+PARALLEL_DOWNLOADS = 4
+
+
+@dataclass
+class Window:
+    """The arrays have an entry for each time that a sample is trained."""
+
+    epoch: int
+    number: int
+    is_last: bool
+    first_visits: list[StagedShard]
+    shards: dict[int, StagedShard]
+    shard_of: np.ndarray
+    row_of: np.ndarray
+    bucket_of: np.ndarray
+    seed_of: np.ndarray
+    batches: list[np.ndarray]
+
+
+class Dataset:
+    def __init__(
+        self,
+        data: Data,
+        shards: list[Shard],
+        table: File | None,
+        scratch: Path,
+        *,
+        seed: int,
+        batch_size: int,
+        window: int | None = None,
+        sources: list[Source] | None = None,
+    ) -> None:
+        self.data, self.shards, self.seed, self.batch_size = data, shards, seed, batch_size
+        self.sources = sources or data.source
+        self.stager = Stager(data, self.sources, table, scratch)
+        self.sizes = bucket_sizes(data.resolution, data.buckets)
+        self.window_size = window or self._choose_window_size()
+
+    def _choose_window_size(self) -> int:
+        largest = max(self.shards, key=lambda shard: footprint(shard.file)).file
+        fitting = self.stager.disk.capacity // max(1, WINDOWS_ON_DISK * footprint(largest))
+        if not fitting:
+            raise SpotfitError(
+                f"data.disk_gb allows {size_text(self.stager.disk.capacity)}, but shards like {largest.name} need "
+                f"{size_text(WINDOWS_ON_DISK * footprint(largest))}.\n"
+                "Raise it, put compute.scratch on a larger disk, or pack smaller shards."
+            )
+        if isinstance(self.data.window, int):
+            return self.data.window
+        average = sum(shard.file.size for shard in self.shards) // len(self.shards)
+        return min(MAX_WINDOW, fitting, max(2, WINDOW_BYTES // max(1, average)))
+
+    def windows(self, epoch: int) -> list[list[Visit]]:
+        repeats = [source.repeats for source in self.sources]
+        return plan_windows([shard.source for shard in self.shards], repeats, self.window_size, self.seed, epoch)
+
+    def stage(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
+        wanted = {number: self.shards[number] for number in numbers}
+        if all(shard.file.is_local for shard in wanted.values()):
+            return {number: self.stager.stage(shard) for number, shard in wanted.items()}
+        with Workers(PARALLEL_DOWNLOADS) as pool:
+            staged: dict[int, Future[StagedShard]] = {n: pool.submit(self.stager.stage, s) for n, s in wanted.items()}
+            return {number: future.result() for number, future in staged.items()}
+
+    def open(self, epoch: int, number: int, windows: list[list[Visit]]) -> Window:
+        visits = windows[number]
+        staged = self.stage(visit.shard for visit in visits)
+        parts = [self._entries(staged[visit.shard], visit, epoch) for visit in visits]
+        shard_of, row_of, bucket_of, seed_of = (np.concatenate(column) for column in zip(*parts, strict=True))
+        first_visits = [staged[visit.shard] for visit in visits if visit.copy == 0]
+        batches = plan_batches(bucket_of, self.batch_size, self.seed, epoch, number)
+        is_last = number == len(windows) - 1
+        return Window(epoch, number, is_last, first_visits, staged, shard_of, row_of, bucket_of, seed_of, batches)
+
+    def _entries(self, staged: StagedShard, visit: Visit, epoch: int) -> tuple[np.ndarray, ...]:
+        repeats = staged.rows["repeats"].to_numpy()[staged.usable]
+        rows = np.repeat(staged.usable, repeats)
+        turn = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+        widths, heights = (staged.rows[side].to_numpy()[rows] for side in ("width", "height"))
+        seeds = mixed(self.seed, epoch, visit.shard, visit.copy, rows, turn)
+        return np.full(len(rows), visit.shard), rows, nearest_buckets(widths, heights, self.sizes), seeds
+
+    def check_fields(self, staged: Iterable[StagedShard]) -> None:
+        """Refuses a template or filter that names a field which neither the table nor any of these samples has."""
+        table = self.stager.table
+        in_samples = {name for shard in staged for name in shard.notes.fields}
+        known = sorted(in_samples.union(table.columns if table else ()))
+        for field in self.stager.captioner.required_fields:
+            if field not in in_samples and not (table and field in table.found):
+                key = "filter" if field in self.stager.captioner.filter_fields else "caption"
+                where = table.file.name if table else "the samples' JSON"
+                there = f"It has {first_few(known, 12)}." if known else "There is none; a table goes in data.metadata."
+                raise SpotfitError(f"data.{key} names {field}, which is not in {where}.{did_you_mean(field, known)}\n{there}")

@@ -1,0 +1,59 @@
+"""The scratch disk as a bounded cache of shards, shared by every process and run on the machine."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import IO
+
+from spotfit.console import log, size_text
+from spotfit.storage.locks import locked, take_lock
+
+
+class ShardDisk:
+    def __init__(self, scratch: Path, disk_gb: float | str) -> None:
+        self.root = scratch / "shards"
+        self.locks = scratch / "shard-locks"
+        self.root.mkdir(parents=True, exist_ok=True)
+        if isinstance(disk_gb, str):
+            self.capacity = (shutil.disk_usage(self.root).free + sum(map(_footprint, self.root.iterdir()))) // 2
+        else:
+            self.capacity = int(disk_gb * 1e9)
+        self.has_warned = False
+
+    def hold(self, name: str) -> tuple[Path, IO[bytes] | None]:
+        """The entry's folder, which is safe from eviction until the returned lock is closed."""
+        lock = take_lock(self.locks / f"{name}.use", shared=True)
+        (folder := self.root / name).mkdir(exist_ok=True)
+        os.utime(folder)
+        return folder, lock
+
+    def building(self, folder: Path) -> contextlib.AbstractContextManager[None]:
+        return locked(self.locks / f"{folder.name}.build")
+
+    def reserve(self, folder: Path, size: int) -> None:
+        """Evicts the entries that were used longest ago until `size` bytes fit for this one."""
+        with locked(self.locks / "all"):
+            (folder / "reserved").write_text(str(size))
+            footprints = {entry: _footprint(entry) for entry in self.root.iterdir()}
+            used = sum(footprints.values())
+            for entry in sorted(footprints, key=lambda entry: entry.stat().st_mtime_ns):
+                if used <= self.capacity:
+                    return
+                if lock := take_lock(self.locks / f"{entry.name}.use", wait=False):
+                    with lock:
+                        shutil.rmtree(entry)
+                    used -= footprints[entry]
+        if used > self.capacity and not self.has_warned:
+            self.has_warned = True
+            log.warning("The shards in use need %s, more than data.disk_gb.", size_text(used))
+
+
+def _footprint(entry: Path) -> int:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return int((entry / "reserved").read_text())
+    return 0
+
+
+def stored_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
