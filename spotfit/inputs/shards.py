@@ -159,3 +159,13 @@ def folder_part(root: str, part: int, pictures: tuple[FolderSample, ...]) -> Sha
         stamp.update(os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns}\n"))
         size += status.st_size
     return Shard(File(root, root, size, stamp.hexdigest()), 0, part, pictures)
+
+
+def find_table(location: str | None, revisions: dict[str, str]) -> Shard | None:
+    if not location:
+        return None
+    if len(files := list_files(location, revisions)) != 1:
+        if not files and not os.path.isdir(location):
+            raise _nothing_at([location], "data.metadata")
+        raise SpotfitError(f"data.metadata: {without_secrets(location)} is not one file.\nName the table itself.")
+    return Shard(files[0], 0)

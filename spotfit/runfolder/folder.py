@@ -116,7 +116,10 @@ class RunFolder:
     def commit(
         self, name: str, files: dict[str, Path], step: int, details: dict[str, Any], guard: Callable[[], None]
     ) -> None:
-        """Uploads the files, then their manifest. `guard` runs before each write, and may raise to stop it."""
+        """Uploads the files, then their manifest. `guard` runs before each write, and may raise to stop it.
+
+        The files must never change again. Those given as symbolic links belong to someone else, and are copied.
+        """
         manifest = Manifest(step=step, files={file: Entry.of(path) for file, path in files.items()}, details=details)
         guard()
         earlier = self.read_manifest(name)
@@ -126,7 +129,7 @@ class RunFolder:
             self.store.remove(f"{name}/{MANIFEST}")
         for file, path in files.items():
             if not earlier or earlier.files.get(file) != manifest.files[file]:
-                self.store.upload(path, f"{name}/{file}", final=True)
+                self.store.upload(path, f"{name}/{file}", may_link=not path.is_symlink())
                 guard()
         # The manifest goes last: object stores have no rename, so its presence is the commit.
         self.store.write(f"{name}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())

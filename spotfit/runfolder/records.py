@@ -35,6 +35,9 @@ class Frozen(BaseModel):
     steps_per_epoch: int
     """Exact if the data fits one window; otherwise estimated from the first."""
     schedule_steps: int
+    repeats: float = 1.0
+    """How often an epoch holds a sample, on average."""
+    preview_prompts: list[str] = []
     dataset_revisions: dict[str, str] = {}
     metadata: FrozenFile | None = None
     shards: list[FrozenFile]

@@ -24,8 +24,8 @@ class Store(Protocol):
     def create(self, name: str, content: bytes) -> bool:
         """Writes only if the name is free, and says whether it was."""
 
-    def upload(self, file: Path, name: str, *, final: bool = False) -> None:
-        """`final` promises that the file never changes again, so that a folder may share it by a hard link."""
+    def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
+        """The file must not change meanwhile. With `may_link`, a folder shares it by a hard link if it can."""
 
     def download(self, name: str, file: Path) -> None: ...
 
@@ -88,9 +88,9 @@ class Folder:
             return False
         return True
 
-    def upload(self, file: Path, name: str, *, final: bool = False) -> None:
+    def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
         with replacing(self.root / name, durable=True) as partial:
-            if final:
+            if may_link:
                 with contextlib.suppress(OSError):  # another disk, or one without links
                     os.link(file, partial)
                     return
@@ -144,11 +144,8 @@ class Bucket:
             return self.read(name) == content  # our own write, whose reply was lost
         return True
 
-    def upload(self, file: Path, name: str, *, final: bool = False) -> None:
-        if final:
-            self._put(name, lambda path: self.files.put_file(str(file), path))
-        else:  # a file that grows while it is sent would not match its declared length
-            self.write(name, file.read_bytes())
+    def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
+        self._put(name, lambda path: self.files.put_file(str(file.resolve()), path))
 
     def download(self, name: str, file: Path) -> None:
         with replacing(file) as partial:

@@ -5,7 +5,8 @@ Decoding runs in threads. The decoders release the GIL, and pixels need no copy 
 
 import random
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from itertools import count
@@ -78,12 +79,12 @@ class Loader:
         self.dataset, self.rank, self.processes = dataset, rank, processes
         self.skips_pixels, self.hold = skips_pixels, hold
         self.workers = worker_count(dataset.data.workers, processes)
-        self.awaits_storage = False
-        """Whether the plan is held up by a window that has not arrived."""
+        self.storage_seconds = 0.0
+        """How long training has waited for windows that had not arrived."""
 
     def batches(
         self, start: Position, epochs: int | None, on_window: Callable[[Window], None] = lambda window: None
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """`on_window` is called in order with the batches, for each window that is entered at its start."""
         share = -(-self.dataset.batch_size // self.processes)
         ready: Queue[Any] = Queue(max(2, 4 * self.workers // share))
@@ -108,7 +109,7 @@ class Loader:
         with Workers(self.workers) as decoders, Workers(1) as stager:
             threading.Thread(target=produce, daemon=True).start()
             try:
-                while (item := ready.get()) is not None:
+                while (item := self._next_item(ready)) is not None:
                     if isinstance(item, BaseException):
                         raise item
                     if isinstance(item, Window):
@@ -120,6 +121,13 @@ class Loader:
             finally:
                 stopped.set()
 
+    def _next_item(self, ready: Queue[Any]) -> Any:
+        """Planning takes no time, so an empty queue means that a window is late."""
+        started = time.perf_counter()
+        item = ready.get()
+        self.storage_seconds += time.perf_counter() - started
+        return item
+
     def _windows(self, start: Position, epochs: int | None, stager: Workers) -> Iterator[Window]:
         def upcoming() -> Iterator[tuple[int, int, list[list[Visit]]]]:
             for epoch in count(start.epoch) if epochs is None else range(start.epoch, epochs):
@@ -129,9 +137,7 @@ class Loader:
         opening = (stager.submit(self.dataset.open, *arguments) for arguments in upcoming())
         arriving = next(opening, None)
         while arriving:
-            self.awaits_storage = True
             window = arriving.result()
-            self.awaits_storage = False
             arriving = next(opening, None)
             yield window
 

@@ -1,0 +1,105 @@
+"""This machine's NVIDIA GPUs, as NVML describes them, and the image flavour that can drive them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pynvml
+
+from spotfit.errors import SpotfitError
+from spotfit.recipe.schema import Flavour
+
+NO_GPU_ADVICE = (
+    "Check `nvidia-smi`. In Docker the host also needs the NVIDIA Container Toolkit. "
+    "To train on the CPU, set compute.gpu to none."
+)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory: int
+    capability: tuple[int, int]
+    driver: str = ""
+    uuid: str = ""
+
+
+@dataclass(frozen=True)
+class CudaBuild:
+    oldest_driver: int
+    oldest_gpu: tuple[int, int]
+    newest_gpu: tuple[int, int]
+
+    def knows(self, gpu: Gpu) -> bool:
+        return self.oldest_gpu <= gpu.capability <= self.newest_gpu
+
+    def drives(self, gpu: Gpu) -> bool:
+        return self.knows(gpu) and int(gpu.driver.partition(".")[0]) >= self.oldest_driver
+
+
+BUILDS: dict[Flavour, CudaBuild] = {"cuda": CudaBuild(580, (7, 5), (99, 0)), "cu126": CudaBuild(525, (5, 0), (9, 0))}
+
+
+def find_gpus() -> list[Gpu]:
+    """Those that `CUDA_VISIBLE_DEVICES` leaves, with numbers read in `nvidia-smi`'s order."""
+    try:
+        pynvml.nvmlInit()
+        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        gpus = [
+            Gpu(
+                pynvml.nvmlDeviceGetName(handle),
+                _memory(handle),
+                tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
+                pynvml.nvmlSystemGetDriverVersion(),
+                pynvml.nvmlDeviceGetUUID(handle),
+            )
+            for handle in handles
+        ]
+    except pynvml.NVMLError:
+        return []
+    return visible(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def _memory(handle: object) -> int:
+    try:
+        return pynvml.nvmlDeviceGetMemoryInfo(handle).total
+    except pynvml.NVMLError:  # unified memory, or a MIG parent
+        return 0
+
+
+def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:
+    if setting is None or setting.startswith("MIG-"):
+        return gpus
+    chosen = []
+    for name in (part.strip() for part in setting.split(",")):
+        matches = [gpu for at, gpu in enumerate(gpus) if name == str(at) or (name[:4] == "GPU-" and gpu.uuid.startswith(name))]
+        if len(matches) != 1:
+            break  # as CUDA does: the list ends at its first unknown entry
+        chosen += matches
+    return chosen
+
+
+def flavour_for(gpus: Sequence[Gpu]) -> Flavour:
+    for flavour, build in BUILDS.items():
+        if all(map(build.drives, gpus)):
+            return flavour
+    gpu = next(gpu for gpu in gpus if not BUILDS["cuda"].drives(gpu))
+    needed = [build.oldest_driver for build in BUILDS.values() if all(map(build.knows, gpus))]
+    fix = f"Install driver {min(needed)} or newer." if needed else "Leave it out with CUDA_VISIBLE_DEVICES."
+    raise SpotfitError(f"No flavour of the image runs on the {gpu.name} with driver {gpu.driver}.\n{fix}")
+
+
+def check_flavour(flavour: Flavour, gpus: Sequence[Gpu]) -> None:
+    """Refuses a build of torch that cannot drive these GPUs, and names one that can."""
+    build = BUILDS.get(flavour)
+    if not (gpu := next((gpu for gpu in gpus if not build or not build.drives(gpu)), None)):
+        return
+    fix = f"Set image.flavour to {flavour_for(gpus)}"
+    if build and build.knows(gpu):
+        raise SpotfitError(
+            f"The {flavour} flavour needs driver {build.oldest_driver} or newer, but this machine has {gpu.driver}.\n"
+            f"{fix}, or update the driver."
+        )
+    raise SpotfitError(
+        f"The {flavour} flavour of torch has no kernels for the {gpu.name}.\n{fix}, or compute.gpu to none for the CPU."
+    )

@@ -1,0 +1,35 @@
+"""What `accelerate launch -m train` runs in each process."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from train.lifeline import on_starter_death
+
+
+def main() -> None:
+    if "SPOTFIT_WORK" not in os.environ:
+        sys.exit("This is a worker, which needs a prepared run.\nStart one with `invoke train`.")
+    # `accelerate launch` leaves its workers running when it is killed.
+    on_starter_death(lambda: os.killpg(0, signal.SIGKILL))
+
+    from spotfit.console import start_logging
+    from train.session import SESSION, Session
+    from train.worker import work
+
+    folder, rank = Path(os.environ["SPOTFIT_WORK"]), int(os.environ.get("RANK", "0"))
+    start_logging(logging.WARNING if rank else logging.INFO)
+    while not (session := Session.read(folder / SESSION)):  # the imports above ran while the launcher staged data
+        time.sleep(0.02)
+    outcome = work(session)
+    outcome.write(folder / f"outcome-{rank}.json")
+    # Skips the interpreter's shutdown, which can wait for ever on a collective that a failed process left.
+    sys.stderr.flush()
+    os._exit(0 if outcome.is_orderly else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""Decides, before any download, whether the run is on GPUs and how many processes it has."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spotfit.console import counted, log, size_text
+from spotfit.errors import PassingError, SpotfitError
+from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus
+from spotfit.recipe.schema import Flavour, Recipe
+from train.gpu.choices import choose
+
+MIN_SHARED_MEMORY = 1 << 30  # NCCL's buffers between GPUs; Docker gives 64 MB unless told otherwise
+SHARED_MEMORY = Path("/dev/shm")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpus: list[Gpu]
+    processes: int
+
+
+def run_probe() -> dict[str, Any]:
+    done = subprocess.run([sys.executable, "-m", "train.gpu.probe"], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SpotfitError(f"torch does not start: {done.stderr.strip()[-300:]}\nInstall the environment again.")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | None) -> Hardware:
+    """`started_on` is the GPU of the run's first start."""
+    compute = recipe.compute
+    gpus = [] if compute.wants_cpu else find_gpus()
+    if not gpus:
+        _refuse_quiet_cpu(recipe, flavour, started_on)
+        return Hardware([], compute.processes if isinstance(compute.processes, int) else 1)
+
+    probe = run_probe()
+    check_flavour("cpu" if not probe["cuda"] else "cu126" if probe["cuda"].startswith("12.") else "cuda", gpus)
+    if probe["error"]:
+        raise PassingError(
+            f"The {gpus[0].name} is there, but CUDA cannot use it ({probe['error']}).\n"
+            "After a driver update, restart the machine. Otherwise see what `nvidia-smi` shows on it."
+        )
+    processes = compute.processes if isinstance(compute.processes, int) else probe["devices"]
+    if processes > probe["devices"]:
+        raise SpotfitError(
+            f"compute.processes is {processes}, but there {counted(probe['devices'], 'is', 'are').split()[1]} "
+            f"{counted(probe['devices'], 'GPU')}.\nSet it to auto."
+        )
+    choose(recipe.train, gpus[:processes])  # refuses a precision that they lack
+    if processes > 1 and SHARED_MEMORY.exists() and (size := shutil.disk_usage(SHARED_MEMORY).total) < MIN_SHARED_MEMORY:
+        raise SpotfitError(
+            f"{SHARED_MEMORY} has {size_text(size)}, too little for several GPUs.\nStart the container with --shm-size=8g."
+        )
+    return Hardware(gpus[:processes], processes)
+
+
+def _refuse_quiet_cpu(recipe: Recipe, flavour: Flavour | None, started_on: str | None) -> None:
+    if recipe.compute.wants_cpu:
+        return
+    if started_on:
+        raise PassingError(f"This run started on a GPU ({started_on}), but none is visible now.\n{NO_GPU_ADVICE}")
+    if recipe.compute.gpu:
+        raise SpotfitError(f"compute.gpu is {recipe.compute.gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+    if (named := flavour or recipe.image.flavour) in ("cuda", "cu126"):
+        raise SpotfitError(f"image.flavour is {named}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+    log.info("No GPU was found or asked for, so this runs on the CPU.")

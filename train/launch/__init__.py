@@ -1,0 +1,1 @@
+"""Prepares a run, starts `accelerate launch`, and watches it. It imports no torch."""

@@ -1,0 +1,36 @@
+"""The entry point on every target: `python -m train.launch JOB.json [--tied]`.
+
+With --tied it ends when its stdin closes, so that it never outlives the program that started it.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from spotfit.console import plain_errors, start_logging
+from spotfit.errors import EXIT_INTERRUPTED
+from spotfit.runfolder.job import Job
+from train.lifeline import on_starter_death
+
+
+def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument != "--tied"]
+    if len(arguments) != 1 or arguments[0].startswith("-"):
+        sys.exit(f"{__doc__}\n`invoke train` writes the job and runs this.")
+    if "--tied" in sys.argv:
+        on_starter_death(lambda: os._exit(EXIT_INTERRUPTED))
+    start_logging()
+    with plain_errors():
+        job = Job.model_validate_json(Path(arguments[0]).read_bytes())
+        if job.inspection:
+            from train.inspection.survey import inspect
+
+            inspect(job.recipe, job.inspection)
+        else:
+            from train.launch.run import launch
+
+            launch(job)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""Everything between a job and the workers' first step: checks, the claim on the run, and the checkpoint."""
+
+import contextlib
+import shutil
+import time
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.inputs.models import ModelSource, find_model
+from spotfit.inputs.shards import Shard, find_table, list_shards
+from spotfit.paths import scratch_folder
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.folder import LOCK, RunFolder
+from spotfit.runfolder.job import Job, run_id
+from spotfit.runfolder.records import Frozen
+from spotfit.storage.locks import take_lock
+from train.data.dataset import Dataset
+from train.gpu.preflight import find_hardware
+from train.launch.freezing import check_unchanged, freeze, warn_if_short
+from train.saving.checkpoints import fetch_newest, restore_logs
+from train.session import Progress, Session
+from train.tasks.sd3.files import model_files, wanted_parts
+from train.threads import Workers
+
+LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die
+
+
+class Preparation:
+    """Making one runs the quick checks. `session()` then does the slow work."""
+
+    def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
+        self.job, self.recipe, self.cleanup = job, job.recipe, cleanup
+        self.run = RunFolder(self.recipe.run_location)
+        self.is_locked = False
+        if self.run.path and (self.run.path / LOCK).exists():
+            self._lock_run()
+        stored = self.run.continued_by(self.recipe)
+        self.frozen: Frozen | None = stored[1] if stored else None
+        revisions = self.revisions = dict(self.frozen.dataset_revisions) if self.frozen else {}
+        self.shards = list_shards(self.recipe.data.source, revisions)
+        self.table: Shard | None = find_table(self.recipe.data.metadata, revisions)
+        if self.frozen:
+            check_unchanged(self.frozen, self.shards, self.table, self.run.location)
+        self.finished_at = self._finished_at() if self.frozen else None
+        if self.finished_at is not None:
+            return
+        self.validation = list_shards(self.recipe.data.validation, revisions, "data.validation")
+        self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)
+        self.model = self._find_model()
+        self.scratch = scratch_folder(self.recipe.compute.scratch)
+        self.work = self._take_work_folder()
+
+    def _lock_run(self) -> None:
+        if self.is_locked or not self.run.path:
+            return
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while not (lock := take_lock(self.run.path / LOCK, wait=False)):
+            if time.monotonic() > deadline:
+                raise SpotfitError(f"{self.run.location} is already running in another process.\nWait for it, or stop it.")
+            time.sleep(0.05)
+        self.cleanup.enter_context(lock)
+        self.is_locked = True
+
+    def _finished_at(self) -> int | None:
+        status, model = self.run.read_status(), self.run.read_manifest("model")
+        if not (status and model and status.state == "finished"):
+            return None
+        progress = Progress(step=model.step, position=model.details["position"])
+        self._refuse_shorter(progress)
+        return model.step if progress.is_done(self.recipe.train) else None
+
+    def _refuse_shorter(self, progress: Progress) -> None:
+        train = self.recipe.train
+        if progress.is_past(train):
+            length = f"train.steps is {train.steps}" if train.steps else f"train.epochs is {train.epochs}"
+            raise SpotfitError(
+                f"{length}, but {self.run.location} is already past that, at step {progress.step}.\n"
+                "Raise it, take an earlier snapshot with `export --step`, or choose another `name`."
+            )
+
+    def _find_model(self) -> ModelSource:
+        model = find_model(self.recipe, self.frozen.model_revision if self.frozen else None)
+        if self.frozen and model.revision != self.frozen.model_revision:
+            raise SpotfitError(
+                f"model: {model.location} has changed since {self.run.location} started from it.\n"
+                "Put it back to resume, or choose another `name`."
+            )
+        return model
+
+    def _take_work_folder(self) -> Path:
+        """Two starts on one machine may share a bucket, but never a work folder."""
+        lock: IO[bytes] | None = None
+        for slot in count():
+            folder = self.scratch / "runs" / f"{run_id(self.recipe)}-{slot}"
+            if lock := take_lock(folder.with_name(f"{folder.name}.lock"), wait=False):
+                break
+        assert lock
+        self.cleanup.enter_context(lock)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        empty_work_folder(folder)
+        return folder
+
+    def session(self) -> Session:
+        recipe, run = self.recipe, self.run
+        if self.model.kind == "hub":  # it downloads while the data is staged; the workers report any fault
+            downloads = self.cleanup.enter_context(Workers(1))
+            downloads.submit(model_files, self.model, wanted_parts(recipe.sd3.t5), self.scratch)
+        table = self.table and self.table.file
+        frozen = self.frozen or self._first_start(recipe)
+        self._lock_run()
+        if not self.frozen:
+            if (stored := run.continued_by(recipe)) and stored[1].shards != frozen.shards:
+                raise SpotfitError(f"{run.location} has just been started elsewhere.\nRun this again to take it over.")
+            run.write_recipe(recipe, frozen)
+        attempt = run.claim_attempt()
+        checkpoint, progress = fetch_newest(run, self.work / "resume")
+        self._refuse_shorter(progress)
+        if self.frozen:
+            frozen = self._continued(frozen)
+            run.write_recipe(recipe, frozen)
+            log.info("Resuming %s from step %d.", run.location, progress.step)
+        logs = run.path or self.work / "logs"
+        logs.mkdir(exist_ok=True)
+        restore_logs(checkpoint, logs)
+        return Session(
+            recipe=recipe,
+            frozen=frozen,
+            attempt=attempt,
+            model=self.model,
+            shards=self.shards,
+            validation=self.validation,
+            table=table,
+            gpus=self.hardware.gpus,
+            processes=self.hardware.processes,
+            scratch=self.scratch,
+            work=self.work,
+            logs=logs,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
+
+    def _first_start(self, recipe: Recipe) -> Frozen:
+        train, table = recipe.train, self.table and self.table.file
+        dataset = Dataset(recipe.data, self.shards, table, self.scratch, seed=train.seed, batch_size=train.batch_size)
+        frozen = freeze(dataset, recipe, self.table)
+        warn_if_short(recipe, frozen)
+        gpu = self.hardware.gpus[0].name if self.hardware.gpus else None
+        fixed = {"image": self.job.image, "model_revision": self.model.revision, "gpu": gpu}
+        return frozen.model_copy(update=fixed | {"dataset_revisions": self.revisions})
+
+    def _continued(self, frozen: Frozen) -> Frozen:
+        train = self.recipe.train
+        if frozen.image and self.job.image and frozen.image != self.job.image:
+            log.warning("This run started in the image %s, and resumes in %s.", frozen.image, self.job.image)
+        return frozen.model_copy(update={"schedule_steps": train.steps or train.epochs * frozen.steps_per_epoch})
+
+
+def empty_work_folder(folder: Path) -> None:
+    """The encoders' cache stays, for the next start on this machine."""
+    for entry in folder.iterdir():
+        if entry.name != "encoded":
+            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink(missing_ok=True)

@@ -1,0 +1,94 @@
+"""`accelerate launch` and its workers, with no `accelerate config` step."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Protocol
+
+from spotfit.paths import usable_cores
+from train.gpu.preflight import Hardware
+from train.session import SESSION, Session
+
+
+class WorkerGroup(Protocol):
+    def begin(self, session: Session) -> None: ...
+
+    def wait(self, seconds: float) -> bool:
+        """Whether they have all ended."""
+
+    def kill(self) -> None: ...
+
+
+class Accelerate:
+    """The workers start at once and import their libraries while the launcher prepares the session."""
+
+    def __init__(self, hardware: Hardware, work: Path) -> None:
+        (work / "accelerate.yaml").write_text("compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\n")
+        self.process = subprocess.Popen(
+            accelerate_command(hardware, work),
+            env=worker_environment(hardware, work),
+            stdin=subprocess.PIPE,
+            stdout=sys.stderr.fileno(),
+            start_new_session=True,  # Ctrl-C must reach the launcher alone, which lets the workers save
+        )
+
+    def begin(self, session: Session) -> None:
+        session.write(session.work / SESSION)
+
+    def wait(self, seconds: float) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        return self.process.returncode is not None
+
+    def kill(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        assert self.process.stdin
+        self.process.stdin.close()  # with several workers each has a process group of its own; this ends them
+        self.process.wait()
+
+
+def accelerate_command(hardware: Hardware, work: Path) -> list[str]:
+    options = {
+        "config_file": work / "accelerate.yaml",  # in place of any that the user has saved
+        "num_machines": 1,
+        "num_processes": hardware.processes,
+        "num_cpu_threads_per_process": _threads(hardware),
+        "mixed_precision": "no",  # each worker chooses it from its device
+        "dynamo_backend": "no",
+    }
+    flags = ["--quiet"]
+    if hardware.processes > 1:
+        options |= {"main_process_ip": "127.0.0.1", "main_process_port": _free_port()}
+        flags.append("--multi_gpu")  # the flag for several processes, on CPUs too
+    elif not hardware.gpus:
+        flags.append("--cpu")
+    launch = [sys.executable, "-m", "accelerate.commands.launch"]
+    return [*launch, *flags, *(f"--{name}={value}" for name, value in options.items()), "-m", "train"]
+
+
+def worker_environment(hardware: Hardware, work: Path) -> dict[str, str]:
+    defaults = {
+        "OMP_NUM_THREADS": str(_threads(hardware)),
+        "TOKENIZERS_PARALLELISM": "false",
+        "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # needed for train.deterministic
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("ACCELERATE_")}
+    on_cpu = {} if hardware.gpus else {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
+    return defaults | inherited | on_cpu | {"SPOTFIT_WORK": str(work), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def _threads(hardware: Hardware) -> int:
+    named = os.environ.get("OMP_NUM_THREADS", "")
+    return int(named) if named.isdigit() else max(1, min(16, usable_cores() // hardware.processes))
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

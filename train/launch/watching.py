@@ -1,0 +1,104 @@
+"""While the workers train: the progress line, the heartbeat, and the logs on their way to a bucket."""
+
+import json
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from spotfit.console import duration_text, log
+from spotfit.errors import SpotfitError
+from spotfit.inputs.folders import walk
+from spotfit.runfolder.folder import RunFolder, Superseded
+from spotfit.runfolder.records import LOGS, METRICS, Status
+from train.session import REPORT, Report, Session
+
+HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
+
+
+class Watcher:
+    def __init__(self, session: Session, run: RunFolder) -> None:
+        self.session, self.run = session, run
+        step = session.progress.step
+        self.status = Status(state="running", step=step, resumed_from=step if session.checkpoint else None, attempt=session.attempt)
+        self.status.processes = session.processes
+        self.metrics = session.logs / METRICS
+        self.read_to = self.metrics.stat().st_size if self.metrics.exists() else 0
+        self.recent: deque[dict[str, Any]] = deque(maxlen=20)
+        self.total_steps = session.frozen.schedule_steps
+        self.shipped: dict[str, int] = {}
+        self.superseded: Superseded | None = None
+        self.ended = threading.Event()
+        for name in LOGS if not run.path else ():  # what a killed start logged past its checkpoint
+            if not (session.logs / name).exists():
+                run.store.remove(name)
+        self._publish()
+        self.thread = threading.Thread(target=self._beat, daemon=True)
+        self.thread.start()
+
+    def progress_line(self) -> str | None:
+        """None unless there is a new step."""
+        if report := Report.read(self.session.work / REPORT):
+            self.total_steps, self.status.processes = report.total_steps, report.processes
+            self.status.skipped, self.status.verdict = report.skipped, report.verdict
+        if not (lines := self._new_lines()):
+            return None
+        self.recent.extend(map(json.loads, lines))
+        last = self.recent[-1]
+        self.status.step = last["step"]
+        seconds = sum(each["step_seconds"] for each in self.recent) or 1e-6
+        losses = [each["loss"] for each in self.recent if each["loss"] is not None]
+        parts = [
+            f"step {last['step']:,}/{max(self.total_steps, last['step']):,}",
+            f"epoch {last['epoch'] + 1}",
+            f"loss {sum(losses) / len(losses):.4f}" if losses else "no loss",
+            f"{sum(each['samples'] for each in self.recent) / seconds:.1f} samples/s",
+            f"data wait {sum(each['data_wait'] for each in self.recent) / seconds:.0%}",
+            *([f"GPU {last['gpu_utilization']}%"] if "gpu_utilization" in last else []),
+            f"{duration_text(max(0, self.total_steps - last['step']) * seconds / len(self.recent))} left",
+        ]
+        return " | ".join(parts)
+
+    def _new_lines(self) -> list[bytes]:
+        if not self.metrics.exists():
+            return []
+        with self.metrics.open("rb") as file:
+            file.seek(self.read_to)
+            whole = file.read().rpartition(b"\n")[0]
+        self.read_to += len(whole) + bool(whole)
+        return whole.splitlines()
+
+    def _beat(self) -> None:
+        pause = float(HEARTBEAT_SECONDS["folder" if self.run.path else "bucket"])
+        shortest, is_failing = pause, False
+        while not self.ended.wait(pause):
+            started = time.monotonic()
+            try:
+                self._publish()
+                is_failing = False
+            except Superseded as error:
+                self.superseded = error
+                return
+            except (SpotfitError, OSError) as error:
+                if not is_failing:
+                    log.warning("The status cannot be written, but training goes on: %s", error)
+                is_failing = True
+            pause = min(60, max(shortest, 10 * (time.monotonic() - started)))
+
+    def _publish(self) -> None:
+        self.run.check_latest(self.session.attempt)
+        for name in walk(str(self.session.logs)) if not self.run.path else ():
+            path: Path = self.session.logs / name
+            if path.is_file() and path.stat().st_size != self.shipped.get(name):
+                content = path.read_bytes()
+                self.run.store.write(name, content[: content.rfind(b"\n") + 1] if name in LOGS else content)
+                self.shipped[name] = len(content)
+        self.run.write_status(self.status)
+
+    def end(self, state: Any, reason: str | None) -> None:
+        self.ended.set()
+        self.thread.join()
+        self.progress_line()
+        self.status.state, self.status.reason = state, reason
+        self._publish()

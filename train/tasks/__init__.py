@@ -1,0 +1,1 @@
+"""What is trained. Each task implements `train.tasks.task.Task`."""

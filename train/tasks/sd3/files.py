@@ -1,0 +1,140 @@
+"""Whatever `model` names, as one folder in diffusers' layout. Its files are links; nothing is copied."""
+
+import json
+import re
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+
+import xxhash
+
+from spotfit.errors import SpotfitError
+from spotfit.inputs.folders import walk
+from spotfit.inputs.models import ADAPTER_FILE, PIPELINE, ModelSource, safetensors_header
+from spotfit.runfolder.folder import RunFolder
+from spotfit.storage.locks import locked
+from spotfit.storage.retry import patiently
+from spotfit.storage.store import replacing
+
+T5_PARTS = ("text_encoder_3", "tokenizer_3")
+TOKENIZERS = ("tokenizer", "tokenizer_2", "tokenizer_3")
+PARTS = ("transformer", "vae", "scheduler", "text_encoder", "text_encoder_2", "text_encoder_3", *TOKENIZERS)
+SINGLE_FILE_PREFIXES = {
+    "vae": "first_stage_model.",
+    "text_encoder": "text_encoders.clip_l.",
+    "text_encoder_2": "text_encoders.clip_g.",
+    "text_encoder_3": "text_encoders.t5xxl.",
+}
+INDEX = "model_index.json"
+_VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")
+
+
+def wanted_parts(uses_t5: bool) -> list[str]:
+    return [part for part in PARTS if uses_t5 or part not in T5_PARTS]
+
+
+def assemble(source: ModelSource, parts: Collection[str], folder: Path, scratch: Path) -> None:
+    with locked(folder.with_suffix(".lock")):
+        if (folder / INDEX).exists():
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        files = model_files(source, parts, scratch)
+        index = json.loads(files.pop(INDEX).read_bytes())
+        for name, path in files.items():
+            # A 16-bit variant takes the plain name, so that an export loads with no extra argument.
+            (link := folder / _VARIANT.sub("", name)).parent.mkdir(parents=True, exist_ok=True)
+            if ".index." in name and _VARIANT.search(name):
+                link.write_text(_VARIANT.sub("", path.read_text()))
+            else:
+                link.symlink_to(path.resolve())
+        for part in PARTS:
+            has_weights = part in (*TOKENIZERS, "scheduler") or any((folder / part).glob("*.safetensors"))
+            if part in T5_PARTS and not ((folder / part).is_dir() and has_weights):
+                index |= dict.fromkeys(T5_PARTS, (None, None))
+            elif part in parts and not ((folder / part).is_dir() and has_weights):
+                raise SpotfitError(f"model: {source.location} has no safetensors for its {part}.\nDownload it whole.")
+        index = {key: value for key, value in index.items() if key in PARTS or key == "_diffusers_version"}
+        (folder / INDEX).write_text(json.dumps({"_class_name": PIPELINE, **index}, indent=2))
+
+
+def model_files(
+    source: ModelSource, parts: Collection[str], scratch: Path, without_weights: Collection[str] = ()
+) -> dict[str, Path]:
+    """Downloads, builds or converts what is missing."""
+    if source.kind == "hub":
+        return _from_hub(source, parts, without_weights)
+    if source.kind == "adapter":
+        assert source.base
+        return model_files(source.base, parts, scratch, without_weights)
+    if source.kind == "file":
+        return _from_single_file(source, parts, scratch)
+    if source.kind == "tiny":
+        from train.tasks.sd3.tiny import tiny_model
+
+        root = tiny_model(tokenizers_only=set(parts) <= set(TOKENIZERS))
+    else:
+        root = _run_output(source, scratch) if source.kind == "run" else Path(source.location)
+    return {name: root / name for name in _chosen(list(walk(str(root))), parts, without_weights)}
+
+
+def earlier_adapter(source: ModelSource, scratch: Path) -> Path | None:
+    return _run_output(source, scratch) / ADAPTER_FILE if source.kind == "adapter" else None
+
+
+def _run_output(source: ModelSource, scratch: Path) -> Path:
+    with locked(scratch / "models" / f"{source.revision}.lock"):
+        return RunFolder(source.location).fetch("model", scratch / "models" / str(source.revision))[1]
+
+
+def _chosen(names: list[str], parts: Collection[str], without_weights: Collection[str]) -> list[str]:
+    """A repository holds several copies of its weights; this takes one, and never a pickle."""
+    chosen = [INDEX] if INDEX in names else []
+    for part in parts:
+        inside = [name for name in names if name.rpartition("/")[0] == part]
+        weights = [name for name in inside if ".safetensors" in name]
+        variants = ([name for name in weights if f".{variant}" in name] for variant in ("fp16", "bf16"))
+        one_copy = [name for name in weights if not _VARIANT.search(name)] or next(filter(None, variants), [])
+        chosen += [name for name in inside if name.endswith((".json", ".txt", ".model")) and ".index." not in name]
+        chosen += [] if part in without_weights else one_copy
+    return chosen
+
+
+def _from_hub(source: ModelSource, parts: Collection[str], without_weights: Collection[str]) -> dict[str, Path]:
+    from huggingface_hub import HfApi, constants, snapshot_download, try_to_load_from_cache
+
+    index = try_to_load_from_cache(source.location, INDEX, revision=source.revision)
+    key = xxhash.xxh3_64_hexdigest(repr((sorted(parts), sorted(without_weights))).encode())
+    listing = Path(constants.HF_HUB_CACHE).parent / "spotfit" / f"{source.revision}-{key}.json"
+    if isinstance(index, str) and listing.exists():  # a whole copy needs no network
+        files = {name: Path(index).parent / name for name in json.loads(listing.read_text())}
+        if all(path.exists() for path in files.values()):
+            return files
+
+    def fetch() -> dict[str, Path]:
+        names = _chosen(HfApi().list_repo_files(source.location, revision=source.revision), parts, without_weights)
+        root = snapshot_download(source.location, revision=source.revision, allow_patterns=names)
+        return {name: Path(root, name) for name in names}
+
+    files = patiently(f"hf://{source.location}", fetch)
+    with replacing(listing) as partial:
+        partial.write_text(json.dumps(list(files)))
+    return files
+
+
+def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path) -> dict[str, Path]:
+    assert source.base
+    keys = safetensors_header(Path(source.location))
+    held = [part for part, prefix in SINGLE_FILE_PREFIXES.items() if any(key.startswith(prefix) for key in keys)]
+    held = [part for part in ("transformer", *held) if part in parts]
+    files = model_files(source.base, parts, scratch, without_weights=held)
+    for part in held:
+        from train.tasks.sd3.single_file import convert_part
+
+        weights = "diffusion_pytorch_model.safetensors" if part in ("transformer", "vae") else "model.safetensors"
+        converted = scratch / "models" / str(source.revision) / part / weights
+        with locked(converted.with_suffix(".lock")):
+            if not converted.exists():
+                with replacing(converted) as partial:
+                    convert_part(Path(source.location), part, files[f"{part}/config.json"], partial)
+        files[f"{part}/{weights}"] = converted
+    return files
