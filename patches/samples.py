@@ -124,7 +124,9 @@ def _owner(infix: str, name_parts: set[str]) -> str:
     return infix
 
 
-def in_sample_order(tar_path: str, members: Iterable[tuple[str, IO[bytes]]]) -> Iterator[tuple[str, IO[bytes], str, str]]:
+def in_sample_order(
+    tar_path: str, members: Iterable[tuple[str, IO[bytes]]]
+) -> Iterator[tuple[str, IO[bytes], str, str]]:
     """Yields (name, file, key, field) with each sample's members together.
 
     An orderly shard streams as in stock. From the first sign of disorder, the rest goes through a temporary file.

@@ -72,7 +72,9 @@ def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:
         return gpus
     chosen = []
     for name in (part.strip() for part in setting.split(",")):
-        matches = [gpu for at, gpu in enumerate(gpus) if name == str(at) or (name[:4] == "GPU-" and gpu.uuid.startswith(name))]
+        matches = [
+            gpu for at, gpu in enumerate(gpus) if name == str(at) or (name[:4] == "GPU-" and gpu.uuid.startswith(name))
+        ]
         if len(matches) != 1:
             break  # as CUDA does: the list ends at its first unknown entry
         chosen += matches

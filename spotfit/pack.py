@@ -178,4 +178,10 @@ def _report(packed: Packed, source: Path, out: Path) -> None:
             counted(packed.uncaptioned, "picture has", "pictures have"),
         )
     size = size_text(sum(Path(shard).stat().st_size for shard in packed.shards))
-    log.info("Packed %s into %s in %s (%s).", counted(packed.samples, "sample"), counted(len(packed.shards), "shard"), out, size)
+    log.info(
+        "Packed %s into %s in %s (%s).",
+        counted(packed.samples, "sample"),
+        counted(len(packed.shards), "shard"),
+        out,
+        size,
+    )

@@ -46,7 +46,9 @@ class Keeper:
     def _snapshot(self, is_final: bool) -> None:
         previews = self.snapshots.previews()
         self.monitor.show(previews)
-        self.writer.snapshot(self.progress, previews, self.scores or self.snapshots.scores(self.progress), is_final=is_final)
+        self.writer.snapshot(
+            self.progress, previews, self.scores or self.snapshots.scores(self.progress), is_final=is_final
+        )
 
     def save_now(self) -> None:
         self.writer.checkpoint(self.progress)
@@ -61,7 +63,12 @@ class Keeper:
 
 
 def train(
-    session: Session, loader: Loader, stepper: Stepper, keeper: Keeper | None, progress: Progress, stop_reason: Callable[[], str | None]
+    session: Session,
+    loader: Loader,
+    stepper: Stepper,
+    keeper: Keeper | None,
+    progress: Progress,
+    stop_reason: Callable[[], str | None],
 ) -> Outcome:
     """`keeper` is None in every process but the first."""
     length = session.recipe.train

@@ -18,7 +18,9 @@ def make_optimizer(train: Train, parameters: list[torch.nn.Parameter]) -> torch.
         # torch's own scales each step by the parameter's size, which leaves an adapter that starts at zero there.
         from transformers.optimization import Adafactor
 
-        return Adafactor(parameters, train.lr, weight_decay=train.weight_decay, scale_parameter=False, relative_step=False)
+        return Adafactor(
+            parameters, train.lr, weight_decay=train.weight_decay, scale_parameter=False, relative_step=False
+        )
     return torch.optim.AdamW(parameters, lr=train.lr, weight_decay=train.weight_decay, fused=True)
 
 

@@ -22,7 +22,9 @@ class Ranks:
         self.is_first = self.rank == 0
         self.device = torch.device("cuda", state.local_process_index) if on_gpu else torch.device("cpu")
         if self.count != expected:
-            raise SpotfitError(f"{expected} processes were started, but this one sees {self.count}.\nUnset any ACCELERATE_ variables.")
+            raise SpotfitError(
+                f"{expected} processes were started, but this one sees {self.count}.\nUnset any ACCELERATE_ variables."
+            )
 
     def total(self, values: Sequence[float]) -> list[float]:
         if self.count == 1:

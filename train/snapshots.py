@@ -25,7 +25,9 @@ class Snapshots:
     def __init__(self, session: Session, stepper: Stepper) -> None:
         self.stepper, self.task = stepper, stepper.task
         every = session.recipe.checkpoint.snapshot_every
-        self.every = max(FEWEST_AUTO_STEPS, -(-session.frozen.schedule_steps // AUTO_SNAPSHOTS)) if every == "auto" else every
+        self.every = (
+            max(FEWEST_AUTO_STEPS, -(-session.frozen.schedule_steps // AUTO_SNAPSHOTS)) if every == "auto" else every
+        )
         self.validation = _validation_samples(session)
 
     def is_due(self, step: int) -> bool:
@@ -46,7 +48,9 @@ class Snapshots:
         scores = {"train_loss": total / count} if count else {}
         if self.validation:
             with self._evaluating():
-                parts = [(loss.item(), weight) for loss, weight in self.task.losses(self.validation, self.stepper.fits[0])]
+                parts = [
+                    (loss.item(), weight) for loss, weight in self.task.losses(self.validation, self.stepper.fits[0])
+                ]
             scores["eval_loss"] = sum(loss for loss, _ in parts) / sum(weight for _, weight in parts)
         return scores
 
@@ -69,7 +73,9 @@ def _validation_samples(session: Session) -> list[Sample]:
         return []
     data = session.recipe.data
     steady = data.model_copy(update={"crop": "center", "caption_dropout": 0.0})
-    dataset = Dataset(steady, session.validation, session.table, session.scratch, seed=0, batch_size=8, sources=data.validation)
+    dataset = Dataset(
+        steady, session.validation, session.table, session.scratch, seed=0, batch_size=8, sources=data.validation
+    )
     try:
         with closing(Loader(dataset).batches(Position(), epochs=1)) as batches:
             samples = list(islice(chain.from_iterable(batch.samples for batch in batches), VALIDATION_SAMPLES))

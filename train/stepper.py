@@ -121,7 +121,11 @@ class Stepper:
             slots[sample.slot] = 1
         fits[width * self.ranks.rank : width * (self.ranks.rank + 1)] = self.fits[self.ranks.rank]
         loss, count, *rest = self.ranks.total([loss, count, *slots, *fits, *signals])
-        slots, fits, totals = rest[: len(slots)], rest[len(slots) : -len(signals) or None], rest[len(slots) + len(fits) :]
+        slots, fits, totals = (
+            rest[: len(slots)],
+            rest[len(slots) : -len(signals) or None],
+            rest[len(slots) + len(fits) :],
+        )
         self.fits = [Fit(int(fits[at]), bool(fits[at + 1]), bool(fits[at + 2])) for at in range(0, len(fits), width)]
         return loss, count, [bool(slot) for slot in slots], totals
 
@@ -169,13 +173,17 @@ class Stepper:
         return dict(self.parameters), tensors, rest
 
     @torch.no_grad()
-    def load_state(self, weights: dict[str, torch.Tensor], tensors: dict[str, torch.Tensor], rest: dict[str, Any]) -> None:
+    def load_state(
+        self, weights: dict[str, torch.Tensor], tensors: dict[str, torch.Tensor], rest: dict[str, Any]
+    ) -> None:
         for name, parameter in self.parameters.items():
             parameter.copy_(weights[name])
         for key, value in (rest["optimizer"] | tensors).items():
             name, _, field = key.rpartition("/")
             is_tensor = isinstance(value, torch.Tensor)
-            self.optimizer.state[self.parameters[name]][field] = value.to(self.device.place, copy=True) if is_tensor else value
+            self.optimizer.state[self.parameters[name]][field] = (
+                value.to(self.device.place, copy=True) if is_tensor else value
+            )
         if rest["scaler"] and self.scaler.is_enabled():
             self.scaler.load_state_dict(rest["scaler"])
         # The micro-batch decides the order of additions, so on the same hardware it must be the same again.

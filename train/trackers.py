@@ -26,7 +26,9 @@ def _numbers(metrics: dict[str, Any]) -> dict[str, float]:
 
 
 def _pictures(previews: dict[str, bytes]) -> dict[str, Image.Image]:
-    return {f"preview/{name[:-4]}": Image.open(io.BytesIO(png)) for name, png in previews.items() if name.endswith(".png")}
+    return {
+        f"preview/{name[:-4]}": Image.open(io.BytesIO(png)) for name, png in previews.items() if name.endswith(".png")
+    }
 
 
 class TensorBoard:
@@ -34,7 +36,9 @@ class TensorBoard:
         from torch.utils.tensorboard import SummaryWriter
 
         # purge_step hides what a killed start logged past its last checkpoint.
-        self.writer = SummaryWriter(str(session.logs / "tensorboard"), purge_step=session.progress.step + 1, flush_secs=10)
+        self.writer = SummaryWriter(
+            str(session.logs / "tensorboard"), purge_step=session.progress.step + 1, flush_secs=10
+        )
 
     def log(self, step: int, metrics: dict[str, Any]) -> None:
         for name, value in _numbers(metrics).items():

@@ -60,7 +60,11 @@ def _train(session: Session) -> Outcome:
     stepper = Stepper(task, recipe, device, ranks, session.frozen.schedule_steps)
     if session.checkpoint:
         load_checkpoint(stepper, session.checkpoint)
-    where = f"{ranks.count} × {session.gpus[0].name}" if session.gpus else counted(ranks.count, "CPU process", "CPU processes")
+    where = (
+        f"{ranks.count} × {session.gpus[0].name}"
+        if session.gpus
+        else counted(ranks.count, "CPU process", "CPU processes")
+    )
     optimizer = "fused AdamW" if recipe.train.optimizer == "adamw" else recipe.train.optimizer
     log.info("Training %s on %s: %s, %s.", counted(stepper.size, "parameter"), where, choices, optimizer)
 

@@ -168,4 +168,6 @@ def _earlier_run(location: str) -> ModelSource | None:
         raise SpotfitError(f"model: the run {location} has not finished.\nFinish it, or name an `export` of it.")
     if recipe.train.method == "full":
         return ModelSource("run", location, manifest.digest)
-    return ModelSource("adapter", location, manifest.digest, _find(recipe.model, recipe.sd3.base, frozen.model_revision))
+    return ModelSource(
+        "adapter", location, manifest.digest, _find(recipe.model, recipe.sd3.base, frozen.model_revision)
+    )

@@ -141,7 +141,11 @@ def _shards_in_folder(root: str, names: list[str]) -> list[Shard]:
     pictures = find_samples(root, names)
     packed = [name for name in names if _TAR.search(name)]
     if packed and pictures:
-        log.warning("%s holds tar shards, so its %s left out.", root, counted(len(pictures), "loose picture is", "loose pictures are"))
+        log.warning(
+            "%s holds tar shards, so its %s left out.",
+            root,
+            counted(len(pictures), "loose picture is", "loose pictures are"),
+        )
     if packed or not pictures:
         packed = packed or [name for name in names if _is_shard(name)]
         return [Shard(local_file(os.path.join(root, name)), 0) for name in packed]

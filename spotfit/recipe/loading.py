@@ -146,7 +146,11 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
     settings.update(output=place(recipe.output), model=place_model(recipe.model))
     for source in settings["data"]["source"] + settings["data"]["validation"]:
         source["path"] = place(source["path"])
-    for section, key, resolve in (("data", "metadata", place), ("compute", "scratch", place), ("sd3", "base", place_model)):
+    for section, key, resolve in (
+        ("data", "metadata", place),
+        ("compute", "scratch", place),
+        ("sd3", "base", place_model),
+    ):
         if settings[section][key]:
             settings[section][key] = resolve(settings[section][key])
     return Recipe.model_validate(settings)

@@ -51,7 +51,9 @@ class Captioner:
             field = next((field for field, text in texts if text and one_line(text)), None)
             caption = self._filled([Piece(field, True)], lookup) if field else ""
         caption = caption or one_line(record.default_caption or default or "")
-        if self.blocked and self.blocked.intersection(map(_plain_tag, re.split(f"[,{_OPEN}{_BETWEEN}{_CLOSE}]", caption))):
+        if self.blocked and self.blocked.intersection(
+            map(_plain_tag, re.split(f"[,{_OPEN}{_BETWEEN}{_CLOSE}]", caption))
+        ):
             raise FilteredOut("has a blocked tag")
         caption = self._with_trigger(caption)
         if not caption:

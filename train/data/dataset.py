@@ -113,4 +113,6 @@ class Dataset:
                 key = "filter" if field in self.stager.captioner.filter_fields else "caption"
                 where = table.file.name if table else "the samples' JSON"
                 there = f"It has {first_few(known, 12)}." if known else "There is none; a table goes in data.metadata."
-                raise SpotfitError(f"data.{key} names {field}, which is not in {where}.{did_you_mean(field, known)}\n{there}")
+                raise SpotfitError(
+                    f"data.{key} names {field}, which is not in {where}.{did_you_mean(field, known)}\n{there}"
+                )

@@ -12,7 +12,9 @@ CENTER = (0.5, 0.5)
 MAX_CUBIC_SHRINK = 1.4
 
 
-def decode_to_size(content: bytes, header: Header, size: tuple[int, int], anchor: tuple[float, float] = CENTER) -> np.ndarray:
+def decode_to_size(
+    content: bytes, header: Header, size: tuple[int, int], anchor: tuple[float, float] = CENTER
+) -> np.ndarray:
     """Scales the upright picture to cover `size` and crops it. `anchor` places the crop, from 0 to 1 on each axis."""
     width, height = size
     scale = max(width / header.width, height / header.height)

@@ -32,7 +32,9 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, str):
         return value
     if isinstance(value, list):
-        return ", ".join(filter(None, (json.dumps(item) if isinstance(item, list) else as_text(item) for item in value)))
+        return ", ".join(
+            filter(None, (json.dumps(item) if isinstance(item, list) else as_text(item) for item in value))
+        )
     if isinstance(value, bool | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)

@@ -163,7 +163,9 @@ class Loader:
                 yield Batch(window.epoch, after, ids, []), decoding
             has_samples |= bool(window.batches)
             if window.is_last and not has_samples:
-                raise SpotfitError("data.source has no sample that can be trained on.\nRun `invoke inspect` to see why.")
+                raise SpotfitError(
+                    "data.source has no sample that can be trained on.\nRun `invoke inspect` to see why."
+                )
 
     def _load(self, slot: int, shard: StagedShard, number: int, bucket: int, seed: int) -> Sample | None:
         try:

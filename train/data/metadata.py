@@ -41,7 +41,9 @@ class Match(NamedTuple):
 class Metadata:
     def __init__(self, file: File, key: str, wanted: Sequence[str], numeric: Sequence[str], scratch: Path) -> None:
         self.file, self.key, self.wanted, self.numeric = file, key, list(wanted), numeric
-        self.identity = xxhash.xxh3_64_hexdigest(repr((file.name, file.size, file.stamp, key, wanted, numeric)).encode())
+        self.identity = xxhash.xxh3_64_hexdigest(
+            repr((file.name, file.size, file.stamp, key, wanted, numeric)).encode()
+        )
         self.home = scratch / "tables" / self.identity
         with locked(self.home / "lock"):
             if not (self.home / "about.json").exists():
@@ -107,7 +109,11 @@ class Metadata:
             rows = database.execute("SELECT rowid, * FROM rows SEMI JOIN asked USING (key) ORDER BY rowid").fetchall()
         matches: dict[str, Match] = {}
         for number, key, *values, problem in rows:
-            cells = {field: self._cell(value) for field, value in zip(self.wanted, values, strict=True) if field in self.found}
+            cells = {
+                field: self._cell(value)
+                for field, value in zip(self.wanted, values, strict=True)
+                if field in self.found
+            }
             if key not in matches:
                 matches[key] = Match(number, cells, problem)
             elif matches[key].cells != cells:

@@ -41,7 +41,9 @@ def _shuffled(count: int, *seed: int) -> np.ndarray:
     return np.argsort(mixed(*seed, np.arange(count)), kind="stable")
 
 
-def plan_windows(sources: Sequence[int], repeats: Sequence[int], window: int, seed: int, epoch: int) -> list[list[Visit]]:
+def plan_windows(
+    sources: Sequence[int], repeats: Sequence[int], window: int, seed: int, epoch: int
+) -> list[list[Visit]]:
     """`sources` gives each shard's source, and `repeats` each source's. Every source is spread over the epoch."""
     placed = []
     for source, times in enumerate(repeats):

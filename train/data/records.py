@@ -77,7 +77,9 @@ class _Span(io.RawIOBase):
         return self.position
 
     def readinto(self, buffer: Any, /) -> int:
-        data = os.pread(self.descriptor, max(0, min(len(buffer), self.size - self.position)), self.offset + self.position)
+        data = os.pread(
+            self.descriptor, max(0, min(len(buffer), self.size - self.position)), self.offset + self.position
+        )
         buffer[: len(data)] = data
         self.position += len(data)
         return len(data)

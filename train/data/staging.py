@@ -105,7 +105,9 @@ class Stager:
     def _write_index(self, shard: Shard, source: Source, content: Path, index: Path) -> None:
         notes = Notes()
         if shard.pictures:
-            rows = index_rows(folder_records(content, shard.pictures), self.captioner, self.table, source.caption, notes)
+            rows = index_rows(
+                folder_records(content, shard.pictures), self.captioner, self.table, source.caption, notes
+            )
         else:
             with content.open("rb") as tar, index.with_suffix(".spill").open("wb") as spill:
                 records = TarRecords(tar, content, spill)

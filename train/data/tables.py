@@ -59,8 +59,12 @@ class Table:
                 head = list(islice(lines, LINES_BEFORE_HEADER))
                 first = "".join(head).lstrip()
                 if first.startswith("[") and first[1:].lstrip().startswith("{"):
-                    raise SpotfitError(f"{self.name} is one JSON list.\nSave it as JSONL, with one object on each line.")
-                yield from self._json_lines(chain(head, lines)) if first.startswith("{") else self._separated(head, lines)
+                    raise SpotfitError(
+                        f"{self.name} is one JSON list.\nSave it as JSONL, with one object on each line."
+                    )
+                yield from (
+                    self._json_lines(chain(head, lines)) if first.startswith("{") else self._separated(head, lines)
+                )
         except STREAM_ERRORS as error:
             raise SpotfitError(f"{self.name} cannot be read ({error}).\nDownload or write it again.") from None
 

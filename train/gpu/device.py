@@ -40,7 +40,10 @@ def set_up(place: torch.device, choices: Choices, deterministic: bool) -> Device
         if fraction := allocation_cap(platform.release(), *torch.cuda.mem_get_info(place)):
             torch.cuda.set_per_process_memory_fraction(fraction, place)
             total = torch.cuda.mem_get_info(place)[1]
-            log.info("WSL2 spills into system memory instead of failing, so the GPU is capped at %s.", size_text(fraction * total))
+            log.info(
+                "WSL2 spills into system memory instead of failing, so the GPU is capped at %s.",
+                size_text(fraction * total),
+            )
     return Device(place, DTYPES[choices.precision], deterministic or place.type == "cpu")
 
 
@@ -56,6 +59,13 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_lost_device(error: BaseException) -> bool:
-    signs = ("CUDA error", "CUDA driver", "NCCL", "No CUDA GPUs", "Connection closed by peer", "Connection reset by peer")
+    signs = (
+        "CUDA error",
+        "CUDA driver",
+        "NCCL",
+        "No CUDA GPUs",
+        "Connection closed by peer",
+        "Connection reset by peer",
+    )
     is_our_fault = "device-side assert" in str(error)
     return isinstance(error, RuntimeError) and not is_our_fault and any(sign in str(error) for sign in signs)

@@ -53,7 +53,11 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
             f"{counted(probe['devices'], 'GPU')}.\nSet it to auto."
         )
     choose(recipe.train, gpus[:processes])  # refuses a precision that they lack
-    if processes > 1 and SHARED_MEMORY.exists() and (size := shutil.disk_usage(SHARED_MEMORY).total) < MIN_SHARED_MEMORY:
+    if (
+        processes > 1
+        and SHARED_MEMORY.exists()
+        and (size := shutil.disk_usage(SHARED_MEMORY).total) < MIN_SHARED_MEMORY
+    ):
         raise SpotfitError(
             f"{SHARED_MEMORY} has {size_text(size)}, too little for several GPUs.\nStart the container with --shm-size=8g."
         )

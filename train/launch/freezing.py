@@ -38,7 +38,9 @@ def freeze(dataset: Dataset, recipe: Recipe, table: Shard | None) -> Frozen:
     usable = sum(len(shard.usable) for shard in window.shards.values())
     log.info(
         "Data: %s in %s, %s an epoch.",
-        counted(usable, "sample") if window.is_last else f"about {round(len(window.row_of) * sum(sizes) / max(1, sizes[0])):,} samples",
+        counted(usable, "sample")
+        if window.is_last
+        else f"about {round(len(window.row_of) * sum(sizes) / max(1, sizes[0])):,} samples",
         counted(len({shard.name for shard in dataset.shards}), "shard"),
         counted(steps_per_epoch, "step"),
     )
@@ -68,7 +70,13 @@ def warn_if_short(recipe: Recipe, frozen: Frozen) -> None:
 
 def _frozen_file(shard: Shard, with_digest: bool) -> FrozenFile:
     file = shard.file
-    return FrozenFile(name=file.name, part=shard.part, size=file.size, stamp=file.stamp, digest=_digest(shard) if with_digest else None)
+    return FrozenFile(
+        name=file.name,
+        part=shard.part,
+        size=file.size,
+        stamp=file.stamp,
+        digest=_digest(shard) if with_digest else None,
+    )
 
 
 def _digest(shard: Shard) -> str | None:
@@ -90,7 +98,9 @@ def check_unchanged(frozen: Frozen, shards: Sequence[Shard], table: Shard | None
     now = {(shard.name, shard.part): shard for shard in [*shards, *filter(None, [table])]}
 
     def differs(old: FrozenFile, new: Shard) -> bool:
-        return old.size != new.file.size or (old.stamp != new.file.stamp and (not old.digest or old.digest != _digest(new)))
+        return old.size != new.file.size or (
+            old.stamp != new.file.stamp and (not old.digest or old.digest != _digest(new))
+        )
 
     changes = {
         "changed": [key for key in before if key in now and differs(before[key], now[key])],
@@ -98,7 +108,11 @@ def check_unchanged(frozen: Frozen, shards: Sequence[Shard], table: Shard | None
         "new": [key for key in now if key not in before],
     }
     if any(changes.values()):
-        listed = "".join(f"\n  {what}: {first_few(dict.fromkeys(name for name, _ in keys))}" for what, keys in changes.items() if keys)
+        listed = "".join(
+            f"\n  {what}: {first_few(dict.fromkeys(name for name, _ in keys))}"
+            for what, keys in changes.items()
+            if keys
+        )
         raise SpotfitError(
             f"The data is not what {run} started on:{listed}\n"
             "Put it back to resume. To train on the new data, choose another `name`."

@@ -59,7 +59,9 @@ class Preparation:
         deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
         while not (lock := take_lock(self.run.path / LOCK, wait=False)):
             if time.monotonic() > deadline:
-                raise SpotfitError(f"{self.run.location} is already running in another process.\nWait for it, or stop it.")
+                raise SpotfitError(
+                    f"{self.run.location} is already running in another process.\nWait for it, or stop it."
+                )
             time.sleep(0.05)
         self.cleanup.enter_context(lock)
         self.is_locked = True

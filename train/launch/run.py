@@ -82,7 +82,9 @@ def _supervise(session: Session, workers: WorkerGroup, watcher: Watcher, stops: 
 
 def _pass_on(session: Session, reason: str) -> None:
     if not (session.work / STOP).exists():
-        log.info("Stopping after this step, to save (%s).%s", reason, " Ctrl-C again stops at once." * (reason == "SIGINT"))
+        log.info(
+            "Stopping after this step, to save (%s).%s", reason, " Ctrl-C again stops at once." * (reason == "SIGINT")
+        )
         with replacing(session.work / STOP) as partial:
             partial.write_text(reason)
 
@@ -106,6 +108,8 @@ def _announce(outcome: Outcome, watcher: Watcher) -> None:
             log.info("%s", status.verdict)
         log.info("Finished at step %d. The model is in %s/model.", status.step, location)
     elif outcome.is_orderly:
-        raise PassingError(f"Interrupted at step {status.step} by {outcome.reason}.\nRun the same command again to resume.")
+        raise PassingError(
+            f"Interrupted at step {status.step} by {outcome.reason}.\nRun the same command again to resume."
+        )
     else:
         raise (PassingError if outcome.state == "interrupted" else SpotfitError)(outcome.reason)

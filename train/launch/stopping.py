@@ -27,7 +27,11 @@ class StopRequests:
         if threading.current_thread() is not threading.main_thread():
             wanted = ()  # type: ignore[assignment]
         # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
-        before = {each: signal.signal(each, self._on_signal) for each in wanted if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN}
+        before = {
+            each: signal.signal(each, self._on_signal)
+            for each in wanted
+            if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN
+        }
         try:
             yield
         finally:
@@ -50,7 +54,9 @@ class StopRequests:
 
     def is_out_of_time(self) -> bool:
         grace = float(os.environ.get("SPOTFIT_STOP_SECONDS", DEFAULT_GRACE_SECONDS))
-        return self.signals.count("SIGINT") > 1 or (self.asked_at is not None and time.monotonic() - self.asked_at > grace)
+        return self.signals.count("SIGINT") > 1 or (
+            self.asked_at is not None and time.monotonic() - self.asked_at > grace
+        )
 
 
 class StoppedEarly(BaseException):

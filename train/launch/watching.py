@@ -21,7 +21,9 @@ class Watcher:
     def __init__(self, session: Session, run: RunFolder) -> None:
         self.session, self.run = session, run
         step = session.progress.step
-        self.status = Status(state="running", step=step, resumed_from=step if session.checkpoint else None, attempt=session.attempt)
+        self.status = Status(
+            state="running", step=step, resumed_from=step if session.checkpoint else None, attempt=session.attempt
+        )
         self.status.processes = session.processes
         self.metrics = session.logs / METRICS
         self.read_to = self.metrics.stat().st_size if self.metrics.exists() else 0

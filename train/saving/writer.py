@@ -106,7 +106,9 @@ class Writer:
         logs = {path: path.stat().st_size for name in LOGS if (path := self.session.logs / name).exists()}
         self.saved_at = time.monotonic()
         checkpoint = Checkpoint(self.session.attempt, progress.step)
-        self.checkpointing = self._submit(self._write_checkpoint, checkpoint, files, state, logs, self.saved_at - started)
+        self.checkpointing = self._submit(
+            self._write_checkpoint, checkpoint, files, state, logs, self.saved_at - started
+        )
 
     def _write_checkpoint(
         self, checkpoint: Checkpoint, files: dict[str, Tensors], state: str, logs: dict[Path, int], stall: float
@@ -124,9 +126,13 @@ class Writer:
         prune(self.run, checkpoint, self.session.recipe.checkpoint.keep, self.resumed_from)
         is_first, self.interval = not self.interval, checkpoint_interval(stall, time.monotonic() - started)
         if is_first and not self.session.recipe.checkpoint.every_steps:
-            log.info("A save holds training up for %.2f s, so there is one every %s.", stall, duration_text(self.interval))
+            log.info(
+                "A save holds training up for %.2f s, so there is one every %s.", stall, duration_text(self.interval)
+            )
 
-    def snapshot(self, progress: Progress, previews: dict[str, bytes], scores: dict[str, Any], *, is_final: bool) -> None:
+    def snapshot(
+        self, progress: Progress, previews: dict[str, bytes], scores: dict[str, Any], *, is_final: bool
+    ) -> None:
         self._collect(MAX_WAITING_SAVES - 1)
         weights = {name: each.detach().to("cpu", copy=True) for name, each in self.stepper.parameters.items()}
         details = scores | {"position": progress.position}

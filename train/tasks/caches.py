@@ -23,10 +23,16 @@ def room_for_caches(device: Device, folder: Path, processes: int) -> dict[Place,
     """What each of a task's two caches may take, in order of preference."""
     folder.mkdir(parents=True, exist_ok=True)
     on_gpu = torch.cuda.mem_get_info(device.place)[1] // 40 if device.is_gpu else 0
-    return {"gpu": on_gpu, "ram": psutil.virtual_memory().available // (8 * processes), "disk": shutil.disk_usage(folder).free // 6}
+    return {
+        "gpu": on_gpu,
+        "ram": psutil.virtual_memory().available // (8 * processes),
+        "disk": shutil.disk_usage(folder).free // 6,
+    }
 
 
-def choose_place(setting: Place | Literal["auto"], size: int, passes: float, room: dict[Place, int], processes: int) -> tuple[Place, str]:
+def choose_place(
+    setting: Place | Literal["auto"], size: int, passes: float, room: dict[Place, int], processes: int
+) -> tuple[Place, str]:
     """The place, and why."""
     if setting != "auto":
         return "ram" if setting == "gpu" and not room["gpu"] else setting, "as data.cache asks"
@@ -87,4 +93,6 @@ class OutputCache:
     def leave_gpu(self) -> None:
         if self.place == "gpu":
             self.place = "ram"
-            self.held = {key: {name: each.cpu() for name, each in tensors.items()} for key, tensors in self.held.items()}
+            self.held = {
+                key: {name: each.cpu() for name, each in tensors.items()} for key, tensors in self.held.items()
+            }

@@ -21,7 +21,9 @@ def add_adapter(transformer: Any, lora: Lora, earlier: Path | None) -> None:
     for target in targets if lora.targets != "auto" else ():
         if not any(f".{name}".endswith(f".{target}") for name in layers):
             hint = did_you_mean(target, [*ATTENTION, *(name.split(".", 2)[-1] for name in layers)])
-            raise SpotfitError(f"train.lora.targets: the model has no layer {target}.{hint}\nSet it to auto, or name linear layers.")
+            raise SpotfitError(
+                f"train.lora.targets: the model has no layer {target}.{hint}\nSet it to auto, or name linear layers."
+            )
     chosen = [name for name in layers if f".{name}".endswith(tuple(f".{target}" for target in targets))]
     config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=chosen)
     inject_adapter_in_model(config, transformer)

@@ -74,7 +74,9 @@ class TextEncoders(_Frozen):
         self.tokenizers = [AutoTokenizer.from_pretrained(folder / f"tokenizer{suffix}") for suffix in suffixes]
         super().__init__(
             [
-                kinds[suffix].from_pretrained(folder / f"text_encoder{suffix}", dtype=device.dtype, use_safetensors=True)
+                kinds[suffix].from_pretrained(
+                    folder / f"text_encoder{suffix}", dtype=device.dtype, use_safetensors=True
+                )
                 for suffix in suffixes
             ],
             device,
@@ -88,7 +90,9 @@ class TextEncoders(_Frozen):
     @torch.no_grad()
     def encode(self, captions: Sequence[str]) -> list[Tensors]:
         self.bring()
-        clips = [self.modules[n](self._tokens(n, captions, self.clip_length), output_hidden_states=True) for n in (0, 1)]
+        clips = [
+            self.modules[n](self._tokens(n, captions, self.clip_length), output_hidden_states=True) for n in (0, 1)
+        ]
         parts = {
             "clip": torch.cat([output.hidden_states[-2] for output in clips], dim=-1),
             "pooled": torch.cat([output.text_embeds for output in clips], dim=-1),

@@ -26,7 +26,9 @@ def export_transformer(weights: Weights, recipe: Recipe, pipeline: Path, keeps_f
     (folder / "transformer").mkdir()
     shutil.copyfile(pipeline / "transformer/config.json", folder / "transformer/config.json")
     save_file(weights if keeps_fp32 else halved, folder / "transformer/diffusion_pytorch_model.safetensors", _TORCH)
-    vae = {name: tensor for file in (pipeline / "vae").glob("*.safetensors") for name, tensor in load_file(file).items()}
+    vae = {
+        name: tensor for file in (pipeline / "vae").glob("*.safetensors") for name, tensor in load_file(file).items()
+    }
     single = transformer_to_single_file(halved) | vae_to_single_file(_halved(vae))
     save_file(single, folder / f"{recipe.name}-comfyui.safetensors", _TORCH)
 

@@ -86,7 +86,11 @@ def convert_part(single_file: Path, part: str, config_file: Path, destination: P
     with safe_open(single_file, "pt") as file:
         names = file.keys()
         others = tuple(SINGLE_FILE_PREFIXES.values())
-        wanted = [name for name in names if (name.startswith(SINGLE_FILE_PREFIXES[part]) if part != "transformer" else not name.startswith(others))]
+        wanted = [
+            name
+            for name in names
+            if (name.startswith(SINGLE_FILE_PREFIXES[part]) if part != "transformer" else not name.startswith(others))
+        ]
         weights = {name: file.get_tensor(name) for name in wanted}
     weights = {name: tensor.half() if tensor.dtype.itemsize == 1 else tensor for name, tensor in weights.items()}
     if part == "transformer":

@@ -50,7 +50,9 @@ class Sd3Task:
         self.model = self._load_transformer(earlier_adapter(session.model, session.scratch))
         self.scheduler = FlowMatchEulerDiscreteScheduler.from_pretrained(self.pipeline / "scheduler")
         self.vae = Vae(self.pipeline, device)
-        self.text = TextEncoders(self.pipeline, device, self.model.config.joint_attention_dim, self.recipe.sd3.t5_length)
+        self.text = TextEncoders(
+            self.pipeline, device, self.model.config.joint_attention_dim, self.recipe.sd3.t5_length
+        )
         self.latent_cache, self.prompt_cache = self._caches(session)
         # These are encoded once, before the transformer takes its memory, so previews never need the encoders.
         self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts
@@ -60,14 +62,18 @@ class Sd3Task:
         }
         self.text.park()
         self.model.to(device.place).train()
-        self.buffers = {name: each.cpu() for name, each in self.model.state_dict().items() if name == "pos_embed.pos_embed"}
+        self.buffers = {
+            name: each.cpu() for name, each in self.model.state_dict().items() if name == "pos_embed.pos_embed"
+        }
         for block in self.model.transformer_blocks if self.recipe.train.compile else ():
             block.compile()
 
     def _load_transformer(self, adapter: Path | None) -> Any:
         train = self.recipe.train
         dtype = torch.float32 if train.method == "full" else self.device.dtype
-        model = SD3Transformer2DModel.from_pretrained(self.pipeline / "transformer", torch_dtype=dtype, use_safetensors=True)
+        model = SD3Transformer2DModel.from_pretrained(
+            self.pipeline / "transformer", torch_dtype=dtype, use_safetensors=True
+        )
         torch.manual_seed(train.seed)
         if train.method == "lora":
             add_adapter(model.requires_grad_(False), train.lora, adapter)
@@ -87,7 +93,14 @@ class Sd3Task:
             "Prompts": (self.text.clip_length + self.text.has_t5 * self.text.t5_length) * self.text.width,
         }
         off = {"Latents": data.crop == "random" and "crops are random", "Prompts": data.tags.vary and "tags vary"}
-        identity = (session.model, self.text.has_t5, self.text.t5_length, dtype, session.gpus[:1], self.device.deterministic)
+        identity = (
+            session.model,
+            self.text.has_t5,
+            self.text.t5_length,
+            dtype,
+            session.gpus[:1],
+            self.device.deterministic,
+        )
         folder = session.work / "encoded" / xxhash.xxh3_64_hexdigest(repr(identity).encode())
         room, caches, said = room_for_caches(self.device, folder, session.processes), [], []
         for name, elements in sizes.items():
@@ -96,7 +109,11 @@ class Sd3Task:
             if not (why := off[name]):
                 place, why = choose_place(data.cache, size, passes, room, session.processes)
             capacity = room.get(place, 0) * (1 if data.cache == "auto" else 2)
-            caches.append(OutputCache(place, capacity // (session.processes if place == "disk" else 1), folder / name, self.device))
+            caches.append(
+                OutputCache(
+                    place, capacity // (session.processes if place == "disk" else 1), folder / name, self.device
+                )
+            )
             said.append(f"{name} are {'not cached' if place == 'none' else f'cached ({place})'}: {why}.")
         log.info("%s", " ".join(said))
         return caches
@@ -112,7 +129,11 @@ class Sd3Task:
     def losses(self, samples: Sequence[Sample], fit: Fit) -> Iterator[tuple[torch.Tensor, float]]:
         if fit.checkpointing != self.model.is_gradient_checkpointing:
             self.model.enable_gradient_checkpointing() if fit.checkpointing else self.model.disable_gradient_checkpointing()
-        groups = [part for _, same in groupby(samples, lambda sample: sample.size) for part in _chunks(list(same), fit.micro_batch)]
+        groups = [
+            part
+            for _, same in groupby(samples, lambda sample: sample.size)
+            for part in _chunks(list(same), fit.micro_batch)
+        ]
         prompts = self._prompts(samples, fit)
         posteriors = self._posteriors(groups, fit)
         for group in groups:
@@ -120,7 +141,9 @@ class Sd3Task:
             captions = [prompts["" if sample.drops_caption else sample.caption] for sample in group]
             yield self.loss(group, [posteriors[sample.picture_id] for sample in group], captions), len(group)
 
-    def loss(self, samples: Sequence[Sample], posteriors: Sequence[Tensors], prompts: Sequence[Tensors]) -> torch.Tensor:
+    def loss(
+        self, samples: Sequence[Sample], posteriors: Sequence[Tensors], prompts: Sequence[Tensors]
+    ) -> torch.Tensor:
         mean, std = (torch.stack([each[name] for each in posteriors]) for name in ("mean", "std"))
         draws = [draw(sample.seed, mean.shape[1:]) for sample in samples]
         posterior_noise, noise, time = (torch.stack(part).to(self.device.place) for part in zip(*draws, strict=True))
@@ -155,7 +178,9 @@ class Sd3Task:
 
         found: dict[str, Tensors] = {}
         for group in groups:
-            found |= self._through_cache(self.latent_cache, {sample.picture_id: sample for sample in group}, encode, fit)
+            found |= self._through_cache(
+                self.latent_cache, {sample.picture_id: sample for sample in group}, encode, fit
+            )
         if fit.parks_frozen:
             self.latent_cache.leave_gpu()
             self.vae.park()
@@ -166,7 +191,9 @@ class Sd3Task:
     ) -> dict[str, Tensors]:
         found = {key: tensors for key in inputs if (tensors := cache.get(key))}
         # Kernels round differently at each batch size, and a resumed run's cache misses are not the first run's.
-        for keys in _chunks([key for key in inputs if key not in found], 1 if self.device.deterministic else fit.micro_batch):
+        for keys in _chunks(
+            [key for key in inputs if key not in found], 1 if self.device.deterministic else fit.micro_batch
+        ):
             for key, tensors in zip(keys, encode([inputs[key] for key in keys]), strict=True):
                 cache.put(key, tensors)
                 found[key] = tensors
@@ -197,7 +224,9 @@ class Sd3Task:
         latents, scheduler = latents.to(self.device.place), type(self.scheduler).from_config(self.scheduler.config)
         scheduler.set_timesteps(steps, device=self.device.place)
         for timestep in scheduler.timesteps:
-            empty, prompted = (self._predict(latents, timestep[None], [self.fixed_prompts[text]]) for text in ("", prompt))
+            empty, prompted = (
+                self._predict(latents, timestep[None], [self.fixed_prompts[text]]) for text in ("", prompt)
+            )
             guidance = max(1.0, self.recipe.preview.guidance)
             latents = scheduler.step(empty + guidance * (prompted - empty), timestep, latents, return_dict=False)[0]
         return latents
