@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -134,18 +134,20 @@ class RunFolder:
         # The manifest goes last: object stores have no rename, so its presence is the commit.
         self.store.write(f"{name}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
 
-    def fetch(self, name: str, into: Path, *, copy: bool = False) -> tuple[Manifest, Path]:
+    def fetch(self, name: str, into: Path, *, copy: bool = False, leave_out: Container[str] = ()) -> tuple[Manifest, Path]:
         """Checks committed files and says where they are. A local run's are read in place, unless `copy` is set."""
         if not (manifest := self.read_manifest(name)):
             raise Damaged(f"{self.location}/{name} is damaged: its {MANIFEST} cannot be read.")
         folder = self.path / name if self.path and not copy else into
         for file, wanted in manifest.files.items():
+            if file in leave_out:
+                continue
             path = folder / file
             try:
-                is_there = path.is_file() and Entry.of(path) == wanted
+                is_there = wanted.describes(path)
                 for _ in range(2 if folder == into and not is_there else 0):  # the first fault may be the network's
                     self.store.download(f"{name}/{file}", path)
-                    if is_there := Entry.of(path) == wanted:
+                    if is_there := wanted.describes(path):
                         break
             except FileNotFoundError:
                 is_there = False

@@ -68,6 +68,9 @@ class Entry(BaseModel):
                 digest.update(chunk)
         return cls(size=path.stat().st_size, xxh3=digest.hexdigest())
 
+    def describes(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_size == self.size and self.of(path) == self
+
 
 class Manifest(BaseModel):
     """Written last, it commits the files beside it: a checkpoint, a snapshot or the model."""

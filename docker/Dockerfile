@@ -1,0 +1,30 @@
+# Build from the repository's root: docker build -f docker/Dockerfile --build-arg FLAVOUR=cpu .
+# torch's wheels carry the CUDA libraries, so the base needs none. Another base must be Debian 12 or Ubuntu 24.04,
+# or newer, as in BASE=nvidia/cuda:13.0.0-base-ubuntu24.04.
+ARG BASE=python:3.11-slim-bookworm
+FROM --platform=linux/amd64 ${BASE}
+
+# torch.compile needs COMPILER=g++. It is left out otherwise, because every new VM pulls the image again.
+ARG COMPILER=
+RUN packages="$COMPILER"; \
+    command -v python3 >/dev/null || packages="$packages python3 python3-venv ${COMPILER:+python3-dev}"; \
+    if [ -n "$packages" ]; then \
+      apt-get update && apt-get install --yes --no-install-recommends $packages && rm -rf /var/lib/apt/lists/*; \
+    fi
+
+ARG FLAVOUR=cuda
+COPY docker/install.sh docker/requirements.lock /opt/spotfit/docker/
+COPY patches /opt/spotfit/patches
+RUN PIP_NO_CACHE_DIR=1 bash /opt/spotfit/docker/install.sh /opt/venv "$FLAVOUR"
+
+# TORCH_DISABLE_NATIVE_JIT: a few of torch's ordinary operations would otherwise call a C compiler through Triton.
+ENV PATH=/opt/venv/bin:$PATH \
+    PYTHONPATH=/opt/spotfit \
+    PYTHONSAFEPATH=1 \
+    PYTHONUNBUFFERED=1 \
+    TORCH_DISABLE_NATIVE_JIT=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENTRYPOINT ["python", "-m", "train.launch"]
+
+# The code goes last, so that a change to it rebuilds this one small layer. .dockerignore says what it is.
+COPY . /opt/spotfit

@@ -1,0 +1,2 @@
+tasks:
+  executor_class: spotfit.chain.Chain

@@ -1,0 +1,48 @@
+"""The files that the image is built from, and the tag that follows from them."""
+
+import hashlib
+import io
+import json
+import tarfile
+from pathlib import Path
+
+from spotfit.paths import BUNDLE, PACKAGE
+
+DOCKERFILE = "docker/Dockerfile"
+_ENVIRONMENT = ("docker/install.sh", "docker/requirements.lock", "patches/*.py", "patches/*.patch")
+_CODE = (DOCKERFILE, "train/**/*.py", "train/**/*.html")
+
+
+def _bundled(patterns: tuple[str, ...]) -> dict[str, Path]:
+    return {path.relative_to(BUNDLE).as_posix(): path for pattern in patterns for path in BUNDLE.glob(pattern)}
+
+
+def context_files() -> dict[str, bytes]:
+    """Listed outright, so that no data, weights or secrets beside them can reach the image."""
+    own = {f"spotfit/{path.relative_to(PACKAGE).as_posix()}": path for path in PACKAGE.rglob("*.py")}
+    files = _bundled(_ENVIRONMENT + _CODE) | {name: path for name, path in own.items() if "/_bundle/" not in name}
+    return {name: files[name].read_bytes() for name in sorted(files) if "/." not in name}
+
+
+def _digest(files: dict[str, bytes], settings: dict[str, str]) -> str:
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    return hashlib.sha256(json.dumps([hashes, settings], sort_keys=True).encode()).hexdigest()[:16]
+
+
+def environment_digest() -> str:
+    return _digest({name: path.read_bytes() for name, path in _bundled(_ENVIRONMENT).items()}, {})
+
+
+def content_tag(files: dict[str, bytes], build_arguments: dict[str, str]) -> str:
+    return f"{build_arguments['FLAVOUR']}-{_digest(files, build_arguments)}"
+
+
+def context_tar(files: dict[str, bytes]) -> io.BytesIO:
+    """It holds no times or owners, so every checkout hits the same layer cache."""
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    content.seek(0)
+    return content

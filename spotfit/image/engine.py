@@ -1,0 +1,74 @@
+"""The connection to the Docker engine, and its faults as messages."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import requests
+import urllib3
+from docker import APIClient, ContextAPI
+from docker.errors import APIError, DockerException
+from docker.utils import kwargs_from_env
+
+from spotfit.errors import PassingError, SpotfitError
+
+CONNECT_SECONDS = 10
+REPLY_SECONDS = 3600  # a push is silent while a registry takes in a layer of gigabytes
+
+
+class EngineDown(SpotfitError):
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}.\n{fix}, or use --on native.")
+        self.cause = cause
+
+
+class StreamFailure(Exception):
+    """The engine answers 200, and reports the failure of a build, push or pull inside the reply."""
+
+
+def connect() -> APIClient:
+    try:
+        engine = APIClient(version="auto", timeout=CONNECT_SECONDS, **_address())
+    except (DockerException, OSError) as error:
+        if "Permission denied" in str(error):
+            fix = "Join the docker group with `sudo usermod -aG docker $USER` and log in again"
+            raise EngineDown("Docker refuses this user", fix) from None
+        where = f" at {os.environ['DOCKER_HOST']}" if os.environ.get("DOCKER_HOST") else ""
+        raise EngineDown(f"Docker is not running{where}", "Install or start the Docker engine") from None
+    engine.timeout = REPLY_SECONDS
+    return engine
+
+
+def _address() -> dict[str, Any]:
+    """As the `docker` command finds it. Docker Desktop and rootless engines are known only by their context."""
+    if os.environ.get("DOCKER_HOST"):
+        return kwargs_from_env()
+    context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
+    if context is None or context.Name == "default":
+        return {}
+    return {"base_url": context.Host, "tls": context.TLSConfig or False}
+
+
+@contextlib.contextmanager
+def engine_errors() -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise SpotfitError(f"Docker refused: {error.explanation}\nSee `invoke doctor`.") from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError):
+        raise PassingError("Docker has stopped answering.\nStart it, then run this again.") from None
+    except DockerException as error:
+        raise SpotfitError(f"Docker: {error}\nSee `invoke doctor`.") from None
+
+
+def events(stream: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for event in stream:
+        if failure := (event.get("errorDetail") or {}).get("message") or event.get("error"):
+            raise StreamFailure(without_colours(failure).strip())
+        yield event
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)

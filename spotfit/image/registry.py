@@ -1,0 +1,56 @@
+"""What a registry holds, and whether this machine is logged in to it. The engine does the asking."""
+
+import re
+
+from docker import APIClient, auth
+from docker.errors import APIError, DockerException
+
+from spotfit.errors import SpotfitError
+
+# These take no anonymous push, even where they allow an anonymous pull.
+_NEEDS_LOGIN = re.compile(
+    r"(.*\.)?(docker\.io|ghcr\.io|gcr\.io|pkg\.dev|azurecr\.io|amazonaws\.com|ecr\.aws|quay\.io|gitlab\.com|nvcr\.io)"
+)
+_REFUSAL = re.compile(r"unauthorized|denied|authentication required|no basic auth|forbidden", re.IGNORECASE)
+
+
+def registry_host(name: str) -> str:
+    return auth.resolve_repository_name(name.rpartition(":")[0])[0]
+
+
+def is_refusal(message: str) -> bool:
+    return bool(_REFUSAL.search(message))
+
+
+def login_fix(name: str) -> str:
+    return f"Run `docker login {registry_host(name)}`, with an account that may push to {name.rpartition(':')[0]}."
+
+
+def check_login(engine: APIClient, name: str) -> None:
+    host = registry_host(name)
+    try:
+        saved = auth.load_config().resolve_authconfig(host) or {}
+    except DockerException as error:
+        raise SpotfitError(f"The login for {host} cannot be read: {error}\n{login_fix(name)}") from None
+    login = {key.lower(): value for key, value in saved.items()}
+    missing = SpotfitError(f"image.registry: this machine is not logged in to {host}.\n{login_fix(name)}")
+    if not login and _NEEDS_LOGIN.fullmatch(host):
+        raise missing
+    try:
+        if not login:
+            engine.inspect_distribution(name)
+        elif login.get("password") and not login.get("identitytoken"):
+            address = None if host == auth.INDEX_NAME else host
+            engine.login(login.get("username"), login["password"], registry=address, reauth=True)
+    except APIError as error:
+        if error.status_code in (401, 403) or is_refusal(str(error.explanation)):
+            expired = SpotfitError(f"image.registry: {host} refuses the saved login.\n{login_fix(name)}")
+            raise (expired if login else missing) from None
+
+
+def pushed_digest(engine: APIClient, name: str) -> str | None:
+    """None if the registry lacks the tag, or will not say."""
+    try:
+        return engine.inspect_distribution(name)["Descriptor"]["digest"]
+    except APIError:
+        return None

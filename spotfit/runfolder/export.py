@@ -1,0 +1,50 @@
+"""`export`: one snapshot, with the frozen parts that make it loadable."""
+
+import math
+from pathlib import Path
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError, first_few
+from spotfit.runfolder.folder import Damaged, RunFolder
+from spotfit.runfolder.records import Manifest
+from spotfit.storage.store import Folder
+
+
+def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
+    name, manifest = _chosen(run, step.strip().lower())
+    folder = Path(out or f"exports/{run.location.rpartition('/')[2]}-step-{manifest.step}").expanduser()
+    # `base` holds the frozen parts until the run has finished, and `model` afterwards.
+    frozen = {each: found for each in ("model", "base") if (found := run.read_manifest(each))}
+    wanted = {file: entry for each in (*frozen.values(), manifest) for file, entry in each.files.items()}
+    for file in Folder(str(folder)).names():
+        if file not in wanted or not wanted[file].describes(folder / file):
+            raise SpotfitError(f"{folder} already holds other files, such as {file}.\nName another folder with --out.")
+    run.fetch(name, folder, copy=True)
+    if frozen:
+        try:
+            run.fetch(next(iter(frozen)), folder, copy=True, leave_out=manifest.files)
+        except Damaged:
+            if "model" in frozen or not run.read_manifest("model"):
+                raise
+            run.fetch("model", folder, copy=True, leave_out=manifest.files)  # the run finished meanwhile
+    log.info("Exported step %d of %s.", manifest.step, run.location)
+    return folder
+
+
+def _chosen(run: RunFolder, step: str) -> tuple[str, Manifest]:
+    found = ((name, run.read_manifest(name)) for name in ("model", *run.committed("snapshots")))
+    by_step = {manifest.step: (name, manifest) for name, manifest in found if manifest}
+    if not by_step:
+        raise SpotfitError(f"{run.location} has no snapshot yet.\nWait for one, or lower checkpoint.snapshot_every.")
+    if step == "latest":
+        return by_step[max(by_step)]
+    if step == "best":
+        has_validation = any("eval_loss" in manifest.details for _, manifest in by_step.values())
+        score = "eval_loss" if has_validation else "train_loss"
+        if not has_validation:
+            log.info("The run has no data.validation, so best means the lowest training loss. See its samples/ too.")
+        return by_step[min(by_step, key=lambda at: (by_step[at][1].details.get(score, math.inf), -at))]
+    if not step.isdecimal() or int(step) not in by_step:
+        steps = first_few(map(str, sorted(by_step)), 20)
+        raise SpotfitError(f"--step: {run.location} has no snapshot {step}.\nUse best, latest or one of {steps}.")
+    return by_step[int(step)]

@@ -1,0 +1,1 @@
+"""Where a job runs. Each target implements `spotfit.targets.target.Target`."""

@@ -1,0 +1,91 @@
+"""`--on native`: the image's entry point as a process on this machine."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Collection
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+import xxhash
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.image.context import environment_digest
+from spotfit.paths import BUNDLE, PACKAGE, cache_folder
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.job import Inspection, Job
+from spotfit.storage.locks import locked
+from spotfit.targets.target import ENTRY_POINT, flavour_of, forwarding_signals, gpus_for, job_file, pass_on_exit
+
+TRAINER_MODULES = ("torch", "accelerate", "datasets", "diffusers", "transformers", "peft", "simplejpeg", "cv2", "duckdb")
+
+
+def has_trainer() -> bool:
+    """Whether this interpreter has the trainer's packages and the patch."""
+    check = [sys.executable, str(BUNDLE / "patches/apply.py"), "--check"]
+    return all(map(find_spec, TRAINER_MODULES)) and not subprocess.run(check, capture_output=True).returncode
+
+
+class Native:
+    def __init__(self, recipe: Recipe, tasks: Collection[str]) -> None:
+        self.recipe, self.tasks = recipe, tasks
+
+    def check(self) -> None:
+        gpus_for(self.recipe, self.tasks)
+
+    @cached_property
+    def starts_at_once(self) -> bool:
+        return has_trainer()
+
+    def build(self) -> None:
+        log.info("The native target needs no image. It runs with %s.", self.python)
+
+    def push(self) -> None:
+        log.info("The native target needs no registry, so there is nothing to push.")
+
+    @cached_property
+    def python(self) -> Path:
+        if self.starts_at_once:
+            return Path(sys.executable)
+        gpus = gpus_for(self.recipe, ())
+        # Without a GPU, pip's own choice serves, and it exists for a Mac too.
+        flavour = flavour_of(self.recipe, gpus, ()) if gpus or self.recipe.image.flavour != "auto" else "default"
+        return _cached_environment(flavour) / "bin/python"
+
+    def run(self, inspection: Inspection | None = None) -> None:
+        # PYTHONSAFEPATH keeps a train.py in the user's folder from taking the trainer's place.
+        environment = os.environ | {"PYTHONPATH": _import_path(), "PYTHONSAFEPATH": "1"}
+        with job_file(Job(recipe=self.recipe, inspection=inspection)) as job:
+            command = [str(self.python), *ENTRY_POINT, str(job), "--tied"]
+            with (
+                subprocess.Popen(
+                    command, env=environment, stdin=subprocess.PIPE, stdout=2, start_new_session=True
+                ) as launcher,
+                forwarding_signals(launcher.send_signal),
+            ):
+                launcher.wait()
+        pass_on_exit(launcher.returncode)
+
+
+def _cached_environment(flavour: str) -> Path:
+    folder = cache_folder() / "environments" / f"{flavour}-{sys.implementation.cache_tag}-{environment_digest()}"
+    with locked(folder.with_suffix(".lock")):
+        if not (folder / "ready").exists():
+            log.info("Installing the trainer into %s. This happens once.", folder)
+            install = ["bash", str(BUNDLE / "docker/install.sh"), str(folder), flavour]
+            if subprocess.run(install, env=os.environ | {"PYTHON": sys.executable}, stdout=2).returncode:
+                raise SpotfitError("The trainer could not be installed.\nMend the fault above, then run this again.")
+            (folder / "ready").touch()
+    return folder
+
+
+def _import_path() -> str:
+    """A folder of links to the two packages. Their own folder may be a site-packages that would hide locked versions."""
+    folder = cache_folder() / "code" / xxhash.xxh3_64_hexdigest(os.fsencode(PACKAGE))
+    with locked(folder / "lock"):
+        for package in (PACKAGE, BUNDLE / "train"):
+            if not (folder / package.name).is_symlink():
+                (folder / package.name).symlink_to(package)
+    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))

@@ -1,0 +1,92 @@
+"""What the tasks need from a target, and what the targets on this machine share."""
+
+import contextlib
+import signal
+import threading
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from spotfit.errors import EXIT_INTERRUPTED, PassingError, SpotfitError
+from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus, flavour_for
+from spotfit.paths import cache_folder
+from spotfit.recipe.schema import Flavour, Recipe
+from spotfit.runfolder.job import Inspection, Job
+
+ENTRY_POINT = ["-m", "train.launch"]
+KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+class Target(Protocol):
+    @property
+    def starts_at_once(self) -> bool:
+        """No build, install or push comes before the launcher."""
+
+    def check(self) -> None:
+        """Refuses what would make one of the chain's tasks fail later."""
+
+    def build(self) -> None: ...
+
+    def push(self) -> None: ...
+
+    def run(self, inspection: Inspection | None = None) -> None:
+        """Trains or inspects. Returns only if the job was done."""
+
+
+def gpus_for(recipe: Recipe, tasks: Collection[str]) -> list[Gpu]:
+    """This machine's GPUs that the recipe may use. One that is asked for and missing is an error."""
+    compute, flavour = recipe.compute, recipe.image.flavour
+    gpus = [] if compute.wants_cpu else find_gpus()
+    if "train" in tasks and not compute.wants_cpu:
+        if not gpus and compute.gpu:
+            raise SpotfitError(f"compute.gpu is {compute.gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+        if not gpus and flavour in ("cuda", "cu126"):
+            raise SpotfitError(f"image.flavour is {flavour}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+        if flavour != "auto":
+            check_flavour(flavour, gpus)
+    return gpus
+
+
+def flavour_of(recipe: Recipe, gpus: list[Gpu], tasks: Collection[str]) -> Flavour:
+    if recipe.image.flavour != "auto":
+        return recipe.image.flavour
+    if gpus:
+        return flavour_for(gpus)
+    is_for_elsewhere = recipe.compute.gpu and not recipe.compute.wants_cpu and {"build", "push"} & set(tasks)
+    return ("cu126" if "v100" in str(recipe.compute.gpu).lower() else "cuda") if is_for_elsewhere else "cpu"
+
+
+@contextlib.contextmanager
+def job_file(job: Job) -> Iterator[Path]:
+    job.write(path := cache_folder() / "jobs" / f"{uuid.uuid4().hex}.json")
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def forwarding_signals(send: Callable[[signal.Signals], object]) -> Iterator[None]:
+    """The launcher decides what a request to stop means: it saves first, and a second Ctrl-C ends it at once."""
+    wanted = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    if threading.current_thread() is not threading.main_thread():
+        wanted = []
+    before = {each: signal.signal(each, lambda number, _: send(signal.Signals(number))) for each in wanted}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
+
+
+def pass_on_exit(status: int) -> None:
+    """The launcher has explained its own failures."""
+    if status in KILLED:
+        raise PassingError(
+            "The launcher was killed. If nobody did that, it ran out of RAM.\nRun the same command again to resume."
+        )
+    if status < 0 or status > 128:
+        raise PassingError("Stopped by a signal.\nRun the same command again to go on.")
+    if status:
+        raise SystemExit(EXIT_INTERRUPTED if status == EXIT_INTERRUPTED else 1)
