@@ -24,7 +24,9 @@ class Request:
     target: Target
 
 
-def checked_request(tasks: Collection[str], recipe_name: str | None, overrides: Sequence[str], on: str | None) -> Request:
+def checked_request(
+    tasks: Collection[str], recipe_name: str | None, overrides: Sequence[str], on: str | None
+) -> Request:
     recipe = load_recipe(recipe_name, overrides)
     target = choose_target(recipe, on, tasks)
     target.check()

@@ -76,7 +76,9 @@ class Image:
                 self.build()
             self.engine.tag(self.local_name, self.repository, self.tag)
             try:
-                digest = _show_transfer("Pushing", self.engine.push(self.repository, self.tag, stream=True, decode=True))
+                digest = _show_transfer(
+                    "Pushing", self.engine.push(self.repository, self.tag, stream=True, decode=True)
+                )
             except StreamFailure as failure:
                 fix = login_fix(self.name) if is_refusal(str(failure)) else "Check the network and image.registry."
                 raise SpotfitError(f"The push of {self.name} failed: {failure}\n{fix}") from None

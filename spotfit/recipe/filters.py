@@ -21,7 +21,10 @@ _TOKEN = re.compile(
 _COMPARISONS = {
     **dict.fromkeys(("=", "=="), operator.eq),
     **dict.fromkeys(("!=", "<>"), operator.ne),
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
 }
 _TRUTH = {**dict.fromkeys(("true", "t", "yes", "1"), True), **dict.fromkeys(("false", "f", "no", "0"), False)}
 _NO_NUMBER = frozenset(("", "null", "none", "na", "n/a", "nan", "-"))

@@ -134,7 +134,9 @@ class RunFolder:
         # The manifest goes last: object stores have no rename, so its presence is the commit.
         self.store.write(f"{name}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
 
-    def fetch(self, name: str, into: Path, *, copy: bool = False, leave_out: Container[str] = ()) -> tuple[Manifest, Path]:
+    def fetch(
+        self, name: str, into: Path, *, copy: bool = False, leave_out: Container[str] = ()
+    ) -> tuple[Manifest, Path]:
         """Checks committed files and says where they are. A local run's are read in place, unless `copy` is set."""
         if not (manifest := self.read_manifest(name)):
             raise Damaged(f"{self.location}/{name} is damaged: its {MANIFEST} cannot be read.")

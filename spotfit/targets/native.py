@@ -19,7 +19,17 @@ from spotfit.runfolder.job import Inspection, Job
 from spotfit.storage.locks import locked
 from spotfit.targets.target import ENTRY_POINT, flavour_of, forwarding_signals, gpus_for, job_file, pass_on_exit
 
-TRAINER_MODULES = ("torch", "accelerate", "datasets", "diffusers", "transformers", "peft", "simplejpeg", "cv2", "duckdb")
+TRAINER_MODULES = (
+    "torch",
+    "accelerate",
+    "datasets",
+    "diffusers",
+    "transformers",
+    "peft",
+    "simplejpeg",
+    "cv2",
+    "duckdb",
+)
 
 
 def has_trainer() -> bool:

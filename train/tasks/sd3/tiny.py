@@ -111,7 +111,9 @@ def _text_encoders(tokenizers: dict[str, Any]) -> dict[str, Any]:
         for key, parameter in encoders[name].named_parameters():
             if key.endswith(("v_proj.weight", "out_proj.weight")):
                 torch.nn.init.orthogonal_(parameter)
-    t5 = T5Config(vocab_size=len(tokenizers["tokenizer_3"]), d_model=T5_WIDTH, d_kv=16, d_ff=64, num_layers=1, num_heads=2)
+    t5 = T5Config(
+        vocab_size=len(tokenizers["tokenizer_3"]), d_model=T5_WIDTH, d_kv=16, d_ff=64, num_layers=1, num_heads=2
+    )
     return encoders | {"text_encoder_3": T5EncoderModel(t5).eval()}
 
 

@@ -1,0 +1,45 @@
+# PYTHON makes the environment. FLAVOUR=cu126 suits a V100, or a driver before 580.
+PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,\
+	$(shell $(name) -c 'import sys; sys.version_info >= (3, 11) and print("$(name)")' 2>/dev/null)) python3)
+FLAVOUR ?= default
+BIN := .venv/bin
+READY := .venv/ready-$(FLAVOUR)
+TASKS := init doctor pack inspect build push train export
+
+.PHONY: setup demo test test-slow test-gpu lint docs lock $(TASKS)
+
+setup: $(READY)
+
+$(READY): pyproject.toml requirements-dev.lock docker/requirements.lock docker/install.sh $(wildcard patches/*.py patches/*.patch)
+	PYTHON=$(PYTHON) bash docker/install.sh .venv $(FLAVOUR)
+	$(BIN)/pip install --disable-pip-version-check --quiet --no-deps --requirement requirements-dev.lock
+	$(BIN)/pip install --disable-pip-version-check --quiet --no-deps --no-build-isolation --editable .
+	rm -f .venv/ready-*
+	touch $@
+
+demo: setup
+	$(BIN)/invoke train --recipe recipes/demo.yaml --on native --set output="$(CURDIR)/runs"
+
+test: setup
+	$(BIN)/pytest -n 2 -m "not slow and not servers"
+
+test-slow: setup
+	$(BIN)/pytest -n 2 -m "slow or servers"
+
+test-gpu: setup
+	$(BIN)/pytest -m gpu
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/python -m spotfit.reference docs
+
+lock:
+	bash docker/lock.sh
+
+# As in: make train ARGS="--recipe cats.yaml"
+$(TASKS): setup
+	$(BIN)/invoke $@ $(ARGS)

@@ -1,0 +1,126 @@
+"""`doctor`: every check that `train` would make, and a few more, each with its fix."""
+
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from spotfit.chain import print_json
+from spotfit.console import counted, size_text
+from spotfit.errors import SpotfitError, explain_os_error
+from spotfit.gpus import find_gpus, flavour_for
+from spotfit.image.engine import connect, engine_errors
+from spotfit.image.registry import check_login
+from spotfit.paths import scratch_folder
+from spotfit.recipe import Recipe, load_recipe
+from spotfit.recipe.loading import find_recipe
+from spotfit.request import check_data, check_run_and_model, choose_target
+from spotfit.targets.native import has_trainer
+from spotfit.targets.target import gpus_for
+
+SCANT_DISK = 30 * 10**9  # SD3-medium's files and a few checkpoints
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "note", "fault"]
+    """A note is about something that this recipe and target can do without."""
+    message: str
+
+
+def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -> list[Check]:
+    checks = [_check("recipe", True, lambda: f"{find_recipe(recipe_name)}: {load_recipe(recipe_name, overrides).name}")]
+    recipe = load_recipe(recipe_name, overrides) if checks[0].state == "ok" else None
+    target = (on or (recipe.compute.target if recipe else None) or "").lower()
+    docker = _check("docker", target == "local", _docker)
+    checks += [docker, _check("trainer", False, _trainer), _check("gpu", False, _gpu)]
+    if docker.state == "ok" and find_gpus():
+        checks.append(_check("container toolkit", target != "native", _toolkit))
+    checks += [_check("hub login", False, _hub_login), _check("disk", False, lambda: _disk(recipe))]
+    if not recipe:
+        return checks
+    if docker.state == "ok" and recipe.image.registry:
+        checks.append(_check("registry login", target != "native", lambda: _registry(recipe)))
+    if docker.state != "fault":
+        checks.append(_check("target", True, lambda: _target(recipe, on)))
+    checks.append(_check("data", True, lambda: check_data(recipe), "It is there. `invoke inspect` looks inside."))
+    return [*checks, _check("model and run", True, lambda: check_run_and_model(recipe), f"{recipe.model} can be used.")]
+
+
+def _check(name: str, is_needed: bool, probe: Callable[[], str | None], if_silent: str = "") -> Check:
+    try:
+        return Check(name, "ok", probe() or if_silent)
+    except (SpotfitError, OSError) as error:
+        message = explain_os_error(error) if isinstance(error, OSError) else str(error)
+        return Check(name, "fault" if is_needed else "note", message)
+
+
+def _docker() -> str:
+    with engine_errors(), connect() as engine:
+        return f"Engine {engine.version()['Version']}."
+
+
+def _toolkit() -> str:
+    with engine_errors(), connect() as engine:
+        about = engine.info()
+    is_installed = "nvidia" in (about.get("Runtimes") or {}) or shutil.which("nvidia-container-runtime-hook")
+    if not is_installed and about.get("OperatingSystem") != "Docker Desktop":
+        raise SpotfitError("Docker cannot pass GPUs on.\nInstall the NVIDIA Container Toolkit and restart Docker.")
+    return "Docker can pass GPUs on."
+
+
+def _trainer() -> str:
+    if not has_trainer():
+        raise SpotfitError(
+            f"{sys.executable} lacks the trainer or the patch.\nRun `make setup`, or let --on native install its own copy."
+        )
+    return f"{sys.executable} has the trainer and the patch."
+
+
+def _gpu() -> str:
+    if not (gpus := find_gpus()):
+        raise SpotfitError("No NVIDIA GPU is visible.\nIf there is one, install its driver and check `nvidia-smi`.")
+    names = ", ".join(f"{gpu.name} ({size_text(gpu.memory)})" for gpu in gpus)
+    return f"{names}; driver {gpus[0].driver}; the {flavour_for(gpus)} flavour suits them."
+
+
+def _hub_login() -> str:
+    from huggingface_hub import get_token
+
+    if not get_token():
+        raise SpotfitError("There is no Hub token, which gated models need.\nRun `hf auth login`, or set HF_TOKEN.")
+    return "There is a token."
+
+
+def _disk(recipe: Recipe | None) -> str:
+    scratch = scratch_folder(recipe.compute.scratch if recipe else None)
+    free = shutil.disk_usage(next(folder for folder in (scratch, *scratch.parents) if folder.exists())).free
+    if free < SCANT_DISK:
+        raise SpotfitError(
+            f"{scratch} has only {size_text(free)} free.\nFor a real model, free more or set compute.scratch."
+        )
+    return f"{scratch} has {size_text(free)} free."
+
+
+def _registry(recipe: Recipe) -> str:
+    with engine_errors(), connect() as engine:
+        check_login(engine, f"{recipe.image.registry}/spotfit:latest")
+    return f"{recipe.image.registry} does not refuse this machine."
+
+
+def _target(recipe: Recipe, on: str | None) -> str:
+    name = type(choose_target(recipe, on, ["train"])).__name__.lower()
+    gpus = gpus_for(recipe, ["train"])
+    return f"{name}, on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}."
+
+
+def report(checks: list[Check], *, as_json: bool) -> None:
+    faults = [check.name for check in checks if check.state == "fault"]
+    if as_json:
+        print_json({"ok": not faults, "checks": [asdict(check) for check in checks]})
+    for check in () if as_json else checks:
+        print(f"{check.state:<6}{check.name:<19}" + check.message.replace("\n", "\n" + " " * 25))
+    if faults:
+        raise SpotfitError(f"Mend these before training: {', '.join(faults)}.")

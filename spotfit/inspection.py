@@ -1,0 +1,69 @@
+"""The user's side of `inspect`: asks the target, and puts its findings into words."""
+
+import tempfile
+from pathlib import Path
+
+from spotfit.console import counted
+from spotfit.errors import SpotfitError, first_few
+from spotfit.paths import cache_folder
+from spotfit.request import Request
+from spotfit.runfolder.findings import Findings
+from spotfit.runfolder.job import Inspection
+from spotfit.storage.locations import scheme_of
+
+BAR_WIDTH = 40
+
+
+def run_inspection(
+    request: Request, export: str | None, sheet: str | None, *, speed: bool, everything: bool
+) -> Findings:
+    recipe = request.recipe
+    beside_runs = Path("." if scheme_of(recipe.output) else recipe.output, f"{recipe.name}-inspect.html")
+    folder = Path(export).expanduser().absolute() if export else None
+    if folder and folder.is_dir() and any(folder.iterdir()) and not (folder / "samples.jsonl").exists():
+        raise SpotfitError(f"--export: {folder} already holds other files.\nName an empty or new folder.")
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as exchange:
+        inspection = Inspection(
+            result=f"{exchange}/findings.json",
+            sheet=str(Path(sheet or beside_runs).expanduser().absolute()),
+            export=str(folder) if folder else None,
+            speed=speed,
+            everything=everything,
+        )
+        request.target.run(inspection)
+        return Findings.model_validate_json(Path(inspection.result).read_bytes())
+
+
+def describe(found: Findings) -> str:
+    lines = [f"{counted(found.samples, 'sample')} in {counted(found.shards, 'shard')}, {found.usable:,} usable."]
+    if found.estimated:
+        lines.append(f"These figures are estimates, from {counted(found.shards_read, 'shard')}. --all reads every one.")
+    for reason, count in found.skipped_by_reason.items():
+        keys = [skip["key"] for skip in found.skipped if skip["reason"].partition(": ")[0] == reason]
+        lines.append(f"  Skipped {count:,} × {reason}: {first_few(keys)}")
+    if found.buckets:
+        tallest = max(found.buckets.values())
+        lines.append("Buckets:")
+        lines += [
+            f"  {size:>9} {count:>9,} {'#' * max(1, BAR_WIDTH * count // tallest)}"
+            for size, count in found.buckets.items()
+        ]
+        lines.append(
+            f"Cropping loses {found.crop_loss:.1%} of a picture on average, {found.worst_crop_loss:.0%} at most."
+        )
+    if found.scaled_up:
+        lines.append(
+            f"{counted(found.scaled_up, 'picture is', 'pictures are')} smaller than the bucket, and scaled up."
+        )
+    for encoder, cut in (found.captions_cut or {}).items():
+        examples = f": {first_few(cut.first_keys)}" if cut.captions else "."
+        lines.append(f"{encoder} cuts {counted(cut.captions, 'caption')} at {cut.tokens} tokens{examples}")
+    if table := found.table:
+        lines.append(f"The table has {counted(table.rows, 'row')}. Samples with no row: {table.samples_without_row:,}.")
+        if table.rows_without_sample is not None:
+            examples = f", such as {', '.join(table.first_rows_without_sample[:5])}" * bool(table.rows_without_sample)
+            lines[-1] += f" Rows with no sample: {table.rows_without_sample:,}{examples}."
+    if found.samples_per_second is not None:
+        lines.append(f"The loader gives {found.samples_per_second:,.1f} samples a second.")
+    return "\n".join([*lines, f"Contact sheet: {found.sheet}"])

@@ -1,0 +1,43 @@
+"""What `inspect` finds. With --json, this is its output."""
+
+from pydantic import BaseModel
+
+
+class TableMatch(BaseModel):
+    rows: int
+    samples_without_row: int
+    rows_without_sample: int | None = None
+    """None if only a part of the data was read."""
+    first_rows_without_sample: list[str] = []
+
+
+class Cut(BaseModel):
+    """Captions that one text encoder reads only the start of."""
+
+    tokens: int
+    captions: int = 0
+    first_keys: list[str] = []
+
+
+class Findings(BaseModel):
+    samples: int = 0
+    usable: int = 0
+    skipped: list[dict[str, str]] = []
+    """`shard`, `key` and `reason` of each."""
+    skipped_by_reason: dict[str, int] = {}
+    buckets: dict[str, int] = {}
+    """Usable samples by `WIDTHxHEIGHT`, from tall to wide."""
+    crop_loss: float = 0.0
+    """The mean share of a picture that its bucket crops away."""
+    worst_crop_loss: float = 0.0
+    scaled_up: int = 0
+    captions_cut: dict[str, Cut] | None = None
+    """None if the tokenizers were out of reach."""
+    table: TableMatch | None = None
+    shards: int = 0
+    shards_read: int = 0
+    estimated: bool = False
+    """The counts are scaled up from the shards that were read. `skipped` lists only theirs."""
+    samples_per_second: float | None = None
+    warnings: list[str] = []
+    sheet: str = ""

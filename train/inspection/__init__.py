@@ -1,0 +1,1 @@
+"""`inspect`: what training will see, found by the loader that training uses."""
