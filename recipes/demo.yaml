@@ -11,7 +11,7 @@ data:
 
 train:
   method: full
-  steps: 400
+  steps: 300
   batch_size: 16
   lr: 3e-3
   schedule: cosine

@@ -74,7 +74,7 @@ def _toolkit() -> str:
 def _trainer() -> str:
     if not has_trainer():
         raise SpotfitError(
-            f"{sys.executable} lacks the trainer or the patch.\nRun `make setup`, or let --on native install its own copy."
+            f"{sys.executable} lacks the trainer or the patch.\nRun `make setup`, or let --on native install its own."
         )
     return f"{sys.executable} has the trainer and the patch."
 

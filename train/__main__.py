@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from train.libraries import forbid_hub_kernels
 from train.lifeline import on_starter_death
 
 
@@ -15,6 +16,7 @@ def main() -> None:
         sys.exit("This is a worker, which needs a prepared run.\nStart one with `invoke train`.")
     # `accelerate launch` leaves its workers running when it is killed.
     on_starter_death(lambda: os.killpg(0, signal.SIGKILL))
+    forbid_hub_kernels()
 
     from spotfit.console import start_logging
     from train.session import SESSION, Session

@@ -147,7 +147,8 @@ class Stepper:
             log.warning("Step %d has no finite loss, so its %d samples change nothing.", step, len(batch.ids))
         if self.non_finite_steps >= MAX_NON_FINITE_STEPS:
             raise SpotfitError(
-                f"The loss has not been finite for {MAX_NON_FINITE_STEPS} steps, up to step {step}. No checkpoint holds them.\n"
+                f"The loss has not been finite for {MAX_NON_FINITE_STEPS} steps, up to step {step}. "
+                "No checkpoint holds them.\n"
                 "Start a new run with a lower train.lr, or resume with train.precision set to bf16 or fp32."
             )
 

@@ -74,7 +74,8 @@ def _shards_of(pattern: str, revisions: dict[str, str], key: str) -> list[Shard]
     paths = expand_braces(str(demo_shards()) if pattern == DEMO_SOURCE else pattern)
     if len(paths) > 1 and scheme_of(pattern) not in ("", "http", "https"):
         # One listing for all, not a request for each: the Hub counts them.
-        listed = list_files(os.path.commonprefix(paths).rpartition("/")[0], revisions)
+        folder = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 (commonpath would drop a slash of ://)
+        listed = list_files(folder, revisions)
         by_name = {file.name.removeprefix("hf://datasets/").removeprefix("hf://"): file for file in listed}
         wanted = [re.sub(r"^hf://(?:datasets/)?([^/]+/[^/@]+)(@[^/]+)?", r"\1", path) for path in paths]
         if all(name in by_name for name in wanted):

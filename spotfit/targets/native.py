@@ -92,7 +92,7 @@ def _cached_environment(flavour: str) -> Path:
 
 
 def _import_path() -> str:
-    """A folder of links to the two packages. Their own folder may be a site-packages that would hide locked versions."""
+    """A folder of links to the two packages. Their own may be a site-packages that would hide locked versions."""
     folder = cache_folder() / "code" / xxhash.xxh3_64_hexdigest(os.fsencode(PACKAGE))
     with locked(folder / "lock"):
         for package in (PACKAGE, BUNDLE / "train"):

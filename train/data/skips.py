@@ -58,7 +58,8 @@ class Tally(BaseModel):
         is_default = data.max_skipped == Data.model_fields["max_skipped"].default
         excused = is_default and bad < FEW and not (is_complete and 2 * bad > wanted)
         if bad > data.max_skipped * wanted and not excused:
-            problem = f"{bad:,} of {counted(wanted, 'sample')} cannot be used, more than data.max_skipped ({data.max_skipped:g})"
+            limit = f"data.max_skipped ({data.max_skipped:g})"
+            problem = f"{bad:,} of {counted(wanted, 'sample')} cannot be used, more than {limit}"
         elif is_complete and bad >= wanted:
             problem = f"none of the {counted(self.samples, 'sample')} in data.source can be used"
         else:

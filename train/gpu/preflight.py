@@ -49,8 +49,8 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
     processes = compute.processes if isinstance(compute.processes, int) else probe["devices"]
     if processes > probe["devices"]:
         raise SpotfitError(
-            f"compute.processes is {processes}, but there {counted(probe['devices'], 'is', 'are').split()[1]} "
-            f"{counted(probe['devices'], 'GPU')}.\nSet it to auto."
+            f"compute.processes is {processes}, but this machine has {counted(probe['devices'], 'GPU')}.\n"
+            "Set it to auto."
         )
     choose(recipe.train, gpus[:processes])  # refuses a precision that they lack
     if (
@@ -59,7 +59,8 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
         and (size := shutil.disk_usage(SHARED_MEMORY).total) < MIN_SHARED_MEMORY
     ):
         raise SpotfitError(
-            f"{SHARED_MEMORY} has {size_text(size)}, too little for several GPUs.\nStart the container with --shm-size=8g."
+            f"{SHARED_MEMORY} has {size_text(size)}, too little for several GPUs.\n"
+            "Start the container with --shm-size=8g."
         )
     return Hardware(gpus[:processes], processes)
 

@@ -62,7 +62,8 @@ def warn_if_short(recipe: Recipe, frozen: Frozen) -> None:
     if frozen.schedule_steps < FEWEST_USEFUL_STEPS:
         epochs = -(-500 // frozen.steps_per_epoch)
         log.warning(
-            "This run has only %s, too few steps to learn much. Set train.steps to 500 or more (%s), or lower train.batch_size.",
+            "This run has only %s, too few steps to learn much. "
+            "Set train.steps to 500 or more (%s), or lower train.batch_size.",
             counted(frozen.schedule_steps, "step"),
             counted(epochs, "epoch"),
         )

@@ -127,8 +127,8 @@ class Sd3Task:
                 encoder.park()
 
     def losses(self, samples: Sequence[Sample], fit: Fit) -> Iterator[tuple[torch.Tensor, float]]:
-        if fit.checkpointing != self.model.is_gradient_checkpointing:
-            self.model.enable_gradient_checkpointing() if fit.checkpointing else self.model.disable_gradient_checkpointing()
+        if fit.checkpointing and not self.model.is_gradient_checkpointing:
+            self.model.enable_gradient_checkpointing()
         groups = [
             part
             for _, same in groupby(samples, lambda sample: sample.size)

@@ -41,6 +41,7 @@ def tiny_model(tokenizers_only: bool = False) -> Path:
 
 def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> Any:
     from diffusers import FlowMatchEulerDiscreteScheduler, SD3Transformer2DModel, StableDiffusion3Pipeline
+    from diffusers.models.embeddings import get_2d_sincos_pos_embed
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the same weights on any number of cores
@@ -57,8 +58,12 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> A
             "pooled_projection_dim": sum(CLIP_WIDTHS),
             "pos_embed_max_size": 128,
         }
+        transformer = SD3Transformer2DModel(**settings | transformer_settings)
+        # diffusers spaces positions by sample_size, which here would make neighbours all but equal.
+        positions = get_2d_sincos_pos_embed(transformer.inner_dim, 128, base_size=128, output_type="pt")
+        transformer.pos_embed.pos_embed.copy_(positions)
         pipeline = StableDiffusion3Pipeline(
-            transformer=SD3Transformer2DModel(**settings | transformer_settings),
+            transformer=transformer,
             scheduler=FlowMatchEulerDiscreteScheduler(shift=3.0),
             **tokenizers,
             **_text_encoders(tokenizers),
@@ -123,27 +128,33 @@ def _fitted_vae(steps: int) -> Any:
     vae = AutoencoderKL(
         down_block_types=("DownEncoderBlock2D",) * 4,
         up_block_types=("UpDecoderBlock2D",) * 4,
-        block_out_channels=(8, 16, 32, 32),
+        block_out_channels=(16, 16, 32, 32),
         latent_channels=16,
         norm_num_groups=1,
         use_quant_conv=False,
         use_post_quant_conv=False,
+        scaling_factor=2.2,
+        shift_factor=-0.7,
     )
     with torch.no_grad():
-        vae.encoder.conv_out.bias[16:] = -7  # the log-variance: a narrow posterior, as a trained VAE has
-    optimizer = torch.optim.AdamW(vae.parameters(), lr=4e-3, betas=(0.9, 0.95), fused=True)
+        for name, parameter in vae.named_parameters():
+            if name.endswith(("conv2.weight", "to_out.0.weight")):
+                parameter.zero_()  # each block starts as the identity
+    optimizer = torch.optim.AdamW(vae.parameters(), betas=(0.9, 0.95), weight_decay=0, fused=True)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = 4e-3 * min((step + 1) / 20, 1 - step / steps)
         pictures = _practice_pictures(4)
-        latents = vae.encode(pictures).latent_dist.mean
-        # Noise in the latents makes the decoder forgiving of a briefly trained transformer.
-        F.mse_loss(vae.decode(latents + 0.2 * latents.std() * torch.randn_like(latents)).sample, pictures).backward()
+        # Both halves learn a fixed code, the mean colours of small cells. Left to find one, they settle on grey.
+        cells = F.avg_pool2d(pictures, 4)
+        code = F.pixel_unshuffle(torch.cat([cells, cells.mean(1, keepdim=True)], 1), 2)
+        encoded = vae.encode(pictures).latent_dist.mean
+        decoded = vae.decode(code + 0.1 * torch.randn_like(code)).sample  # noise makes it forgiving
+        (F.mse_loss(encoded, code) + F.mse_loss(decoded, pictures)).backward()
         torch.nn.utils.clip_grad_norm_(vae.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-    with torch.no_grad():
-        spread = vae.encode(_practice_pictures(32)).latent_dist.mean.std().item()
-    vae.register_to_config(scaling_factor=round(1 / spread, 3), shift_factor=0.06)
+    with torch.no_grad():  # the log-variance: a narrow posterior, as a trained VAE has
+        vae.encoder.conv_out.weight[16:], vae.encoder.conv_out.bias[16:] = 0, -7
     return vae.eval()
 
 
