@@ -18,7 +18,7 @@ $(READY): pyproject.toml requirements-dev.lock docker/requirements.lock docker/i
 	touch $@
 
 demo: setup
-	$(BIN)/invoke train --recipe recipes/demo.yaml --on native --set output="$(CURDIR)/runs"
+	$(BIN)/invoke train --recipe recipes/demo.yaml --on native
 
 test: setup
 	$(BIN)/pytest -n 2 -m "not slow and not servers"

@@ -1,12 +1,11 @@
 """Spotfit's commands. They chain, as in `invoke build push train`. Imports wait, so that `--list` is quick."""
 
-from collections.abc import Sequence
-
 from invoke.context import Context
 from invoke.tasks import task
 
 from spotfit.chain import count_flag, print_json, request_for
 
+Settings = list[str] | None
 RECIPE = {
     "recipe": "The recipe's file, or a shipped recipe's name. Default: spotfit.yaml, else the demo.",
     "set": "key=value, in place of the recipe's. Repeatable.",
@@ -25,12 +24,12 @@ def init(_: Context, recipe: str = "sd3-lora", out: str = "spotfit.yaml") -> Non
 
 @task(iterable=["set_"], help=RECIPE | ON | JSON)
 def doctor(
-    _: Context, recipe: str | None = None, set_: Sequence[str] = (), on: str | None = None, json: bool = False
+    _: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None, json: bool = False
 ) -> None:
     """Check Docker, the GPU, logins and the recipe, and name the fix for each fault."""
     from spotfit.doctor import examine, report
 
-    report(examine(recipe, set_, on), as_json=json)
+    report(examine(recipe, set_ or (), on), as_json=json)
 
 
 @task(
@@ -96,7 +95,7 @@ def pack(
 def inspect(
     _: Context,
     recipe: str | None = None,
-    set_: Sequence[str] = (),
+    set_: Settings = None,
     on: str | None = None,
     json: bool = False,
     export: str | None = None,
@@ -107,26 +106,28 @@ def inspect(
     """Show what training will see."""
     from spotfit.inspection import describe, run_inspection
 
-    findings = run_inspection(request_for("inspect", recipe, set_, on), export, sheet, speed=speed, everything=all_)
+    findings = run_inspection(
+        request_for("inspect", recipe, set_ or (), on), export, sheet, speed=speed, everything=all_
+    )
     print_json(findings.model_dump()) if json else print(describe(findings))
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
-def build(_: Context, recipe: str | None = None, set_: Sequence[str] = (), on: str | None = None) -> None:
+def build(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
     """Build the image, unless it is up to date."""
-    request_for("build", recipe, set_, on).target.build()
+    request_for("build", recipe, set_ or (), on).target.build()
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
-def push(_: Context, recipe: str | None = None, set_: Sequence[str] = (), on: str | None = None) -> None:
+def push(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
     """Push the image to image.registry, unless it is there."""
-    request_for("push", recipe, set_, on).target.push()
+    request_for("push", recipe, set_ or (), on).target.push()
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
-def train(_: Context, recipe: str | None = None, set_: Sequence[str] = (), on: str | None = None) -> None:
+def train(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
     """Start the run, resume it, or attach to it again."""
-    request_for("train", recipe, set_, on).target.run()
+    request_for("train", recipe, set_ or (), on).target.run()
 
 
 @task(
@@ -141,7 +142,7 @@ def train(_: Context, recipe: str | None = None, set_: Sequence[str] = (), on: s
 def export(
     _: Context,
     recipe: str | None = None,
-    set_: Sequence[str] = (),
+    set_: Settings = None,
     step: str = "latest",
     out: str | None = None,
     run: str | None = None,
@@ -150,4 +151,4 @@ def export(
     from spotfit.runfolder.export import export_snapshot
     from spotfit.runfolder.finding import find_run
 
-    print(export_snapshot(find_run(run, recipe, set_), step, out))
+    print(export_snapshot(find_run(run, recipe, set_ or ()), step, out))

@@ -58,8 +58,8 @@ def group_names(
     """
     names = [split_name(path) for path in paths]
     families: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in filter(None, names):
-        families[name.base][name.infix].append(name.kind)
+    for each in filter(None, names):
+        families[each.base][each.infix].append(each.kind)
     spread = Counter(infix for family in families.values() for infix in family)
     regular = {infix for infix, count in spread.items() if count >= max(2, len(families) / 2)} | set(known_infixes)
 

@@ -101,6 +101,8 @@ class Monitor:
     def close(self) -> None:
         if self.gpu:
             self.gpu.stopped.set()
-        for each in (*self.trackers, *self.files.values()):
-            each.close()
+        for tracker in self.trackers:
+            tracker.close()
+        for file in self.files.values():
+            file.close()
         self.report()

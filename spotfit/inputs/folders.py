@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from spotfit.inputs.pictures import EXTENSIONS, looks_like_picture
@@ -65,8 +66,8 @@ def find_samples(root: str, files: list[str]) -> list[FolderSample]:
 
     def beside(picture: str, stem: str, kinds: tuple[str, ...]) -> str | None:
         names = [f"{start}.{kind}" for kind in kinds for start in (picture, stem)]
-        found = [name for name in names if name in exact] or [by_folded.get(folded(name)) for name in names]
-        return next(filter(None, found), None)
+        in_any_case = (by_folded.get(folded(name)) for name in names)
+        return next(filter(None, chain(filter(exact.__contains__, names), in_any_case)), None)
 
     samples: dict[str, FolderSample] = {}
     for name in files:

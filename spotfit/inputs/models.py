@@ -70,7 +70,7 @@ def _stamp(files: list[Path]) -> str:
     digest = xxhash.xxh3_64()
     for file in files:
         with file.open("rb") as stream:
-            digest.update(str(stream.seek(max(0, file.stat().st_size - (4 << 20)))))
+            digest.update(str(stream.seek(max(0, file.stat().st_size - (4 << 20)))).encode())
             digest.update(stream.read())
     return digest.hexdigest()
 

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import xxhash
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from spotfit.console import counted, log
 from spotfit.demo import DEMO_SOURCE, demo_shards
@@ -63,7 +63,7 @@ def expand_braces(pattern: str) -> list[str]:
     try:
         too_long = any(abs(int(a) - int(b)) > MAX_SHARDS for a, b in re.findall(r"\{(\d+)\.\.(\d+)", pattern))
         paths = [] if too_long else list(islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
-    except UnbalancedBracesError:
+    except ValueError:
         raise SpotfitError(f"{without_secrets(pattern)} has a lone brace.\nWrite it as {{000..099}}.tar.") from None
     if too_long or len(paths) > MAX_SHARDS:
         raise SpotfitError(f"{without_secrets(pattern)} names over {MAX_SHARDS:,} shards.\nPack larger ones.")

@@ -35,11 +35,11 @@ class Section(BaseModel):
 class Source(Section):
     path: Text
     """A folder, a file, a glob or braces; local or `https://`, `hf://`, `az://`, `gs://`, `s3://`."""
-    repeats: int = Field(1, ge=1, le=1000)
+    repeats: int = Field(default=1, ge=1, le=1000)
     """How many times an epoch holds each of its samples."""
     caption: str | None = None
     """The caption of its pictures that have none."""
-    weight: float = Field(1.0, gt=0)
+    weight: float = Field(default=1.0, gt=0)
     """Multiplies the loss of its samples."""
 
     @model_validator(mode="before")
@@ -62,7 +62,7 @@ class Tags(Section):
     """A new order in each epoch. Turns off the prompt cache."""
     dropout: Share = 0.0
     """The chance of leaving out each tag. Turns off the prompt cache."""
-    keep_first: int = Field(0, ge=0)
+    keep_first: int = Field(default=0, ge=0)
     """How many leading tags are never moved or dropped."""
 
     @property
@@ -90,11 +90,11 @@ class Data(Section):
     """Keeps the samples for which it holds, as in `score >= 10 and rating != 'e'`."""
     blocklist: Words = []
     """Leaves out samples that have any of these tags."""
-    min_size: int = Field(0, ge=0)
+    min_size: int = Field(default=0, ge=0)
     """Leaves out pictures whose shorter side has fewer pixels."""
     max_skipped: Share = 0.25
     """The share of bad samples past which the run stops. Filtered samples do not count."""
-    resolution: int = Field(1024, ge=16, le=3072, multiple_of=16)
+    resolution: int = Field(default=1024, ge=16, le=3072, multiple_of=16)
     """A bucket's area is at most its square. Small pictures are scaled up."""
     buckets: bool = True
     """Keeps each picture's aspect ratio. With `false`, all are cropped square."""
@@ -131,11 +131,11 @@ class Data(Section):
 
 
 class Lora(Section):
-    rank: int = Field(16, ge=1, le=4096)
+    rank: int = Field(default=16, ge=1, le=4096)
     """The adapter's rank."""
-    alpha: float = Field(16, gt=0)
+    alpha: float = Field(default=16, gt=0)
     """The adapter is scaled by alpha / rank."""
-    dropout: float = Field(0, ge=0, lt=1)
+    dropout: float = Field(default=0, ge=0, lt=1)
     """Dropout on the adapter's input."""
     targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
     """Endings of the names of the layers to adapt. `auto`: the attention projections."""
@@ -151,7 +151,7 @@ class Train(Section):
     """Passes over the data."""
     steps: Count | None = None
     """Optimizer steps. If given, it wins over `epochs`."""
-    batch_size: int = Field(32, ge=1, le=1_000_000)
+    batch_size: int = Field(default=32, ge=1, le=1_000_000)
     """Samples in a step, the same on any number of GPUs."""
     micro_batch: Auto | Count = "auto"
     """Samples on a GPU at once. `auto` backs off until it fits."""
@@ -159,17 +159,17 @@ class Train(Section):
     """Recomputes activations to save memory. `auto`: only if a micro-batch of 1 does not fit."""
     optimizer: Annotated[Literal["adamw", "adamw8bit", "adafactor"], Folded] = "adamw"
     """AdamW keeps 8 bytes for each trained parameter, 8-bit AdamW 2, Adafactor almost none."""
-    lr: float = Field(1e-4, gt=0)
+    lr: float = Field(default=1e-4, gt=0)
     """The rate after warm-up."""
     schedule: Annotated[Literal["constant", "linear", "cosine"], Folded] = "constant"
     """How the rate falls after warm-up."""
-    warmup_steps: int = Field(10, ge=0)
+    warmup_steps: int = Field(default=10, ge=0)
     """Steps over which the rate rises."""
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
     """Decoupled weight decay."""
-    max_grad_norm: float = Field(1.0, ge=0)
+    max_grad_norm: float = Field(default=1.0, ge=0)
     """Gradients are clipped to this norm; 0 turns that off."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the order of samples, the noise and the adapter's start."""
     precision: Annotated[Literal["auto"] | Precision, Folded] = "auto"
     """`auto`: bf16 from compute capability 8.0, fp16 on older GPUs, fp32 on a CPU."""
@@ -184,7 +184,7 @@ class Train(Section):
 class Sd3(Section):
     t5: bool = True
     """Uses the T5 encoder if the model has one. `false` saves 9.5 GB."""
-    t5_length: int = Field(256, ge=1, le=512)
+    t5_length: int = Field(default=256, ge=1, le=512)
     """T5 tokens in a prompt, for training and previews. diffusers draws with 256."""
     base: Text | None = None
     """For a single-file model: the Hub id or folder that supplies its configs and missing parts."""
@@ -193,9 +193,9 @@ class Sd3(Section):
 class Preview(Section):
     prompts: Words = []
     """Drawn at each snapshot, from the same seeds. Default: the first two captions."""
-    steps: int = Field(20, ge=0, le=1000)
+    steps: int = Field(default=20, ge=0, le=1000)
     """Denoising steps; 0 turns previews off."""
-    guidance: float = Field(5.0, ge=0)
+    guidance: float = Field(default=5.0, ge=0)
     """Classifier-free guidance."""
 
 
@@ -232,7 +232,7 @@ class Compute(Section):
     """For clouds: where to rent."""
     budget_usd: Annotated[float, Field(gt=0)] | None = None
     """For clouds: the most to spend."""
-    max_hours: float = Field(24, gt=0)
+    max_hours: float = Field(default=24, gt=0)
     """For clouds: the longest that a VM may live."""
 
     @property

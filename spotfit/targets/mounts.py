@@ -75,14 +75,14 @@ def _read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]
         roots.append(root)
         files += (root / name for name in (walk(str(root)) if root.is_dir() else ()))
     yield from roots
-    yield from (Path(path) for name in _LOGIN_FILES if os.path.isfile(path := os.environ.get(name, "")))
-    for path in {*files, *(file.parent for file in files[len(roots) :])} | _folders_between(files, roots):
+    yield from filter(Path.is_file, (Path(os.environ.get(name, "")) for name in _LOGIN_FILES))
+    for path in {*files} | _folders_between(files, roots):
         yield from _link_targets(path)
 
 
 def _folders_between(files: list[Path], roots: list[Path]) -> set[Path]:
     """Any of them may be a link that leads out of the mount."""
-    folders = {folder for parent in {file.parent for file in files} for folder in parent.parents}
+    folders = {folder for parent in {file.parent for file in files} for folder in (parent, *parent.parents)}
     return {folder for folder in folders if any(root in folder.parents for root in roots)}
 
 

@@ -28,7 +28,7 @@ def decode_to_size(
         across, down = pixels.shape[1] / cover[0], pixels.shape[0] / cover[1]
         x, y = int(left * across), int(top * down)
         return _resized(pixels[y : y + max(1, round(height * down)), x : x + max(1, round(width * across))], size)
-    return np.require(_resized(pixels, cover)[top : top + height, left : left + width], requirements="CW")
+    return np.require(_resized(pixels, cover)[top : top + height, left : left + width], requirements=["C", "W"])
 
 
 def _scaled_jpeg(content: bytes, header: Header, cover: tuple[int, int]) -> np.ndarray | None:

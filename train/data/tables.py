@@ -25,7 +25,7 @@ TOO_MANY_CELLS = "its table row has more cells than the header"
 # A file that is UTF-8 in its first megabyte may still hold rows pasted from Windows further down.
 codecs.register_error(
     "windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
+    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[union-attr]
 )
 
 

@@ -38,7 +38,9 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
 
     def open_dataset(**changes: object) -> Dataset:
         data = recipe.data.model_copy(update=changes)
-        return Dataset(data, shards, table and table.file, scratch, seed=train.seed, batch_size=train.batch_size)
+        return Dataset(
+            data, shards, table.file if table else None, scratch, seed=train.seed, batch_size=train.batch_size
+        )
 
     speed = loader_speed(open_dataset()) if inspection.speed else None
     survey = Survey(open_dataset(crop="center"), CutCounter(recipe, scratch))

@@ -54,7 +54,7 @@ def freeze(dataset: Dataset, recipe: Recipe, table: Shard | None) -> Frozen:
         repeats=max(1.0, len(window.row_of) / max(1, usable)),
         preview_prompts=list(dict.fromkeys(caption_for_epoch(text, recipe.data.tags, 0) for text in captions))[:2],
         shards=[_frozen_file(shard, hashes) for shard in dataset.shards],
-        metadata=table and _frozen_file(table, table.file.size <= MOST_BYTES_HASHED),
+        metadata=_frozen_file(table, table.file.size <= MOST_BYTES_HASHED) if table else None,
     )
 
 

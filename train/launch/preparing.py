@@ -110,7 +110,7 @@ class Preparation:
         if self.model.kind == "hub":  # it downloads while the data is staged; the workers report any fault
             downloads = self.cleanup.enter_context(Workers(1))
             downloads.submit(model_files, self.model, wanted_parts(recipe.sd3.t5), self.scratch)
-        table = self.table and self.table.file
+        table = self.table.file if self.table else None
         frozen = self.frozen or self._first_start(recipe)
         self._lock_run()
         if not self.frozen:
@@ -145,7 +145,7 @@ class Preparation:
         )
 
     def _first_start(self, recipe: Recipe) -> Frozen:
-        train, table = recipe.train, self.table and self.table.file
+        train, table = recipe.train, self.table.file if self.table else None
         dataset = Dataset(recipe.data, self.shards, table, self.scratch, seed=train.seed, batch_size=train.batch_size)
         frozen = freeze(dataset, recipe, self.table)
         warn_if_short(recipe, frozen)

@@ -75,7 +75,7 @@ def vae_to_single_file(weights: Weights) -> Weights:
     for name, tensor in weights.items():
         name = re.sub(r"up_blocks\.(\d+)", lambda match: f"up.{last_up - int(match[1])}", name)
         for pattern, replacement in _VAE_RENAMES:
-            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+            name = re.sub(pattern, replacement, name)
         is_projection = "attn_1" in name and tensor.ndim == 2  # a 1×1 convolution there
         converted[SINGLE_FILE_PREFIXES["vae"] + name] = tensor[:, :, None, None] if is_projection else tensor
     return converted

@@ -1,0 +1,1 @@
+"""Measurements beside peers. docs/benchmarks.md holds the results."""

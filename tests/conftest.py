@@ -1,0 +1,82 @@
+"""Every test runs in a folder of its own, and every endpoint points at loopback."""
+
+import logging
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.web import Web
+from train.libraries import forbid_hub_kernels
+
+pytest_plugins = ["tests.support.stores"]
+
+# huggingface_hub reads its settings when it is imported, so these come before any test module.
+_WEB = Web()
+for _name in [
+    name for name in os.environ if name.startswith(("HF_", "AWS_", "AZURE_", "GOOGLE_", "WANDB_", "SPOTFIT_"))
+]:
+    del os.environ[_name]
+os.environ.update(
+    HF_ENDPOINT=_WEB.url,
+    HF_HOME=str(_WEB.hub_home),
+    HF_HUB_DISABLE_XET="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    NO_PROXY="127.0.0.1,localhost",
+    no_proxy="127.0.0.1,localhost",
+    OMP_NUM_THREADS="1",
+    SPOTFIT_PATIENCE="3",
+)
+forbid_hub_kernels()
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    _WEB.close()
+
+
+@pytest.fixture(autouse=True)
+def _apart(request, tmp_path, tmp_path_factory, monkeypatch):
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # the tiny model is built once
+    monkeypatch.setenv("SPOTFIT_CACHE", str(shared / "cache"))
+    monkeypatch.setenv("SPOTFIT_SCRATCH", str(tmp_path / "scratch"))
+    if not request.node.get_closest_marker("docker"):
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker-config"))
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _log_to_caplog():
+    logger = logging.getLogger("spotfit")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.INFO)
+
+
+@pytest.fixture
+def web():
+    _WEB.reset()
+    yield _WEB
+    _WEB.reset()
+
+
+@pytest.fixture
+def engine(tmp_path, monkeypatch):
+    from tests.support.engine import Engine
+
+    with Engine(tmp_path) as running:
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{running.socket_path}")
+        yield running

@@ -1,0 +1,1 @@
+"""Generated data, and the stand-ins for what a test machine lacks."""

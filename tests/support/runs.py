@@ -1,0 +1,144 @@
+"""Trains and inspects, in this process for speed or through the real command."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import yaml
+from PIL import Image
+from safetensors.numpy import load_file
+
+from spotfit.recipe import load_recipe
+from spotfit.runfolder.findings import Findings
+from spotfit.runfolder.job import Inspection, Job
+
+ROOT = Path(__file__).resolve().parents[2]
+SMALL = {
+    "name": "run",
+    "model": "tiny",
+    "data": {"source": "shards", "resolution": 32},
+    "train": {"method": "full", "batch_size": 4, "lr": 1e-3, "warmup_steps": 2, "log_samples": True},
+    "sd3": {"t5_length": 8},
+    "preview": {"steps": 0},
+}
+
+
+def write_recipe():
+    Path("spotfit.yaml").write_text(yaml.safe_dump(SMALL))
+
+
+def recipe(*overrides):
+    write_recipe()
+    return load_recipe(None, overrides)
+
+
+class InProcess:
+    """The worker as a thread, which spares each test the imports of a new process."""
+
+    def __init__(self, hardware, work):
+        self.thread = None
+
+    def begin(self, session):
+        from train.worker import work
+
+        self.thread = threading.Thread(target=lambda: work(session).write(session.work / "outcome-0.json"))
+        self.thread.start()
+
+    def wait(self, seconds):
+        self.thread.join(seconds)
+        return not self.thread.is_alive()
+
+    def kill(self):
+        if self.thread:
+            self.thread.join()
+
+
+def train(*overrides):
+    """Returns the run's location."""
+    from train.launch.run import launch
+
+    launch(Job(recipe=(loaded := recipe(*overrides))), InProcess)
+    return loaded.run_location if "://" in loaded.output else Path(loaded.run_location)
+
+
+def inspected(*overrides, **options):
+    from train.inspection.survey import inspect
+
+    inspect(recipe(*overrides), Inspection(result="found.json", sheet="sheet.html", export="seen", **options))
+    return Findings.model_validate_json(Path("found.json").read_bytes())
+
+
+def captions_seen():
+    return {line["key"]: line["caption"] for line in lines("seen/samples.jsonl")}
+
+
+def pictures_seen():
+    return {line["key"]: np.asarray(Image.open(f"seen/{line['image']}")) for line in lines("seen/samples.jsonl")}
+
+
+def reasons(findings):
+    return {skip["key"]: skip["reason"] for skip in findings.skipped}
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().split("\n")[:-1]] if Path(path).exists() else []
+
+
+def status(run):
+    return json.loads(Path(run, "status.json").read_text())
+
+
+def weights(folder):
+    (file,) = [*Path(folder).glob("transformer/*.safetensors"), *Path(folder).glob("pytorch_lora_weights.safetensors")]
+    return np.concatenate([tensor.ravel() for _, tensor in sorted(load_file(file).items())])
+
+
+def history(run):
+    """What must match between a resumed run and an unbroken one. Times may differ."""
+    kept = ("step", "epoch", "loss", "lr", "grad_norm", "samples")
+    return [[line[name] for name in kept] for line in lines(run / "metrics.jsonl")], lines(run / "samples-seen.jsonl")
+
+
+def assert_same_run(resumed, unbroken):
+    assert history(resumed) == history(unbroken)
+    assert weights(resumed / "model").tobytes() == weights(unbroken / "model").tobytes()
+
+
+def command(*arguments, sets=()):
+    """`invoke`, as users run it."""
+    flags = [part for setting in sets for part in ("--set", setting)]
+    return [sys.executable, "-m", "invoke", "--search-root", str(ROOT), *arguments, *flags]
+
+
+def invoke(*arguments, sets=(), ok=True, **options):
+    done = subprocess.run(command(*arguments, sets=sets), capture_output=True, text=True, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == ok, done.stderr
+    return done
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+
+
+def start_training(*arguments, sets=(), until_step=3):
+    """The running command, once it has logged that step."""
+    process = subprocess.Popen(command(*arguments, sets=sets), stderr=subprocess.PIPE, text=True)
+    wait_for(lambda: len(lines("runs/run/metrics.jsonl")) >= until_step or process.poll() is not None)
+    assert process.poll() is None, process.stderr.read()
+    return process
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,161 @@
+import gzip
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from spotfit.errors import SpotfitError
+from spotfit.recipe.filters import parse_filter
+from spotfit.recipe.schema import Data
+from tests.support import data
+from tests.support.runs import captions_seen, inspected, reasons
+from train.data.captions import Captioner, caption_for_epoch
+from train.data.records import Record
+
+CLEAN = "id,title,score\n0007,null,10\n0008,NA,12.5\n0009,café,3\n0011,spare,99\n"
+ROWS = [dict(zip(("id", "title", "score"), line.split(","), strict=True)) for line in CLEAN.splitlines()[1:]]
+CAPTIONS = {"0007": "null", "0008": "NA", "0009": "café"}
+
+
+def parquet():
+    pq.write_table(
+        pa.Table.from_pylist([row | {"score": float(row["score"])} for row in ROWS]), sink := pa.BufferOutputStream()
+    )
+    return sink.getvalue().to_pybytes()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "excel's utf-8": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "excel's unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": CLEAN.encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "title and blank rows": "Export of posts,,\n\n" + CLEAN.replace("\n0009", "\n,,\n\n0009"),
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "header's case": CLEAN.replace("id,title,score", " ID , Title,SCORE"),
+    "file names": CLEAN.replace("7,", "7.jpg,").replace("8,", "8.jpg,"),
+    "repeated row": CLEAN + "0007,null,10\n",
+    "jsonl": "\n".join(map(json.dumps, ROWS)) + "\n\n",
+    "parquet": parquet(),
+}
+
+
+def joined(table, *overrides):
+    data.tar("shards/a.tar", {f"{key:04}.jpg": data.picture() for key in range(7, 11)})
+    data.files(".", {"table": table})
+    return inspected("data.metadata=table", "data.caption={title}", *overrides)
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_as_people_save_it_gives_the_clean_result(form):
+    assert reasons(joined(SAVED[form])) == {"0010": "no row in the metadata table"}
+    assert captions_seen() == CAPTIONS
+    inspected("data.metadata=table", "data.caption={title}", "data.filter=score >= 10")
+    assert list(captions_seen()) == ["0007", "0008"]
+
+
+def test_unmatched_rows_are_reported_on_both_sides():
+    table = joined(CLEAN).table
+    assert (table.samples_without_row, table.rows_without_sample, table.first_rows_without_sample) == (1, 1, ["0011"])
+
+
+def test_keys_are_text():
+    found = joined(CLEAN.replace("000", ""))
+    assert found.usable == 0
+    assert "7 is not 0007" in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("table", "override", "said"),
+    [
+        (CLEAN, "data.key=ids", "no column ids. Did you mean id?"),
+        (CLEAN, "data.caption={titel}", "Did you mean title?"),
+        (CLEAN, "data.filter=scor > 1", "data.filter names scor"),
+        (CLEAN.replace("score", "title"), "data.key=id", "2 columns named title"),
+        (CLEAN.replace("NA", '"NA'), "data.key=id", "line 3: a quote is not closed"),
+        ("", "data.key=id", "It is empty"),
+        ('{"id": "0007", "title": "x"}\n{"id": ', "data.key=id", "line 2"),
+        (b"PK\x03\x04", "data.key=id", "Save the table as CSV"),
+    ],
+)
+def test_a_table_that_cannot_be_joined_says_why(table, override, said):
+    with pytest.raises(SpotfitError) as error:
+        joined(table, override)
+    assert said in str(error.value)
+
+
+def test_doubtful_rows_are_skipped_and_never_guessed_at():
+    table = "id;title;score\n0007;a;1\n0007;b;1\n0008;x;1;stray\n0009;y;1,234\n0010;z;5\n"
+    found = reasons(joined(table, "data.filter=score > 2"))
+    assert "several rows" in found["0007"]
+    assert "more cells" in found["0008"]
+    assert "may mean 1234 or 1.234" in found["0009"]
+    assert captions_seen() == {"0010": "z"}
+
+
+def test_blocklist_and_minimum_size():
+    members = {"0007.jpg": data.picture(), "0008.jpg": data.picture(), "0009.jpg": data.picture(size=(64, 20))}
+    data.tar("shards/a.tar", members)
+    data.files(".", {"t.csv": "id,tags\n0007,long_hair hat\n0008,Red_Hat sky\n0009,sky\n"})
+    found = inspected("data.metadata=t.csv", "data.caption={tags}", "data.blocklist=[red hat]", "data.min_size=32")
+    assert reasons(found) == {"0008": "has a blocked tag", "0009": "smaller than data.min_size"}
+    assert captions_seen() == {"0007": "long hair, hat"}
+    assert not found.warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "keeps"),
+    [
+        ("score >= 10 and rating != 'e'", True),
+        ("score > 9.5 AND NOT (rating in ('q', 's') or flag)", False),
+        ("score < 9", False),
+        ("gone > 1 or not gone > 1", False),
+        ("gone is null and title contains 'CAT'", True),
+        ("`file size` = 1e3", True),
+    ],
+)
+def test_filters(text, keeps):
+    row = {"score": "10", "rating": "s", "flag": "false", "title": "a cat", "file size": "1,000.0"}
+    assert parse_filter(text).keeps(row.get) is keeps
+
+
+@pytest.mark.parametrize(
+    "text", ["__import__('os').system('id')", "read_text('secret') = 'x'", "a = 1; DROP TABLE rows", "(" * 500 + "a"]
+)
+def test_a_filter_cannot_call_anything(text):
+    with pytest.raises(ValueError, match=r"Write it like|nested"):
+        parse_filter(text)
+
+
+def caption(text=None, row=(), **settings):
+    return Captioner(Data(source="x", **settings)).caption(Record("key", caption=text), dict(row), None, {})
+
+
+def test_a_template_only_looks_fields_up():
+    row = {"title": "{secret} $HOME"}
+    assert caption(row=row, caption="{{{title}}} {title.__class__} {title!r}") == "{{secret} $HOME}"
+
+
+def test_an_empty_field_leaves_no_stray_comma():
+    assert caption(row={"a": "", "b": "x", "c": None, "d": "y"}, caption="{a}, {b}, {c}, {d}") == "x, y"
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"), [(None, "sks"), ("a cat", "sks, a cat"), ("sks cat", "sks cat"), ("skse", "sks, skse")]
+)
+def test_the_trigger_goes_first_once(text, wanted):
+    assert caption(text, trigger="sks") == wanted
+
+
+def test_tags_are_shuffled_and_dropped_by_seed_behind_those_that_stay():
+    tags = Data(source="x", tags={"shuffle": True, "dropout": 0.25, "keep_first": 1}).tags
+    marked = caption(row={"title": "T", "tags": "a_a1 b c d e"}, caption="{title}, {tags}", tags=tags, trigger="sks")
+    drawn = [caption_for_epoch(marked, tags, seed).split(", ") for seed in range(400)]
+    assert drawn == [caption_for_epoch(marked, tags, seed).split(", ") for seed in range(400)]
+    assert all(each[:3] == ["sks", "T", "a a1"] and set(each[3:]) <= set("bcde") for each in drawn)
+    assert sum(len(each) - 3 for each in drawn) / 1600 == pytest.approx(0.75, abs=0.04)
+    assert len({tuple(each) for each in drawn if len(each) == 7}) > 20
