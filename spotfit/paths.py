@@ -16,7 +16,8 @@ def cache_folder() -> Path:
 
 def scratch_folder(named: str | None = None) -> Path:
     """The fast disk for shards, encoder caches and checkpoints on their way out."""
-    return Path(named or os.environ.get("SPOTFIT_SCRATCH") or cache_folder() / "scratch").expanduser().absolute()
+    disk = Path(named or os.environ.get("SPOTFIT_SCRATCH") or cache_folder()).expanduser().absolute()
+    return disk / "spotfit-scratch"  # things are evicted from it, so it must hold nothing of the user's
 
 
 def usable_cores() -> int:

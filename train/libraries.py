@@ -1,10 +1,12 @@
 """Settings for the model libraries that must be made before they are imported."""
 
 import logging
+import os
 import sys
 
 
 def forbid_hub_kernels() -> None:
-    """On some CPUs, importing bitsandbytes fetches native code from the Hub: unpinned, and slow to fail offline."""
+    """transformers and bitsandbytes fetch native code from the Hub. It is unpinned, so a resume could differ."""
+    os.environ["USE_HUB_KERNELS"] = "0"
     sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

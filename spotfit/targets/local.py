@@ -122,7 +122,7 @@ class Local:
             "HOME": str(container_home()),
             "USER": _user_name(),  # the image has no entry for the user's id, and torch asks for a name
             "SPOTFIT_CACHE": str(cache_folder()),
-            "SPOTFIT_SCRATCH": str(scratch_folder()),
+            "SPOTFIT_SCRATCH": str(scratch_folder().parent),
         }
         return passed | hub_folders() | own
 

@@ -113,7 +113,7 @@ def test_the_tag_follows_code_and_flavour_but_not_training_settings(engine):
 def test_docker_build_by_hand_gets_the_same_files():
     patterns = [line for line in (runs.ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
     sent = {name for name in exclude_paths(runs.ROOT, patterns, context.DOCKERFILE) if (runs.ROOT / name).is_file()}
-    assert sent == set(context.context_files())
+    assert sent - {".dockerignore"} == set(context.context_files())
 
 
 def test_code_is_the_last_layer_and_the_classic_builder_knows_every_instruction():

@@ -188,7 +188,8 @@ class _Handler(BaseHTTPRequestHandler):
             if not os.path.exists(mount["Source"]):
                 return self.reply(400, {"message": f"bind source path does not exist: {mount['Source']}"})
         self.engine.created.append(settings)
-        self.engine.containers[key := uuid.uuid4().hex] = {"Id": key, "name": self.query["name"], "Config": settings}
+        key = uuid.uuid4().hex
+        self.engine.containers[key] = {"Id": key, "name": self.query["name"], "Config": settings}
         return self.reply(201, {"Id": key})
 
     def on_container(self, name, action):

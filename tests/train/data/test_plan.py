@@ -61,7 +61,7 @@ def steps(folder, batch_size, window, workers, processes, start=Position()):  # 
     """For each step, its epoch, what all the ranks loaded, and the position after it."""
     recipe = runs.recipe(f"data.source={folder}/shards", f"data.workers={workers}", "data.crop=random")
     shards = list_shards(recipe.data.source, {})
-    dataset = Dataset(recipe.data, shards, None, Path(folder), seed=3, batch_size=batch_size, window=window)
+    dataset = Dataset(recipe.data, shards, None, Path(folder, "scratch"), seed=3, batch_size=batch_size, window=window)
     ranks = [Loader(dataset, rank, processes).batches(start, 2) for rank in range(processes)]
     return [
         (

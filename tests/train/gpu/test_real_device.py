@@ -1,0 +1,54 @@
+"""On a real GPU. The first three need only torch, pydantic, PyYAML, nvidia-ml-py and pytest with hypothesis."""
+
+import pytest
+import torch
+
+from spotfit.gpus import find_gpus
+from spotfit.recipe.schema import Train
+from train.gpu.choices import choose
+from train.gpu.device import is_out_of_memory, set_up
+from train.gpu.probe import probe
+from train.gpu.telemetry import GpuSampler
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_gpus(), reason="no NVIDIA GPU is visible")]
+PLACE = torch.device("cuda", 0)
+
+
+def test_the_chosen_precision_and_attention_run():
+    assert probe()["error"] is None
+    device = set_up(PLACE, choose(Train(), find_gpus()[:1]), deterministic=False)
+    query = torch.randn(2, 4, 128, 64, device=PLACE, requires_grad=True)
+    with device.autocast():
+        output = torch.nn.functional.scaled_dot_product_attention(query, query, query)
+    output.float().sum().backward()
+    assert output.dtype == device.dtype
+    assert query.grad.isfinite().all()
+
+
+def test_running_out_of_memory_is_recognised():
+    with pytest.raises(RuntimeError) as error:
+        torch.empty(1 << 42, dtype=torch.uint8, device=PLACE)
+    assert is_out_of_memory(error.value)
+
+
+def test_telemetry_sees_the_memory_that_torch_holds():
+    held = torch.ones(1 << 30, dtype=torch.uint8, device=PLACE)
+    sampler = GpuSampler(str(torch.cuda.get_device_properties(PLACE).uuid))
+    sampler.stopped.set()
+    assert sampler.since_last_step()["gpu_memory_gb"] > held.nbytes / 1e9
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_a_deterministic_run_resumes_to_the_same_weights(precision):
+    pytest.importorskip("diffusers")
+    from pathlib import Path
+
+    from tests.support import data, runs
+
+    runs.write_recipe()
+    data.shards("shards", [9, 4], ((32, 32), (64, 24)))
+    settings = ["compute.gpu=any", "train.deterministic=true", f"train.precision={precision}"]
+    for name, steps in (("run", 3), ("run", 9), ("unbroken", 9)):
+        runs.invoke("train", "--on", "native", sets=[*settings, f"name={name}", f"train.steps={steps}"])
+    runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
+    assert "gpu_utilization" in runs.lines("runs/run/metrics.jsonl")[-1]

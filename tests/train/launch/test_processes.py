@@ -1,0 +1,112 @@
+"""The real command, with `accelerate launch` and its workers."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.support import data, runs
+from tests.support.runs import history, invoke, start_training, train, weights
+
+ENDLESS = "train.steps=100000"
+
+
+@pytest.fixture(autouse=True)
+def ids():
+    runs.write_recipe()
+    return data.shards("shards", [7, 1, 5], ((32, 32), (32, 32), (64, 24)))
+
+
+def assert_close(run, wanted):
+    (metrics, seen), (wanted_metrics, wanted_seen) = history(run), history(wanted)
+    assert seen == wanted_seen
+    assert np.allclose(metrics, wanted_metrics, rtol=1e-3)
+    assert np.abs(weights(run / "model") - weights(wanted / "model")).mean() < 1e-6
+
+
+def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one():
+    Path("train.py").write_text("raise SystemExit('the user has a train.py too')")
+    # 13 samples in batches of 4 end on a batch of one, which leaves a rank with nothing.
+    done = invoke("build", "push", "train", sets=["compute.processes=2", "train.epochs=2"])
+    assert "runs on the native target" in done.stderr
+    assert "needs no registry" in done.stderr
+    assert runs.status("runs/run")["processes"] == 2
+    assert_close(Path("runs/run"), train("name=one", "train.epochs=2"))
+
+
+def test_workers_die_with_their_launcher_and_the_same_command_resumes():
+    process = start_training("train", sets=[ENDLESS, "checkpoint.every_steps=2"], until_step=9)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    process.communicate()
+    runs.wait_for(lambda: not any(map(runs.is_alive, family)), seconds=30)
+    steps = f"train.steps={len(runs.lines('runs/run/metrics.jsonl')) + 3}"
+    invoke("train", sets=[steps])
+    assert runs.status("runs/run")["resumed_from"] > 0
+    runs.assert_same_run(Path("runs/run"), train("name=unbroken", steps))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whom", ["the command", "every process"])
+def test_sigterm_stops_all_ranks_at_one_step_and_fewer_go_on(whom):
+    process = start_training("train", sets=[ENDLESS, "compute.processes=2"])
+    family = psutil.Process(process.pid).children(recursive=True)
+    for each in [process, *family * (whom == "every process")]:
+        each.send_signal(signal.SIGTERM)
+    said = process.communicate()[1]
+    state = runs.status("runs/run")
+    assert (process.returncode, state["state"], state["reason"]) == (75, "interrupted", "SIGTERM"), said
+    assert "Traceback" not in said
+    run = train(steps := f"train.steps={state['step'] + 3}")
+    assert runs.status(run)["resumed_from"] == state["step"]
+    assert_close(run, train("name=unbroken", steps))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["train.launch", "accelerate.commands.launch", "train"])
+def test_any_process_that_is_killed_ends_them_all(victim):
+    settings = ["compute.processes=2", "checkpoint.every_steps=2"]
+    process = start_training("train", sets=[ENDLESS, *settings], until_step=7)
+    family = psutil.Process(process.pid).children(recursive=True)
+    [each for each in family if each.cmdline()[each.cmdline().index("-m") + 1] == victim][-1].kill()
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode == 75, said
+    runs.wait_for(lambda: not any(map(runs.is_alive, family)), seconds=30)
+    if victim == "train":
+        settings.append(f"train.steps={len(runs.lines('runs/run/metrics.jsonl')) + 3}")
+        invoke("train", sets=settings)
+        invoke("train", sets=[*settings, "name=unbroken"])
+        runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
+
+
+ONE_RANK_RUNS_OUT = """
+import os
+if os.environ.get("RANK") == "1":
+    import torch
+    backward, calls = torch.Tensor.backward, []
+    def failing(self):
+        calls.append(backward(self))
+        if len(calls) == 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+    torch.Tensor.backward = failing
+"""
+
+
+@pytest.mark.slow
+def test_one_rank_that_runs_out_of_memory_does_not_hang_the_other(monkeypatch):
+    data.files("inject", {"sitecustomize.py": ONE_RANK_RUNS_OUT})
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
+    assert "Trying micro-batch 1" in invoke("train", sets=["compute.processes=2"], timeout=300).stderr
+    assert_close(Path("runs/run"), train("name=one"))
+
+
+@pytest.mark.slow
+def test_a_fault_in_several_workers_is_one_message():
+    said = invoke(
+        "train", sets=["compute.processes=2", "train.method=lora", "train.lora.targets=nope"], ok=False
+    ).stderr
+    assert said.count("no layer nope") == 1
+    assert runs.status("runs/run")["state"] == "failed"
