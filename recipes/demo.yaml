@@ -18,3 +18,4 @@ train:
 
 preview:
   prompts: [a red circle, a green square, a blue circle]
+  guidance: 2

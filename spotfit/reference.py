@@ -1,0 +1,62 @@
+"""Writes the reference pages from the code: python -m spotfit.reference docs"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from spotfit.cli import all_tasks
+from spotfit.recipe.messages import all_keys, section_at
+
+RECIPE_INTRODUCTION = """# Recipe keys
+
+`make docs` generates this page from `spotfit/recipe/schema.py`.
+
+A recipe is a YAML file; `invoke init` writes one. Paths are relative to it, and those of a shipped recipe to the
+current folder. `--set train.lr=1e-4` replaces a key, and `--set 'data.source=[a, b]'` gives a list.
+Keys for clouds, clusters and text tasks are accepted, and have no effect on the targets and tasks of this version.
+
+| Key | Default | Meaning |
+|---|---|---|
+"""
+TASKS_INTRODUCTION = """# Tasks
+
+`make docs` generates this page from `tasks.py`.
+
+In a clone, run `invoke TASK`; anywhere else, `spotfit TASK`. Tasks chain, as in `invoke build push train`.
+`--recipe`, `--set` and `--on` hold for the whole chain, whose checks come before its first slow step.
+Messages go to stderr. The exit status is 0 if the job was done, 75 if the same command will carry on, else 1.
+"""
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
+
+
+def recipe_page() -> str:
+    rows = []
+    for key, field in all_keys():
+        if not field.description:
+            continue
+        is_plain = not field.is_required() and section_at(key.split(".")) is None
+        default = f"`{json.dumps(field.default).strip(chr(34))}`" if is_plain else ""
+        choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
+        rows.append(f"| `{key}` | {default} | {field.description}{f' One of {choices}.' * (',' in choices)} |\n")
+    return RECIPE_INTRODUCTION + "".join(row for row in rows if not row.startswith("| `data.validation."))
+
+
+def tasks_page() -> str:
+    parts = [TASKS_INTRODUCTION]
+    for name, task in all_tasks().tasks.items():
+        flags = "".join(f"| `--{flag.names[0].replace('_', '-')}` | {flag.help} |\n" for flag in task.get_arguments())
+        parts.append(f"## `{name}`\n\n{task.__doc__}\n\n| Flag | Meaning |\n|---|---|\n{flags}")
+    return "\n".join(parts)
+
+
+PAGES = {"recipe.md": recipe_page, "tasks.md": tasks_page}
+
+if __name__ == "__main__":
+    for file, page in PAGES.items():
+        Path(sys.argv[1], file).write_text(page(), "utf-8")

@@ -1,0 +1,100 @@
+"""The project as a whole: its layers, its docs, and the paths that the README promises."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from spotfit.reference import PAGES
+from tests.support import runs
+from tests.support.runs import ROOT
+
+SHARED_WITH_THE_TRAINER = {"recipe", "runfolder", "errors", "storage", "inputs", "console", "paths", "gpus"}
+
+
+def imports_of(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.split(".") for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module.split(".")
+
+
+def test_the_users_side_imports_neither_torch_nor_the_trainer():
+    assert not {name[0] for name in imports_of("spotfit")} & {"torch", "train", "datasets", "diffusers", "accelerate"}
+
+
+def test_the_trainer_imports_only_the_shared_modules():
+    assert {name[1] for name in imports_of("train") if name[0] == "spotfit"} <= SHARED_WITH_THE_TRAINER
+
+
+def test_the_launcher_starts_without_torch():
+    code = "import sys, train.launch.run, spotfit.request; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_reference_is_current(page):
+    assert (ROOT / "docs" / page).read_text() == PAGES[page](), "run `make docs`"
+
+
+def test_the_docs_link_to_files_that_exist():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_stock_diffusers_draws_the_prompts_colour_after_the_demo():
+    import torch
+    from diffusers import StableDiffusion3Pipeline
+
+    runs.invoke("train", "--recipe", "demo", "--on", "native")
+    pipeline, right = StableDiffusion3Pipeline.from_pretrained("runs/demo/model"), 0
+    for seed in range(20):
+        prompt = f"a {('red', 'green', 'blue')[seed % 3]} {('circle', 'square')[seed % 2]}"
+        picture = pipeline(prompt, generator=torch.Generator().manual_seed(seed)).images[0]
+        right += np.asarray(picture).mean(axis=(0, 1)).argmax() == seed % 3
+    assert right >= 18
+
+
+@pytest.mark.servers
+def test_real_pictures_are_packed_and_trained_on_for_an_epoch():
+    stamps = ROOT / ".cache/servers/debian/usr/share/tuxpaint/stamps"
+    if not stamps.is_dir() and not os.environ.get("REQUIRE_SERVERS"):
+        pytest.skip("the Tux Paint stamps are not there; .ci/servers fetches them")
+    runs.write_recipe()
+    settings = ["data.trigger=stamp", "data.resolution=64", "train.batch_size=16"]
+    runs.invoke("pack", "--source", str(stamps), "--out", "shards", "--first-line", "train", sets=settings)
+    keys = [line["key"] for line in runs.lines("runs/run/samples-seen.jsonl")]
+    assert sorted(keys) == sorted(str(path.relative_to(stamps))[:-4] for path in stamps.rglob("*.png"))
+    losses = [line["loss"] for line in runs.lines("runs/run/metrics.jsonl")]
+    assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:5])
+
+
+@pytest.mark.servers
+@pytest.mark.timeout(900)
+def test_a_run_that_is_killed_again_and_again_ends_bit_equal():
+    if not shutil.which("minio") and not os.environ.get("REQUIRE_SERVERS"):
+        pytest.skip("minio is not on PATH; .ci/servers installs it")
+    done = subprocess.run([sys.executable, "-m", "benchmarks.faults", "--kills", "8"], capture_output=True, text=True)
+    assert "are bit-equal" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_wheel_is_one_package_that_trains_outside_the_clone():
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([*pip, "--target", "site", str(ROOT)], check=True)
+    assert [path.name for path in Path("site").iterdir() if "." not in path.name and path.name != "bin"] == ["spotfit"]
+    environment = os.environ | {"PYTHONPATH": os.path.abspath("site")}
+    command = [sys.executable, "site/bin/spotfit", "init", "--recipe", "demo", "train", "--set", "train.steps=2"]
+    subprocess.run(command, env=environment, check=True)
+    assert runs.status("runs/demo")["state"] == "finished"
