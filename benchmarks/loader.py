@@ -26,7 +26,7 @@ from spotfit.inputs.pictures import read_header
 from spotfit.inputs.shards import list_shards
 from spotfit.recipe.schema import Data
 from train.data.dataset import Dataset
-from train.data.decode import decode_to_size
+from train.data.decode import JPEG_SHRINKS, decode_to_size
 from train.data.loader import Loader
 from train.data.plan import Position
 
@@ -85,8 +85,11 @@ def with_spotfit(shard: Path) -> int:
 
 
 def decoding_alone(photos: list[bytes]) -> int:
+    """At the smallest scale of a half or less that covers the bucket, else whole, which is the fastest there is."""
     for photo in photos:
-        simplejpeg.decode_jpeg(photo, min_width=BUCKET[0], min_height=BUCKET[1], fastdct=True, fastupsample=True)
+        height, width, *_ = simplejpeg.decode_jpeg_header(photo)
+        shrink = next(by for by in (*JPEG_SHRINKS, 1) if width >= by * BUCKET[0])
+        simplejpeg.decode_jpeg(photo, min_width=-(-width // shrink), min_height=-(-height // shrink))
     return len(photos)
 
 
