@@ -103,7 +103,9 @@ def differences(killed: RunFolder, unbroken: RunFolder) -> list[str]:
         found = run.store.read(name) or b""
         if name != METRICS:
             return found
-        return [{key: value for key, value in json.loads(line).items() if key not in TIMES} for line in found.splitlines()]
+        return [
+            {key: value for key, value in json.loads(line).items() if key not in TIMES} for line in found.splitlines()
+        ]
 
     outputs = {
         f"{group}/{name}"

@@ -123,7 +123,10 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
 
-    print("| Long side | `datasets`, /s | `webdataset`, /s | Spotfit, /s | Ratio | Decoding's share | PSNR: median, worst |")
+    print(
+        "| Long side | `datasets`, /s | `webdataset`, /s | Spotfit, /s | Ratio | Decoding's share "
+        "| PSNR: median, worst |"
+    )
     print("|---|---|---|---|---|---|---|")
     ratios = []
     for long_side in LONG_SIDES:

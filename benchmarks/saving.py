@@ -56,7 +56,9 @@ def measure(folder: Path, layers: int, rounds: int) -> None:
     stepper.gradients.normal_()
     stepper.optimizer.step()
     accelerator.prepare(task.model, stepper.optimizer)
-    session: Any = SimpleNamespace(recipe=recipe, work=folder, scratch=folder, logs=folder, attempt=1, progress=Progress())
+    session: Any = SimpleNamespace(
+        recipe=recipe, work=folder, scratch=folder, logs=folder, attempt=1, progress=Progress()
+    )
     writer = Writer(session, stepper)
     writer.try_out()
     tensors = [tensor.detach() for part in stepper.state()[:2] for tensor in part.values()]
@@ -73,7 +75,9 @@ def measure(folder: Path, layers: int, rounds: int) -> None:
         return copy, stall, pause, seconds_of(lambda: accelerator.save_state(str(folder / "accelerate")))
 
     copy, stall, pause, plain = map(statistics.median, zip(*map(one_round, range(1, rounds + 1)), strict=True))
-    print(f"{stepper.size / 1e6:.0f}M parameters, {sum(each.nbytes for each in tensors) / 1e9:.1f} GB, on {ranks.device}")
+    print(
+        f"{stepper.size / 1e6:.0f}M parameters, {sum(each.nbytes for each in tensors) / 1e9:.1f} GB, on {ranks.device}"
+    )
     print(f"Bare copy to host memory: {copy:.3f} s")
     print(f"Spotfit: {stall:.3f} s, {stall / copy:.2f}× the copy; then no pause longer than {pause:.3f} s")
     print(f"accelerator.save_state: {plain:.3f} s, {plain / stall:.1f}× Spotfit's")

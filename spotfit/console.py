@@ -1,5 +1,6 @@
 """Messages and progress go to stderr, so that stdout holds only results."""
 
+import io
 import logging
 import sys
 import time
@@ -22,6 +23,8 @@ class _Stderr(logging.Handler):
 
 
 def start_logging(level: int = logging.INFO) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale is not UTF-8
     log.handlers = [_Stderr()]
     log.setLevel(level)
     log.propagate = False

@@ -93,7 +93,7 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_equal():
 def test_the_wheel_is_one_package_that_trains_outside_the_clone():
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*pip, "--target", "site", str(ROOT)], check=True)
-    assert [path.name for path in Path("site").iterdir() if "." not in path.name and path.name != "bin"] == ["spotfit"]
+    assert {path.name for path in Path("site").iterdir() if path.suffix != ".dist-info"} == {"bin", "spotfit"}
     environment = os.environ | {"PYTHONPATH": os.path.abspath("site")}
     command = [sys.executable, "site/bin/spotfit", "init", "--recipe", "demo", "train", "--set", "train.steps=2"]
     subprocess.run(command, env=environment, check=True)

@@ -2,6 +2,7 @@
 
 import operator
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -54,7 +55,7 @@ def parse_filter(text: str) -> Filter:
 
 def as_number(value: Any) -> Decimal | None:
     """Reads 12.5, 12,5, 1,234.5 and 1.234,5. A cell may bring its table's `decimal_mark`, which settles 1,234."""
-    text = re.sub(r"[\s']", "", str(value))
+    text = re.sub(r"[\s']", "", unicodedata.normalize("NFKC", str(value)))
     if value is None or text.lower() in _NO_NUMBER:
         return None
     mark = getattr(value, "decimal_mark", None)

@@ -29,7 +29,7 @@ class Job(BaseModel):
     def write(self, path: Path) -> None:
         """Only its owner may read it: a source may be a signed address."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
             file.write(self.model_dump_json())
 
 

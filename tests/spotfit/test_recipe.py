@@ -68,7 +68,11 @@ def test_a_wrong_recipe_says_where_and_why(content, said):
 
 def test_set_takes_templates_lists_and_null():
     recipe = load(CLEAN, "data.caption={title}, {tags}", "data.source=[a, s3://b/c]", "data.trigger=null")
-    assert (recipe.data.caption, recipe.data.source[1].path, recipe.data.trigger) == ("{title}, {tags}", "s3://b/c", None)
+    assert (recipe.data.caption, recipe.data.source[1].path, recipe.data.trigger) == (
+        "{title}, {tags}",
+        "s3://b/c",
+        None,
+    )
 
 
 def test_the_default_is_spotfit_yaml_else_the_demo():

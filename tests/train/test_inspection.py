@@ -53,3 +53,12 @@ def test_the_command_prints_one_json_document_and_leaves_no_run():
     assert found["samples_per_second"] > 0
     assert Path(found["sheet"]).exists()
     assert not Path("runs/run").exists()
+
+
+def test_an_ascii_locale_is_no_obstacle(monkeypatch):
+    for name, value in (("LC_ALL", "C"), ("PYTHONUTF8", "0"), ("PYTHONCOERCECLOCALE", "0")):
+        monkeypatch.setenv(name, value)
+    runs.write_recipe()
+    Path("spotfit.yaml").write_text(Path("spotfit.yaml").read_text().replace("data:", "data:\n  filter: key != 'é'"))
+    data.tar("shards/a.tar", data.pairs("é1"))
+    assert "left out by data.filter: \\xe9" in runs.invoke("inspect", "--set", "sd3.t5=false").stdout

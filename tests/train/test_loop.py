@@ -170,7 +170,7 @@ def test_a_preview_that_cannot_fit_is_found_at_the_first_step(monkeypatch):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(Sd3Task, "_denoised", no_room)
-    with pytest.raises(SpotfitError, match="preview.steps to 0"):
+    with pytest.raises(SpotfitError, match=r"preview\.steps to 0"):
         train("train.steps=1000", "preview.steps=2")
     assert runs.status("runs/run")["step"] == 1
 

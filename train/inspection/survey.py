@@ -51,13 +51,13 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
             sheet.offer(sample)
             if export:
                 export.add(sample)
-            show(f"Inspecting: {number:,} pictures")
+            show(f"Inspecting picture {number:,}")
     findings = survey.findings(list(chosen))
     findings.samples_per_second, findings.sheet = speed, inspection.sheet
     for warning in findings.warnings:
         log.warning("%s", warning)
     sheet.write(Path(inspection.sheet), recipe.name, findings)
-    Path(inspection.result).write_text(findings.model_dump_json())
+    Path(inspection.result).write_text(findings.model_dump_json(), "utf-8")
 
 
 def loader_speed(dataset: Dataset) -> float:

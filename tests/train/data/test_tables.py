@@ -38,6 +38,8 @@ SAVED = {
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "header's case": CLEAN.replace("id,title,score", " ID , Title,SCORE"),
     "file names": CLEAN.replace("7,", "7.jpg,").replace("8,", "8.jpg,"),
+    "full-width digits": CLEAN.replace("12.5", "\uff11\uff12\uff0e\uff15"),
+    "terminal colours": CLEAN.replace("NA", "\x1b[32mNA\x1b[0m"),
     "repeated row": CLEAN + "0007,null,10\n",
     "jsonl": "\n".join(map(json.dumps, ROWS)) + "\n\n",
     "parquet": parquet(),

@@ -102,7 +102,7 @@ def test_a_gpu_that_cuda_cannot_use_is_never_a_quiet_cpu_run(nvml, monkeypatch):
     assert hardware(monkeypatch, "compute.gpu=none").gpus == []
     with pytest.raises(PassingError, match="CUDA cannot use it"):
         hardware(monkeypatch, error="CUDA unknown error")
-    with pytest.raises(SpotfitError, match="Set image.flavour to cuda"):
+    with pytest.raises(SpotfitError, match=r"Set image\.flavour to cuda"):
         hardware(monkeypatch, cuda=None)
     with pytest.raises(SpotfitError, match="this machine has 1 GPU"):
         hardware(monkeypatch, "compute.processes=2")

@@ -148,7 +148,7 @@ def test_another_familys_single_file_is_refused_by_name():
 
 
 def test_a_misspelt_lora_target_is_named():
-    with pytest.raises(SpotfitError, match="no layer to_qq. Did you mean to_q"):
+    with pytest.raises(SpotfitError, match=r"no layer to_qq\. Did you mean to_q"):
         train(*LORA, "train.lora.targets=[to_qq]")
 
 
