@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import json
+from email.utils import formatdate
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from .provider import Base
+
+METADATA = "http://169.254.169.254/metadata"
+MANAGEMENT = "https://management.azure.com"
+STOPS = {"Preempt": "a spot eviction", "Reboot": "a reboot", "Redeploy": "a redeployment", "Terminate": "a scale-in"}
+
+
+class Provider(Base):
+    scratch_model = "Microsoft NVMe Direct Disk( v2)?"
+    vm_name = ""
+
+    def _metadata(self, path: str) -> bytes:
+        # The first request for events can take two minutes.
+        return self.machine.fetch("GET", f"{METADATA}/{path}", {"Metadata": "true"}, wait=150)
+
+    def _token(self, resource: str) -> str:
+        query = urlencode({"api-version": "2018-02-01", "resource": resource, "client_id": self.own["client_id"]})
+        return json.loads(self._metadata(f"identity/oauth2/token?{query}"))["access_token"]
+
+    def _blob(self, method: str, name: str, body: bytes | None, headers: dict[str, str]) -> Any:
+        headers = {
+            **headers,
+            "Authorization": f"Bearer {self._token('https://storage.azure.com/')}",
+            "x-ms-version": "2023-11-03",
+            "x-ms-date": formatdate(usegmt=True),
+        }
+        return self.machine.open(method, f"{self.own['container']}/{quote(name)}", headers, body)
+
+    def _json(self, method: str, url: str, resource: str, document: Any = None) -> Any:
+        headers = {"Authorization": f"Bearer {self._token(resource)}", "Content-Type": "application/json"}
+        return json.loads(self.machine.fetch(method, url, headers, document and json.dumps(document).encode()) or "{}")
+
+    def open(self, name: str) -> Any:
+        return self._blob("GET", name, None, {})
+
+    def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
+        headers = {"x-ms-blob-type": "BlockBlob", "Content-Type": "text/plain"}
+        self._blob("PUT", name, content, {**headers, **({"If-None-Match": "*"} if if_absent else {})}).close()
+
+    def secret(self) -> str:
+        return self._json("GET", f"{self.own['secret']}?api-version=7.4", "https://vault.azure.net")["value"]
+
+    def registry_login(self) -> tuple[str, str]:
+        registry = self.machine.config["image"].partition("/")[0]
+        form = {"grant_type": "access_token", "service": registry, "access_token": self._token(f"{MANAGEMENT}/")}
+        reply = self.machine.fetch("POST", f"https://{registry}/oauth2/exchange", {}, urlencode(form).encode())
+        return "00000000-0000-0000-0000-000000000000", json.loads(reply)["refresh_token"]
+
+    def notice(self) -> str | None:
+        """An event is never acknowledged, since that would shorten the notice."""
+        self.vm_name = self.vm_name or self._metadata("instance/compute/name?api-version=2021-02-01&format=text").decode()
+        events = json.loads(self._metadata("scheduledevents?api-version=2020-07-01"))["Events"]
+        ours = (STOPS.get(event["EventType"]) for event in events if self.vm_name in event["Resources"])
+        return next(filter(None, ours), None)
+
+    def end_group(self) -> None:
+        """Autoscale would undo a capacity of 0, so every profile goes to 0 first."""
+        url, resource = f"{MANAGEMENT}{self.own['autoscale']}?api-version=2022-10-01", f"{MANAGEMENT}/"
+        setting = self._json("GET", url, resource)
+        for profile in setting["properties"]["profiles"]:
+            profile["capacity"] = {"minimum": "0", "maximum": "0", "default": "0"}
+        self._json("PUT", url, resource, setting)
+        url = f"{MANAGEMENT}{self.own['group']}/delete?api-version=2024-07-01"
+        self._json("POST", url, resource, {"instanceIds": ["*"]})

@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+from urllib.parse import quote
+
+from .provider import Base
+
+METADATA = "http://169.254.169.254/computeMetadata/v1/instance"
+STORAGE = "https://storage.googleapis.com"
+
+
+class Provider(Base):
+    scratch_model = r"nvme_card\d*"  # nvme_card-pd is the boot disk
+
+    def _metadata(self, path: str) -> bytes:
+        return self.machine.fetch("GET", f"{METADATA}/{path}", {"Metadata-Flavor": "Google"})
+
+    def _token(self) -> str:
+        return json.loads(self._metadata("service-accounts/default/token"))["access_token"]
+
+    def _call(self, method: str, url: str, body: bytes | None = None) -> Any:
+        headers = {"Authorization": f"Bearer {self._token()}", "Content-Type": "application/octet-stream"}
+        return self.machine.open(method, url, headers, body)
+
+    def open(self, name: str) -> Any:
+        return self._call("GET", f"{STORAGE}/download/storage/v1/b/{self.own['bucket']}/o/{quote(name, '')}?alt=media")
+
+    def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
+        query = f"uploadType=media&name={quote(name, '')}" + "&ifGenerationMatch=0" * if_absent
+        self._call("POST", f"{STORAGE}/upload/storage/v1/b/{self.own['bucket']}/o?{query}", content).close()
+
+    def secret(self) -> str:
+        url = f"https://secretmanager.googleapis.com/v1/{self.own['secret']}/versions/latest:access"
+        return base64.b64decode(json.load(self._call("GET", url))["payload"]["data"]).decode()
+
+    def registry_login(self) -> tuple[str, str]:
+        return "oauth2accesstoken", self._token()
+
+    def notice(self) -> str | None:
+        return "a spot eviction" if self._metadata("preempted").strip() == b"TRUE" else None
+
+    def end_group(self) -> None:
+        url = f"https://compute.googleapis.com/compute/v1/{self.own['group']}/resize?size=0"
+        if error := json.load(self._call("POST", url, b"")).get("error"):
+            raise OSError(str(error))

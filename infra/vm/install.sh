@@ -1,0 +1,41 @@
+# The end of the boot script, which has set $label and $home and has written the supervisor into $home.
+# On a cloud it runs as root; on GCP, at every boot. $root is empty, except in tests.
+if [ "$provider" != box ] && [ ! -f "$root/home/spotfit/.ssh/authorized_keys" ] || [ "$provider" = azure ]; then
+  id spotfit >/dev/null 2>&1 || useradd --create-home --shell /bin/bash spotfit
+  mkdir -p "$root/home/spotfit/.ssh" "$root/etc/sudoers.d"
+  cat "$home/key.pub" >>"$root/home/spotfit/.ssh/authorized_keys"
+  chown -R spotfit: "$root/home/spotfit/.ssh"
+  echo 'spotfit ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/spotfit"
+fi
+
+if [ "$(id -u)" = 0 ] && [ -d "$root/run/systemd/system" ]; then
+  # After= also stops it before Docker and the network, which GCP's evictions need: they give no earlier notice.
+  cat >"$root/etc/systemd/system/$label.service" <<UNIT
+[Unit]
+Description=Spotfit's supervisor
+Wants=network-online.target
+After=network-online.target docker.service containerd.service dlami-nvme.service nvme-raid.service
+StartLimitIntervalSec=0
+
+[Service]
+WorkingDirectory=$home
+ExecStart=/usr/bin/env python3 -m vm $home/config.json
+Restart=on-failure
+RestartSec=5
+KillMode=mixed
+TimeoutStopSec=150
+
+[Install]
+WantedBy=multi-user.target
+UNIT
+  echo "systemctl disable $label.service" >"$home/disable"
+  systemctl daemon-reload
+  systemctl enable "$label.service"
+  systemctl start --no-block "$label.service"
+else
+  start="cd '$home' && flock -n lock python3 -m vm '$home/config.json' >>log 2>&1"
+  echo "crontab -l | grep -v '# $label\$' | crontab -" >"$home/disable"
+  { crontab -l 2>/dev/null || true; echo "@reboot $start # $label"; } | crontab - 2>/dev/null ||
+    echo "Warning: this box offers neither systemd as root nor cron, so after a reboot run \`train\` again." >&2
+  setsid sh -c "$start" </dev/null >/dev/null 2>&1 &
+fi

@@ -1,0 +1,54 @@
+"""What the supervisor needs from a cloud, or from a plain box."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from .machine import Machine, has_status
+
+
+class Base(ABC):
+    scratch_model = ""
+    """A pattern for the whole model string of this cloud's scratch disks."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.own = machine, machine.config["own"]
+
+    @abstractmethod
+    def open(self, name: str) -> Any:
+        """A file of the bucket, as a stream."""
+
+    @abstractmethod
+    def write(self, name: str, content: bytes, if_absent: bool = False) -> None: ...
+
+    @abstractmethod
+    def secret(self) -> str: ...
+
+    @abstractmethod
+    def registry_login(self) -> tuple[str, str] | None: ...
+
+    @abstractmethod
+    def notice(self) -> str | None:
+        """Why this VM is about to stop, if it is."""
+
+    @abstractmethod
+    def end_group(self) -> None: ...
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with self.open(name) as stream:
+                return stream.read()
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) or has_status(error, 404):
+                return None
+            raise
+
+    def create(self, name: str, content: bytes) -> bool:
+        try:
+            self.write(name, content, if_absent=True)
+        except OSError as error:
+            if isinstance(error, FileExistsError) or has_status(error, 409, 412):
+                return False
+            raise
+        return True
