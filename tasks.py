@@ -1,5 +1,7 @@
 """Spotfit's commands. They chain, as in `invoke build push train`. Imports wait, so that `--list` is quick."""
 
+import os
+
 from invoke.context import Context
 from invoke.tasks import task
 
@@ -10,16 +12,28 @@ RECIPE = {
     "recipe": "The recipe's file, or a shipped recipe's name. Default: spotfit.yaml, else the demo.",
     "set": "key=value, in place of the recipe's. Repeatable.",
 }
-ON = {"on": "The target: native or local. Default: the recipe's, else local if Docker answers."}
+ON = {
+    "on": "The target: native, local, ssh://user@host, azure, gcp or aws. Default: the recipe's, else local if Docker answers."
+}
+RUN = RECIPE | ON | {"run": "A run's name or folder, in place of a recipe."}
 JSON = {"json": "Print one JSON document."}
 
 
-@task(help={"recipe": "The shipped recipe to start from.", "out": "The file to write."})
-def init(_: Context, recipe: str = "sd3-lora", out: str = "spotfit.yaml") -> None:
+@task(
+    help={
+        "recipe": "The shipped recipe to start from.",
+        "out": "The file to write.",
+        "github": "Also write a GitHub workflow that starts the run in a cloud.",
+        "on": "That workflow's cloud. Default: the recipe's, else azure.",
+    }
+)
+def init(
+    _: Context, recipe: str = "sd3-lora", out: str = "spotfit.yaml", github: bool = False, on: str | None = None
+) -> None:
     """Write a commented recipe to edit."""
-    from spotfit.scaffold import write_recipe
+    from spotfit.scaffold import write_recipe, write_workflow
 
-    write_recipe(recipe, out)
+    write_workflow(recipe, out, on) if github else write_recipe(recipe, out)
 
 
 @task(iterable=["set_"], help=RECIPE | ON | JSON)
@@ -106,49 +120,152 @@ def inspect(
     """Show what training will see."""
     from spotfit.inspection import describe, run_inspection
 
-    findings = run_inspection(
-        request_for("inspect", recipe, set_ or (), on), export, sheet, speed=speed, everything=all_
-    )
+    findings = run_inspection(request_for("inspect", recipe, set_, on), export, sheet, speed=speed, everything=all_)
     print_json(findings.model_dump()) if json else print(describe(findings))
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
 def build(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
     """Build the image, unless it is up to date."""
-    request_for("build", recipe, set_ or (), on).target.build()
+    request_for("build", recipe, set_, on).build()
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
 def push(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
-    """Push the image to image.registry, unless it is there."""
-    request_for("push", recipe, set_ or (), on).target.push()
+    """Push the image, unless it is there. On a cloud, first make the bucket and registry."""
+    request_for("push", recipe, set_, on).push()
 
 
-@task(iterable=["set_"], help=RECIPE | ON)
-def train(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
+@task(
+    iterable=["set_", "sweep"],
+    help=RECIPE
+    | ON
+    | {
+        "yes": "Rent without asking.",
+        "detach": "Return once the run has a machine.",
+        "dry-run": "Only write what would be applied, to this folder. It needs no login or image.",
+        "sweep": "key=a,b starts a run for each value. Repeatable.",
+    },
+)
+def train(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    yes: bool = False,
+    detach: bool = False,
+    dry_run: str | None = None,
+    sweep: Settings = None,
+) -> None:
     """Start the run, resume it, or attach to it again."""
-    request_for("train", recipe, set_ or (), on).target.run()
+    request_for("train", recipe, set_, on, yes=yes, detach=detach, dry_run=dry_run, sweep=sweep).train()
+
+
+@task(iterable=["set_"], help=RUN | JSON | {"all": "List all that is billing. This is the default with no recipe."})
+def status(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
+    all_: bool = False,
+    json: bool = False,
+) -> None:
+    """Show a run's progress and cost, or all that is billing."""
+    from spotfit.managing import billing, billing_text, find_run
+    from spotfit.recipe.loading import DEFAULT_RECIPE
+    from spotfit.remote.watching import status_text
+
+    is_general = all_ or not (recipe or run or set_ or os.path.exists(DEFAULT_RECIPE))
+    found = billing(on) if is_general else find_run(run, recipe, set_ or (), on).status()
+    print_json(found) if json else print((billing_text if is_general else status_text)(found))
+
+
+@task(iterable=["set_"], help=RUN | {"follow": "Keep printing until the run ends."})
+def logs(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
+    follow: bool = False,
+) -> None:
+    """Print a run's log."""
+    from spotfit.managing import find_run
+
+    find_run(run, recipe, set_ or (), on).print_log(follow)
 
 
 @task(
     iterable=["set_"],
-    help=RECIPE
-    | {
-        "step": "A snapshot's step, best or latest.",
-        "out": "The folder to write. Default: exports/NAME-step-N.",
-        "run": "A run's name or folder, in place of a recipe.",
-    },
+    help=RUN
+    | {"step": "A snapshot's step, best or latest.", "out": "The folder to write. Default: exports/NAME-step-N."},
 )
 def export(
     _: Context,
     recipe: str | None = None,
     set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
     step: str = "latest",
     out: str | None = None,
-    run: str | None = None,
 ) -> None:
     """Fetch loadable weights from a snapshot of a running or stopped run."""
+    from spotfit.managing import find_run
     from spotfit.runfolder.export import export_snapshot
-    from spotfit.runfolder.finding import find_run
 
-    print(export_snapshot(find_run(run, recipe, set_ or ()), step, out))
+    print(export_snapshot(find_run(run, recipe, set_ or (), on).folder(), step, out))
+
+
+@task(
+    iterable=["set_"],
+    help=RUN | {"out": "The folder to write. Default: runs/NAME.", "all": "Also checkpoints and snapshots."},
+)
+def pull(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
+    out: str | None = None,
+    all_: bool = False,
+) -> None:
+    """Fetch a run's model, previews and logs."""
+    from spotfit.managing import find_run
+
+    print(find_run(run, recipe, set_ or (), on).pull(out, all_))
+
+
+@task(iterable=["set_"], help=RUN)
+def ssh(
+    _: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None, run: str | None = None
+) -> None:
+    """Log in to a run's machine."""
+    from spotfit.managing import find_run
+
+    find_run(run, recipe, set_ or (), on).log_in()
+
+
+@task(
+    iterable=["set_"],
+    help=RUN
+    | {
+        "now": "Do not wait for a save.",
+        "all": "End every run in the cloud, and remove all but the buckets.",
+        "yes": "Do that without asking.",
+    },
+)
+def down(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
+    now: bool = False,
+    all_: bool = False,
+    yes: bool = False,
+) -> None:
+    """End a run, and confirm that its VM is gone. Results stay."""
+    from spotfit.managing import down_everything, find_run
+
+    down_everything(on, yes) if all_ else find_run(run, recipe, set_ or (), on).down(now)

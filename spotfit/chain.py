@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ EXIT_CTRL_C = 130
 @dataclass
 class _Running:
     tasks: list[str]
+    train_flags: dict[str, Any]
     request: "Request | None" = None
 
 
@@ -53,7 +54,12 @@ class Chain(Executor):
         }
         for call in readers:
             call.kwargs.update({name: value for name, value in shared.items() if name in call.kwargs})
-        _running.set(_Running([call.task.name for call in calls]))
+        _running.set(
+            _Running(
+                [call.task.name for call in calls],
+                next((call.kwargs for call in calls if call.task.name == "train"), {}),
+            )
+        )
         if readers and calls[0].task.name == "pack":  # the data must wait for it, but the recipe need not
             from spotfit.recipe import load_recipe
 
@@ -69,12 +75,23 @@ def _agreed(calls: list[Call], flag: str) -> Any:
     return values[0] if values else None
 
 
-def request_for(task: str, recipe: str | None, overrides: Sequence[str], on: str | None) -> "Request":
-    """The first task that asks has the whole chain checked."""
+def request_for(
+    task: str, recipe: str | None, overrides: Sequence[str] | None, on: str | None, **flags: Any
+) -> "Request":
+    """The first task that asks has the whole chain checked. `flags` are those of `train`."""
     from spotfit.request import checked_request
+    from spotfit.targets.target import Options
 
-    running = _running.get() or _Running([task])
-    running.request = running.request or checked_request(running.tasks, recipe, overrides, on)
+    running = _running.get() or _Running([task], flags)
+    if not running.request:
+        options = Options(
+            **{
+                each.name: running.train_flags[each.name]
+                for each in fields(Options)
+                if running.train_flags.get(each.name)
+            }
+        )
+        running.request = checked_request(running.tasks, recipe, overrides or (), on, options)
     return running.request
 
 

@@ -83,3 +83,11 @@ def duration_text(seconds: float) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def confirm(question: str, already: bool) -> None:
+    if already:
+        return
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise SpotfitError("Nothing was changed.\nAnswer y, or pass --yes.")

@@ -7,17 +7,22 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 from spotfit.chain import print_json
+from spotfit.clouds import CLOUDS, provider_class
+from spotfit.clouds.offers import find_offers
+from spotfit.clouds.tofu import check_tofu
 from spotfit.console import counted, size_text
 from spotfit.errors import SpotfitError, explain_os_error
 from spotfit.gpus import find_gpus, flavour_for
 from spotfit.image.engine import connect, engine_errors
 from spotfit.image.registry import check_login
+from spotfit.inputs.models import find_model
 from spotfit.paths import scratch_folder
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.loading import find_recipe
-from spotfit.request import check_data, check_run_and_model, choose_target
+from spotfit.request import target_name
 from spotfit.targets.native import has_trainer
-from spotfit.targets.target import gpus_for
+from spotfit.targets.ssh import Ssh
+from spotfit.targets.target import Options, check_data, check_run_and_model, gpus_for
 
 SCANT_DISK = 30 * 10**9  # SD3-medium's files and a few checkpoints
 
@@ -33,19 +38,23 @@ class Check:
 def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -> list[Check]:
     checks = [_check("recipe", True, lambda: f"{find_recipe(recipe_name)}: {load_recipe(recipe_name, overrides).name}")]
     recipe = load_recipe(recipe_name, overrides) if checks[0].state == "ok" else None
-    target = (on or (recipe.compute.target if recipe else None) or "").lower()
-    docker = _check("docker", target == "local", _docker)
+    target = target_name(on, recipe)
+    is_remote = target not in (None, "native", "local")
+    docker = _check("docker", target == "local" or (is_remote and not (recipe and recipe.image.name)), _docker)
     checks += [docker, _check("trainer", False, _trainer), _check("gpu", False, _gpu)]
     if docker.state == "ok" and find_gpus():
-        checks.append(_check("container toolkit", target != "native", _toolkit))
+        checks.append(_check("container toolkit", target in (None, "local"), _toolkit))
     checks += [_check("hub login", False, _hub_login), _check("disk", False, lambda: _disk(recipe))]
+    checks.append(_check("opentofu", target in CLOUDS, check_tofu))
     if not recipe:
         return checks
     if docker.state == "ok" and recipe.image.registry:
         checks.append(_check("registry login", target != "native", lambda: _registry(recipe)))
-    if docker.state != "fault":
-        checks.append(_check("target", True, lambda: _target(recipe, on)))
+    here = target or ("local" if docker.state == "ok" else "native")
+    checks.append(_check("target", True, lambda: _target(recipe, here)))
     checks.append(_check("data", True, lambda: check_data(recipe), "It is there. `invoke inspect` looks inside."))
+    if is_remote:
+        return [*checks, _check("model", True, lambda: f"{find_model(recipe).location} can be used.")]
     return [*checks, _check("model and run", True, lambda: check_run_and_model(recipe), f"{recipe.model} can be used.")]
 
 
@@ -110,8 +119,11 @@ def _registry(recipe: Recipe) -> str:
     return f"{recipe.image.registry} does not refuse this machine."
 
 
-def _target(recipe: Recipe, on: str | None) -> str:
-    name = type(choose_target(recipe, on, ["train"])).__name__.lower()
+def _target(recipe: Recipe, name: str) -> str:
+    if name in CLOUDS:
+        return str(find_offers(provider_class(name).logged_in(), [recipe], {recipe.name: 0})[0])
+    if name.startswith("ssh://"):
+        return f"{name} answers, and the {Ssh(name, recipe, (), Options()).flavour} flavour suits it."
     gpus = gpus_for(recipe, ["train"])
     return f"{name}, on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}."
 

@@ -17,7 +17,7 @@ BAR_WIDTH = 40
 def run_inspection(
     request: Request, export: str | None, sheet: str | None, *, speed: bool, everything: bool
 ) -> Findings:
-    recipe = request.recipe
+    recipe = request.recipes[0]
     beside_runs = Path("." if scheme_of(recipe.output) else recipe.output, f"{recipe.name}-inspect.html")
     folder = Path(export).expanduser().absolute() if export else None
     if folder and folder.is_dir() and any(folder.iterdir()) and not (folder / "samples.jsonl").exists():
@@ -31,7 +31,7 @@ def run_inspection(
             speed=speed,
             everything=everything,
         )
-        request.target.run(inspection)
+        request.inspector().run(inspection)
         return Findings.model_validate_json(Path(inspection.result).read_bytes())
 
 

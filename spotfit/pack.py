@@ -49,9 +49,10 @@ def pack(
     shard_mb: float = 256,
     shard_samples: int = 10_000,
     workers: int | None = None,
+    only: list[FolderSample] | None = None,
 ) -> Packed:
     conversion = conversion or Conversion()
-    samples = _checked_samples(source, out, conversion)
+    samples = only or _checked_samples(source, out, conversion)
     packed = Packed()
     out.mkdir(parents=True, exist_ok=True)
     # Shards appear only once all are whole, so that no run trains on half a pack.

@@ -14,7 +14,7 @@ RECIPE_INTRODUCTION = """# Recipe keys
 
 A recipe is a YAML file; `invoke init` writes one. Paths are relative to it, and those of a shipped recipe to the
 current folder. `--set train.lr=1e-4` replaces a key, and `--set 'data.source=[a, b]'` gives a list.
-Keys for clouds, clusters and text tasks are accepted, and have no effect on the targets and tasks of this version.
+Keys for clusters and text tasks are accepted, but this version has no such target or task.
 
 | Key | Default | Meaning |
 |---|---|---|
@@ -43,7 +43,9 @@ def recipe_page() -> str:
         is_plain = not field.is_required() and section_at(key.split(".")) is None
         default = f"`{json.dumps(field.default).strip(chr(34))}`" if is_plain else ""
         choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
-        rows.append(f"| `{key}` | {default} | {field.description}{f' One of {choices}.' * (',' in choices)} |\n")
+        rows.append(
+            f"| `{key}` | {default} | {' '.join(field.description.split())}{f' One of {choices}.' * (',' in choices)} |\n"
+        )
     return RECIPE_INTRODUCTION + "".join(row for row in rows if not row.startswith("| `data.validation."))
 
 

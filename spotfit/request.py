@@ -1,75 +1,104 @@
 """What a command line asks for, checked before any slow work."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from spotfit.clouds import CLOUDS
 from spotfit.console import log
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.image.engine import EngineDown, connect
-from spotfit.inputs.models import find_model
-from spotfit.inputs.shards import find_table, list_shards
 from spotfit.recipe import Recipe, load_recipe
-from spotfit.recipe.schema import TARGETS
-from spotfit.runfolder.folder import RunFolder
-from spotfit.storage.locations import MissingLibrary
+from spotfit.recipe.sweeps import swept_recipes
+from spotfit.runfolder.finding import remember_target
+from spotfit.targets.cloud import Cloud
 from spotfit.targets.local import Local
 from spotfit.targets.native import Native
-from spotfit.targets.target import Target
+from spotfit.targets.ssh import Ssh
+from spotfit.targets.target import Options, Target
+
+ALL_TARGETS = "native, local, ssh://user@host, azure, gcp or aws"
 
 
 @dataclass(frozen=True)
 class Request:
-    recipe: Recipe
-    target: Target
+    recipes: list[Recipe]
+    on: str
+    options: Options
+    targets: list[Target]
+    """One for each recipe of a sweep, which run in turn; or one cloud, which runs them all at once."""
+
+    def build(self) -> None:
+        for target in self.targets:
+            target.build()
+
+    def push(self) -> None:
+        for target in self.targets:
+            target.push()
+
+    def train(self) -> None:
+        for recipe in () if self.options.dry_run else self.recipes:
+            remember_target(recipe.run_location, self.on)
+        for target in self.targets:
+            target.train()
+
+    def inspector(self) -> Native | Local:
+        if isinstance(self.targets[0], Native | Local):
+            return self.targets[0]
+        log.info("Inspecting on this machine, since %s would bill for it.", self.on)
+        (target := Native(self.recipes[0], ["inspect"], Options())).check()
+        return target
 
 
 def checked_request(
-    tasks: Collection[str], recipe_name: str | None, overrides: Sequence[str], on: str | None
+    tasks: Collection[str],
+    recipe_name: str | None,
+    overrides: Sequence[str],
+    on: str | None,
+    options: Options | None = None,
 ) -> Request:
-    recipe = load_recipe(recipe_name, overrides)
-    target = choose_target(recipe, on, tasks)
-    target.check()
-    if not target.starts_at_once:  # otherwise the launcher makes these same checks just as soon
-        if "train" in tasks or "inspect" in tasks:
-            check_data(recipe)
-        if "train" in tasks:
-            check_run_and_model(recipe)
-    return Request(recipe, target)
+    options = options or Options()
+    recipes = (
+        swept_recipes(recipe_name, overrides, options.sweep) if options.sweep else [load_recipe(recipe_name, overrides)]
+    )
+    name = target_name(on, recipes[0]) or _default_target(tasks, options)
+    targets = _targets(name, recipes, tasks, options)
+    for target in targets:
+        target.check()
+    return Request(recipes, name, options, targets)
 
 
-def choose_target(recipe: Recipe, on: str | None, tasks: Collection[str]) -> Target:
-    name = (on or recipe.compute.target or "").strip()
-    if name.lower() == "native":
-        return Native(recipe, tasks)
-    if name.lower() == "local":
-        return Local(recipe, tasks, connect())
-    if name:
-        where = "--on" if on else "compute.target"
-        if name.lower() in TARGETS or name.startswith("ssh://"):
-            raise SpotfitError(f"{where} is {name}, which this version cannot train on.\nUse native or local.")
-        raise SpotfitError(f"{where} is {name}, which is no target.{did_you_mean(name, TARGETS)}\nUse native or local.")
+def target_name(on: str | None, recipe: Recipe | None) -> str | None:
+    name = (on or (recipe.compute.target if recipe else None) or "").strip()
+    if name.startswith("ssh://") or not name:
+        return name or None
+    if name.lower() not in ("native", "local", *CLOUDS):
+        hint = did_you_mean(name, ("native", "local", *CLOUDS))
+        raise SpotfitError(
+            f"{'--on' if on else 'compute.target'} is {name}, which is no target of this version.{hint}\nUse {ALL_TARGETS}."
+        )
+    return name.lower()
+
+
+def _default_target(tasks: Collection[str], options: Options) -> str:
+    if options.dry_run:
+        return "native"
     try:
-        return Local(recipe, tasks, connect())
+        connect().close()
     except EngineDown as error:
         if set(tasks) <= {"build", "push"}:  # the image is all that was asked for
             raise
         log.info("No target is named and %s, so this runs on the native target, without Docker.", error.cause)
-        return Native(recipe, tasks)
+        return "native"
+    return "local"
 
 
-def check_data(recipe: Recipe) -> None:
-    # The trainer's environment has every store's library, and checks again.
-    with contextlib.suppress(MissingLibrary):
-        revisions: dict[str, str] = {}
-        list_shards(recipe.data.source, revisions)
-        list_shards(recipe.data.validation, revisions, "data.validation")
-        find_table(recipe.data.metadata, revisions)
-
-
-def check_run_and_model(recipe: Recipe) -> None:
-    stored = None
-    with contextlib.suppress(MissingLibrary):
-        stored = RunFolder(recipe.run_location).continued_by(recipe)
-    with contextlib.suppress(MissingLibrary):
-        find_model(recipe, stored[1].model_revision if stored else None)
+def _targets(name: str, recipes: list[Recipe], tasks: Collection[str], options: Options) -> list[Target]:
+    if name in CLOUDS:
+        return [Cloud(name, recipes, tasks, options)]
+    if options.detach and (len(recipes) > 1 or not name.startswith("ssh://")):
+        raise SpotfitError(f"--detach needs a cloud, or one run over SSH.\nLeave it out for {name}.")
+    if name.startswith("ssh://"):
+        return [Ssh(name, recipe, tasks, options) for recipe in recipes]
+    if name == "native" or options.dry_run:
+        return [Native(recipe, tasks, options) for recipe in recipes]
+    return [Local(recipe, tasks, connect()) for recipe in recipes]

@@ -11,7 +11,7 @@ from train.data.loader import Batch, Loader
 from train.data.plan import Position
 from train.monitor import Monitor
 from train.saving.writer import Writer
-from train.session import Outcome, Progress, Session
+from train.session import FINAL, Outcome, Progress, Session
 from train.snapshots import Snapshots
 from train.stepper import Stepper, StepResult
 
@@ -50,8 +50,10 @@ class Keeper:
             self.progress, previews, self.scores or self.snapshots.scores(self.progress), is_final=is_final
         )
 
-    def save_now(self) -> None:
+    def save_now(self, with_model: bool = False) -> None:
         self.writer.checkpoint(self.progress)
+        if with_model and not self.stepper.non_finite_steps:
+            self._snapshot(is_final=True)
         self.writer.finish()
 
     def finish(self) -> None:
@@ -94,8 +96,10 @@ def train(
                 keeper.after_step(batch, result, timings, progress.is_done(length))
             if stop_votes and not progress.is_done(length):  # summed, so every process stops at this same step
                 if keeper:
-                    keeper.save_now()
-                return Outcome(state="interrupted", reason=stop_reason() or "a signal", is_orderly=True)
+                    keeper.save_now(with_model=(stop_reason() or "").startswith(FINAL))
+                return Outcome(
+                    state="interrupted", reason=(stop_reason() or "a signal").removeprefix(FINAL), is_orderly=True
+                )
     if keeper:
         keeper.finish()
     return Outcome(state="finished", is_orderly=True)

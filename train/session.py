@@ -19,6 +19,7 @@ from train.data.skips import Tally
 SESSION = "session.json"
 REPORT = "report.json"
 STOP = "stop"
+FINAL = "final: "  # before the reason for a stop: no later start is planned, so the model is exported too
 
 
 class Message(BaseModel):

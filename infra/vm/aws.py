@@ -60,7 +60,9 @@ class Provider(Base):
 
     def registry_login(self) -> tuple[str, str]:
         reply = self._json("ecr", "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken", {})
-        user, _, password = base64.b64decode(reply["authorizationData"][0]["authorizationToken"]).decode().partition(":")
+        user, _, password = (
+            base64.b64decode(reply["authorizationData"][0]["authorizationToken"]).decode().partition(":")
+        )
         return user, password
 
     def notice(self) -> str | None:

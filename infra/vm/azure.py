@@ -55,7 +55,9 @@ class Provider(Base):
 
     def notice(self) -> str | None:
         """An event is never acknowledged, since that would shorten the notice."""
-        self.vm_name = self.vm_name or self._metadata("instance/compute/name?api-version=2021-02-01&format=text").decode()
+        self.vm_name = (
+            self.vm_name or self._metadata("instance/compute/name?api-version=2021-02-01&format=text").decode()
+        )
         events = json.loads(self._metadata("scheduledevents?api-version=2020-07-01"))["Events"]
         ours = (STOPS.get(event["EventType"]) for event in events if self.vm_name in event["Resources"])
         return next(filter(None, ours), None)

@@ -57,7 +57,9 @@ class Boot:
             return
         machine.log(f"Installing {', '.join(missing)}.")
         if "nvidia-container-toolkit" in missing and not list(machine.path("/etc/apt").glob("*/nvidia-container*")):
-            machine.path(NVIDIA_KEY).write_bytes(machine.patiently(lambda: machine.fetch("GET", f"{NVIDIA}/gpgkey", {})))
+            machine.path(NVIDIA_KEY).write_bytes(
+                machine.patiently(lambda: machine.fetch("GET", f"{NVIDIA}/gpgkey", {}))
+            )
             source = f"deb [signed-by={NVIDIA_KEY}] {NVIDIA}/stable/deb/amd64 /\n"
             machine.path("/etc/apt/sources.list.d/nvidia-container-toolkit.list").write_text(source)
 
@@ -117,7 +119,9 @@ class Boot:
                 self.machine.patiently(lambda: self._save(self.provider.open(file["key"]), file))
                 return
             try:
-                self._save(self.machine.open("GET", file["url"], {"Authorization": f"Bearer {token}"} if token else {}), file)
+                self._save(
+                    self.machine.open("GET", file["url"], {"Authorization": f"Bearer {token}"} if token else {}), file
+                )
             except Exception as error:  # only a head start: the trainer fetches what is missing
                 self.machine.log(f"{file['url']} is left to the trainer: {error}")
 

@@ -38,6 +38,7 @@ class Container:
             (self.folder / name).write_text(content)
             env[name] = str(self.folder / name)
         options = ["--rm", "--init", f"--name={self.name}", "--network=host", "--shm-size=8g"]
+        options += [f"--user={os.getuid()}:{os.getgid()}", "--env=USER=spotfit", f"--env=HOME={self.folder}"]
         options += ["--gpus=all"] * config["gpus"]
         options += [f"--volume={folder}:{folder}" for folder in (machine.scratch, *config["volumes"])]
         options += [f"--env={name}" for name in env]  # by name, so that no value is on a command line

@@ -41,7 +41,9 @@ def mount_scratch(machine: Machine, model: str, named: list[str]) -> bool:
     mounted = [each["mountpoint"] for each in _tree(disks) if each["mountpoint"]]
     ours = [each["name"] for each in _tree(disks) if each["label"] == LABEL and each["fstype"] == "ext4"]
     # A stripe that a killed boot made, but did not format.
-    stripes = [each for disk in disks if (disk["label"] or "").endswith(f":{LABEL}") for each in disk.get("children", [])]
+    stripes = [
+        each for disk in disks if (disk["label"] or "").endswith(f":{LABEL}") for each in disk.get("children", [])
+    ]
     blank = [each["name"] for each in stripes[:1] + disks if _is_blank(each)]
     if mounted and not named:  # the VM's image has mounted them itself
         machine.run("mount", "--bind", mounted[0], target)

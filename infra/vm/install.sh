@@ -1,6 +1,7 @@
+# shellcheck shell=sh disable=SC2154
 # The end of the boot script, which has set $label and $home and has written the supervisor into $home.
 # On a cloud it runs as root; on GCP, at every boot. $root is empty, except in tests.
-if [ "$provider" != box ] && [ ! -f "$root/home/spotfit/.ssh/authorized_keys" ] || [ "$provider" = azure ]; then
+if [ "$provider" != box ] && ! grep -qsFf "$home/key.pub" "$root/home/spotfit/.ssh/authorized_keys"; then
   id spotfit >/dev/null 2>&1 || useradd --create-home --shell /bin/bash spotfit
   mkdir -p "$root/home/spotfit/.ssh" "$root/etc/sudoers.d"
   cat "$home/key.pub" >>"$root/home/spotfit/.ssh/authorized_keys"
@@ -33,9 +34,9 @@ UNIT
   systemctl enable "$label.service"
   systemctl start --no-block "$label.service"
 else
-  start="cd '$home' && flock -n lock python3 -m vm '$home/config.json' >>log 2>&1"
+  start="cd '$home' && python3 -m vm '$home/config.json' >>log 2>&1"
   echo "crontab -l | grep -v '# $label\$' | crontab -" >"$home/disable"
-  { crontab -l 2>/dev/null || true; echo "@reboot $start # $label"; } | crontab - 2>/dev/null ||
+  { crontab -l 2>/dev/null | grep -v "# $label\$" || true; echo "@reboot $start # $label"; } | crontab - 2>/dev/null ||
     echo "Warning: this box offers neither systemd as root nor cron, so after a reboot run \`train\` again." >&2
   setsid sh -c "$start" </dev/null >/dev/null 2>&1 &
 fi

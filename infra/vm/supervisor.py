@@ -141,11 +141,18 @@ class Supervisor:
         reserve = share * config["reserve_seconds"]
         if self.is_asked_down:
             return Ending("interrupted", "down", "`down` asked it to stop")
-        if config["budget_usd"] and self.ledger.spend() + reserve / 3600 * config["price_per_hour"] >= config["budget_usd"]:
+        if (
+            config["budget_usd"]
+            and self.ledger.spend() + reserve / 3600 * config["price_per_hour"] >= config["budget_usd"]
+        ):
             return Ending("interrupted", "budget", "it reached compute.budget_usd")
         if config["deadline"] and time.time() + reserve >= config["deadline"]:
             is_budget = config["deadline_cause"] == "budget"
-            return Ending("interrupted", config["deadline_cause"], f"it reached compute.{'budget_usd' if is_budget else 'max_hours'}")
+            return Ending(
+                "interrupted",
+                config["deadline_cause"],
+                f"it reached compute.{'budget_usd' if is_budget else 'max_hours'}",
+            )
         return None
 
     def _train(self) -> Ending:
@@ -167,7 +174,9 @@ class Supervisor:
             elif status == 1:
                 return Ending("failed", "failure", self._last_words())
             else:
-                crashes = self.entry["crashes"] = 1 + self.entry.get("crashes", 0) * (self.entry["furthest"] == furthest)
+                crashes = self.entry["crashes"] = 1 + self.entry.get("crashes", 0) * (
+                    self.entry["furthest"] == furthest
+                )
                 if crashes >= MOST_CRASHES:
                     return Ending("failed", "crash-loop", f"{crashes} starts in a row failed. {self._last_words()}")
                 self.machine.log(f"The container ended with status {status}, and will start again.")
@@ -232,6 +241,13 @@ class Supervisor:
             self.ledger.beat()
             self.provider.write(self.ledger.marker, json.dumps(marker).encode())
 
+        def correct_status() -> None:
+            """A trainer that crashed or hung has left `running`, or `interrupted`, there."""
+            if ending.state != "finished" and (status := self.provider.read(self.config["status"])):
+                changes = {"state": ending.state, "reason": reason, "spend": round(self.ledger.spend(), 4)}
+                self.provider.write(self.config["status"], json.dumps({**json.loads(status), **changes}).encode())
+
+        self._try(correct_status, 10)
         self._try(write_marker, 60)
         self._announce(ending.cause, f"is {ending.state}" + f": {reason}" * bool(reason))
 

@@ -20,7 +20,7 @@ LINES_SHOWN_ON_FAILURE = 15
 
 class Image:
     def __init__(self, engine: APIClient, recipe: Recipe, flavour: Flavour) -> None:
-        self.engine, self.flavour, self.registry = engine, flavour, recipe.image.registry
+        self.engine, self.flavour = engine, flavour
         self.arguments: dict[str, str] = {"FLAVOUR": flavour}
         if recipe.image.base:
             self.arguments["BASE"] = recipe.image.base
@@ -28,9 +28,15 @@ class Image:
             self.arguments["COMPILER"] = "g++"
         self.files = context_files()
         self.tag = content_tag(self.files, self.arguments)
-        self.repository = f"{self.registry}/spotfit" if self.registry else "spotfit"
-        self.name, self.local_name = f"{self.repository}:{self.tag}", f"spotfit:{self.tag}"
+        self.local_name = f"spotfit:{self.tag}"
         self.pushed: str | None = None
+        self.use_registry(recipe.image.registry)
+
+    def use_registry(self, registry: str | None, login: tuple[str, str] | None = None) -> None:
+        """Without `login`, the one that `docker login` saved is used."""
+        self.registry, self.repository = registry, f"{registry}/spotfit" if registry else "spotfit"
+        self.name = f"{self.repository}:{self.tag}"
+        self.login = {"username": login[0], "password": login[1]} if login else None
 
     def _found(self, name: str) -> dict[str, Any] | None:
         try:
@@ -68,7 +74,7 @@ class Image:
 
     def push(self) -> None:
         with engine_errors():
-            if digest := pushed_digest(self.engine, self.name):
+            if digest := pushed_digest(self.engine, self.name, self.login):
                 log.info("%s is already in the registry.", self.name)
                 self.pushed = digest
                 return
@@ -77,7 +83,8 @@ class Image:
             self.engine.tag(self.local_name, self.repository, self.tag)
             try:
                 digest = _show_transfer(
-                    "Pushing", self.engine.push(self.repository, self.tag, stream=True, decode=True)
+                    "Pushing",
+                    self.engine.push(self.repository, self.tag, stream=True, decode=True, auth_config=self.login),
                 )
             except StreamFailure as failure:
                 fix = login_fix(self.name) if is_refusal(str(failure)) else "Check the network and image.registry."
@@ -89,18 +96,26 @@ class Image:
 
     def runnable(self) -> str:
         """A name that cannot come to mean another image: the pushed digest if there is one, else the image's id."""
-        digest = self.registry and (self.pushed or pushed_digest(self.engine, self.name) or self._known_digest())
+        digest = self.registry and (
+            self.pushed or pushed_digest(self.engine, self.name, self.login) or self._known_digest()
+        )
         if not digest:
             if not self._found(self.local_name):
                 self.build()
             return self.engine.inspect_image(self.local_name)["Id"]
-        if not self._found(reference := f"{self.repository}@{digest}"):
-            try:
-                stream = self.engine.pull(self.repository, digest, stream=True, decode=True, platform=PLATFORM)
-                _show_transfer("Pulling", stream)
-            except StreamFailure as failure:
-                raise SpotfitError(f"{reference} cannot be pulled: {failure}\n{login_fix(self.name)}") from None
-        return reference
+        return f"{self.repository}@{digest}"
+
+
+def pull_if_absent(engine: APIClient, reference: str) -> None:
+    try:
+        engine.inspect_image(reference)
+    except NotFound:
+        try:
+            _show_transfer("Pulling", engine.pull(reference, stream=True, decode=True, platform=PLATFORM))
+        except StreamFailure as failure:
+            raise SpotfitError(
+                f"{reference} cannot be pulled: {failure}\nCheck the network and `docker login`."
+            ) from None
 
 
 def _show_build(stream: Iterable[dict[str, Any]]) -> None:

@@ -19,8 +19,8 @@ REPLY_SECONDS = 3600  # a push is silent while a registry takes in a layer of gi
 
 
 class EngineDown(SpotfitError):
-    def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(f"{cause}.\n{fix}, or use --on native.")
+    def __init__(self, cause: str, fix: str, otherwise: str) -> None:
+        super().__init__(f"{cause}.\n{fix}, or {otherwise}.")
         self.cause = cause
 
 
@@ -28,15 +28,15 @@ class StreamFailure(Exception):
     """The engine answers 200, and reports the failure of a build, push or pull inside the reply."""
 
 
-def connect() -> APIClient:
+def connect(otherwise: str = "use --on native") -> APIClient:
     try:
         engine = APIClient(version="auto", timeout=CONNECT_SECONDS, **_address())
     except (DockerException, OSError) as error:
         if "Permission denied" in str(error):
             fix = "Join the docker group with `sudo usermod -aG docker $USER` and log in again"
-            raise EngineDown("Docker refuses this user", fix) from None
+            raise EngineDown("Docker refuses this user", fix, otherwise) from None
         where = f" at {os.environ['DOCKER_HOST']}" if os.environ.get("DOCKER_HOST") else ""
-        raise EngineDown(f"Docker is not running{where}", "Install or start the Docker engine") from None
+        raise EngineDown(f"Docker is not running{where}", "Install or start the Docker engine", otherwise) from None
     engine.timeout = REPLY_SECONDS
     return engine
 

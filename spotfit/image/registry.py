@@ -26,13 +26,17 @@ def login_fix(name: str) -> str:
     return f"Run `docker login {registry_host(name)}`, with an account that may push to {name.rpartition(':')[0]}."
 
 
-def check_login(engine: APIClient, name: str) -> None:
+def saved_login(name: str) -> dict[str, str]:
     host = registry_host(name)
     try:
         saved = auth.load_config().resolve_authconfig(host) or {}
     except DockerException as error:
         raise SpotfitError(f"The login for {host} cannot be read: {error}\n{login_fix(name)}") from None
-    login = {key.lower(): value for key, value in saved.items()}
+    return {key.lower(): value for key, value in saved.items()}
+
+
+def check_login(engine: APIClient, name: str) -> None:
+    host, login = registry_host(name), saved_login(name)
     missing = SpotfitError(f"image.registry: this machine is not logged in to {host}.\n{login_fix(name)}")
     if not login and _NEEDS_LOGIN.fullmatch(host):
         raise missing
@@ -48,9 +52,9 @@ def check_login(engine: APIClient, name: str) -> None:
             raise (expired if login else missing) from None
 
 
-def pushed_digest(engine: APIClient, name: str) -> str | None:
+def pushed_digest(engine: APIClient, name: str, login: dict[str, str] | None) -> str | None:
     """None if the registry lacks the tag, or will not say."""
     try:
-        return engine.inspect_distribution(name)["Descriptor"]["digest"]
+        return engine.inspect_distribution(name, login)["Descriptor"]["digest"]
     except APIError:
         return None

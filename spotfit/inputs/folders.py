@@ -4,9 +4,10 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from spotfit.inputs.pictures import EXTENSIONS, looks_like_picture
 
@@ -31,6 +32,15 @@ class FolderSample:
     @property
     def files(self) -> list[str]:
         return [name for name in (self.picture, self.caption, self.json) if name]
+
+    def under(self, folder: str) -> "FolderSample":
+        """The same sample, seen from a folder further up."""
+
+        def moved(name: str | None) -> Any:
+            return name and os.path.normpath(f"{folder}/{name}")
+
+        key = self.key if folder == "." else f"{printable(folder)}/{self.key}"
+        return replace(self, key=key, picture=moved(self.picture), caption=moved(self.caption), json=moved(self.json))
 
 
 def is_litter(name: str) -> bool:

@@ -37,6 +37,7 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
     for source in data["source"] + data["validation"]:
         source["path"] = without_secrets(source["path"])
     data["metadata"] = data["metadata"] and without_secrets(data["metadata"])
+    settings["compute"]["webhook"] = None  # its path is its password
     return settings
 
 

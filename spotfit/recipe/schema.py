@@ -1,5 +1,7 @@
 """Every recipe key, with its default and its meaning. docs/recipe.md is generated from this file."""
 
+import contextlib
+import ipaddress
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +27,6 @@ Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_as_list)]
 Flavour = Literal["cuda", "cu126", "cpu"]
 Precision = Literal["bf16", "fp16", "fp32"]
-TARGETS = ("native", "local", "azure", "gcp", "aws", "slurm", "cheapest")
 
 
 class Section(BaseModel):
@@ -217,9 +218,10 @@ class Checkpoint(Section):
 
 class Compute(Section):
     target: Text | None = None
-    """`native` or `local`. Default: `local` if Docker answers, else `native`."""
+    """`native`, `local`, `ssh://user@host`, `azure`, `gcp` or `aws`. Default: `local` if Docker answers, else `native`."""
     gpu: Text | None = None
-    """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there."""
+    """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there.
+    On a cloud, a name such as `A100-80` or `L4` chooses the machine."""
     processes: Auto | Annotated[int, Field(ge=1, le=1024)] = "auto"
     """`auto`: one for each GPU."""
     scratch: Text | None = None
@@ -228,12 +230,43 @@ class Compute(Section):
     """For clusters: machines in the job."""
     spot: bool = True
     """For clouds: rent spot VMs."""
+    instance: Text | None = None
+    """For clouds: the VM's size. Default: the smallest with `compute.gpu` and `compute.processes`."""
     region: Text | None = None
-    """For clouds: where to rent."""
+    """For clouds: where to rent, or several with commas, tried in turn. Default: three in the USA."""
     budget_usd: Annotated[float, Field(gt=0)] | None = None
-    """For clouds: the most to spend."""
-    max_hours: float = Field(default=24, gt=0)
-    """For clouds: the longest that a VM may live."""
+    """For clouds: the most that the run's VMs may cost, over all its launches."""
+    max_hours: float = Field(default=24, gt=0, le=8000)
+    """For clouds: the longest that a launch may last, waiting included."""
+    price_per_hour: Annotated[float, Field(gt=0)] | None = None
+    """For clouds: your own rate in dollars, in place of the price list's."""
+    capacity_minutes: float = Field(default=10, gt=0)
+    """For clouds: how long to wait for a first VM in each region."""
+    stall_minutes: float = Field(default=45, gt=0)
+    """For clouds and SSH: the run is ended after this long with no step and no download."""
+    webhook: Text | None = None
+    """For clouds and SSH: gets a POST at each ending and at 80% of the budget. Default: `$SPOTFIT_WEBHOOK`."""
+    ssh_from: Text | None = None
+    """For clouds: the address range that may reach SSH. Default: this machine's public address."""
+    vm_image: Text | None = None
+    """For clouds: another Ubuntu image for the VM."""
+    format_disks: Words = []
+    """For SSH: blank disks to stripe, format and mount as scratch, as in `/dev/nvme1n1`."""
+
+    @field_validator("ssh_from")
+    @classmethod
+    def _range_is_narrow(cls, text: str | None) -> str | None:
+        with contextlib.suppress(ValueError):
+            if text is None or (network := ipaddress.IPv4Network(text, strict=False)).prefixlen:
+                return text and str(network)
+        raise ValueError("must be an IPv4 address or range, as in 192.0.2.0/24, and not the whole internet")
+
+    @field_validator("webhook")
+    @classmethod
+    def _webhook_is_an_address(cls, text: str | None) -> str | None:
+        if text and not re.fullmatch(r"https?://\S+", text):
+            raise ValueError("must be an https:// address")
+        return text
 
     @property
     def wants_cpu(self) -> bool:
@@ -242,11 +275,21 @@ class Compute(Section):
 
 class Image(Section):
     registry: Text | None = None
-    """Where `push` sends the image, as in `ghcr.io/you`. The image is named `spotfit` under it."""
+    """Where `push` sends the image, as in `ghcr.io/you`. The image is named `spotfit` under it.
+    A cloud uses a private registry of its own."""
+    name: Text | None = None
+    """A public image of this version of Spotfit, to run in place of one that is built here."""
     flavour: Annotated[Literal["auto"] | Flavour, Folded] = "auto"
     """`cu126` is for V100s and drivers before 580. `auto` follows this machine's GPU."""
     base: Text | None = None
     """Another Debian or Ubuntu base image, such as one of `nvidia/cuda`."""
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_a_reference(cls, name: str | None) -> str | None:
+        if name and not re.fullmatch(r"[a-z0-9][\w.:-]*(/[\w.-]+)+(:[\w.-]+)?(@sha256:[0-9a-f]{64})?", name):
+            raise ValueError("must name an image, as in ghcr.io/you/spotfit:cuda-main")
+        return name
 
     @field_validator("registry")
     @classmethod

@@ -1,23 +1,34 @@
-"""The run that a command means."""
+"""The run that a command means, and the target that this machine last sent it to."""
 
 import os
-from collections.abc import Sequence
+from pathlib import Path
+
+import xxhash
 
 from spotfit.errors import SpotfitError, did_you_mean
-from spotfit.recipe import load_recipe
+from spotfit.paths import cache_folder
 from spotfit.runfolder.folder import RunFolder
-from spotfit.storage.locations import scheme_of
+from spotfit.storage.store import replacing
 
 
-def find_run(name: str | None, recipe: str | None, overrides: Sequence[str]) -> RunFolder:
-    """`name` is a run's folder or address, or its name under the recipe's `output`."""
-    if name and (scheme_of(name) or "/" in name):
-        location = name.rstrip("/") if scheme_of(name) else os.path.abspath(os.path.expanduser(name))
-    else:
-        loaded = load_recipe(recipe, overrides)
-        location = f"{loaded.output.rstrip('/')}/{name or loaded.name}"
+def existing_run(location: str) -> RunFolder:
     if not (run := RunFolder(location)).read_recipe():
         parent, _, last = location.rpartition("/")
         hint = did_you_mean(last, set(os.listdir(parent)) - {last}) if os.path.isdir(parent) else ""
-        raise SpotfitError(f"There is no run at {location}.{hint}\nName one with --run or --recipe.")
+        raise SpotfitError(
+            f"There is no run at {location}.{hint}\nName one with --run or --recipe, and its target with --on."
+        )
     return run
+
+
+def _note(location: str) -> Path:
+    return cache_folder() / "targets" / xxhash.xxh3_64_hexdigest(os.fsencode(location))
+
+
+def remember_target(location: str, target: str) -> None:
+    with replacing(_note(location)) as partial:
+        partial.write_text(target)
+
+
+def remembered_target(location: str) -> str | None:
+    return _note(location).read_text() if _note(location).exists() else None

@@ -40,4 +40,6 @@ class Findings(BaseModel):
     """The counts are scaled up from the shards that were read. `skipped` lists only theirs."""
     samples_per_second: float | None = None
     warnings: list[str] = []
+    refusal: str | None = None
+    """Why training would stop on this data."""
     sheet: str = ""

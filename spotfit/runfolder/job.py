@@ -17,6 +17,8 @@ class Inspection(BaseModel):
     export: str | None = None
     speed: bool = False
     everything: bool = False
+    glance: bool = False
+    """Reads one shard of each source, and decodes only a few pictures of it."""
 
 
 class Job(BaseModel):

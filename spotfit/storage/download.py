@@ -2,7 +2,9 @@
 
 import hashlib
 import re
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from spotfit.errors import SpotfitError
@@ -84,3 +86,12 @@ def _from_store(file: File, partial: Path) -> None:
     with partial.open("ab") as stream, ThreadPoolExecutor(PARALLEL_RANGES) as pool:
         for first in range(0, len(starts), PARALLEL_RANGES):
             stream.writelines(pool.map(fetch, starts[first : first + PARALLEL_RANGES]))
+
+
+def read_head(file: File, most: int) -> bytes:
+    with tempfile.NamedTemporaryFile() as copy:
+        path = Path(file.url if file.is_local else copy.name)
+        if not file.is_local:
+            patiently(file.name, lambda: _continue(replace(file, size=min(file.size, most)), path))
+        with path.open("rb") as stream:
+            return stream.read(most)

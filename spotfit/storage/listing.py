@@ -79,7 +79,7 @@ def web_stamp(headers: Any) -> str:
 
 def _store_files(location: str) -> list[File]:
     files, pattern = object_store(location)
-    scheme = scheme_of(location)
+    bucket = "/".join(location.split("/")[:3])
     prefix = re.sub(r"/[^/]*[*?\[].*", "", pattern, flags=re.DOTALL)
 
     def details() -> dict[str, Any]:
@@ -88,7 +88,7 @@ def _store_files(location: str) -> list[File]:
         return files.find(prefix, detail=True)
 
     found = {path: info for path, info in patiently(location, details).items() if info["type"] == "file"}
-    return [stored_file(f"{scheme}://{path}", found[path]) for path in _matching(found, pattern)]
+    return [stored_file(f"{bucket}/{path.partition('/')[2]}", found[path]) for path in _matching(found, pattern)]
 
 
 def stored_file(url: str, info: dict[str, Any]) -> File:

@@ -10,6 +10,7 @@ from spotfit.errors import SpotfitError
 STORE_EXTRAS = {"s3": "aws", "gs": "gcp", "az": "azure"}
 # What the stores' SDKs, the Hub's client and W&B read their settings from.
 SETTING_PREFIXES = ("AWS_", "AZURE_", "GOOGLE_", "GCE_", "STORAGE_EMULATOR_", "NO_GCE_", "FSSPEC_", "HF_", "WANDB_")
+_AZURE_LOGINS = tuple(f"AZURE_STORAGE_{name}" for name in ("CONNECTION_STRING", "ACCOUNT_KEY", "SAS_TOKEN"))
 
 
 class MissingLibrary(SpotfitError):
@@ -43,9 +44,14 @@ def object_store(location: str) -> tuple[Any, str]:
         logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         options |= {"token": "anon"} if os.environ.get("STORAGE_EMULATOR_HOST") else {}
     elif scheme == "az":
-        options["anon"] = False
+        options |= {"anon": False, "account_name": azure_account(location)}
+    # adlfs would take a login from the environment even if it is another account's.
+    is_other = scheme == "az" and options["account_name"] != azure_account("az://")
+    hidden = {name: os.environ.pop(name) for name in _AZURE_LOGINS if is_other and name in os.environ}
     try:
-        return fsspec.filesystem(scheme, **options), location.split("://", 1)[1].rstrip("/")
+        return fsspec.filesystem(scheme, **options), re.sub(
+            r"^([^/@]*)@[^/]*", r"\1", location.split("://", 1)[1]
+        ).rstrip("/")
     except ImportError:
         raise MissingLibrary(
             f"{location} needs a library that is not installed.\n"
@@ -53,12 +59,21 @@ def object_store(location: str) -> tuple[Any, str]:
         ) from None
     except ValueError as error:
         raise SpotfitError(f"{location}: {error}\n{login_advice(location)}") from None
+    finally:
+        os.environ.update(hidden)
+
+
+def azure_account(location: str) -> str | None:
+    """`az://container@account/path` names it; otherwise the environment does."""
+    in_login = re.search(r"AccountName=(\w+)", os.environ.get("AZURE_STORAGE_CONNECTION_STRING", ""))
+    named = re.match(r"az://[^/@]*@(\w+)", location) or in_login
+    return named[1] if named else os.environ.get("AZURE_STORAGE_ACCOUNT_NAME")
 
 
 def login_advice(location: str) -> str:
     return {
         "s3": "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
         "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
-        "az": "Set AZURE_STORAGE_ACCOUNT_NAME and run `az login`, or set AZURE_STORAGE_CONNECTION_STRING.",
+        "az": "Write az://container@account/path and run `az login`, or set AZURE_STORAGE_CONNECTION_STRING.",
         "hf": "Accept its terms on its Hub page, then run `hf auth login` or set HF_TOKEN.",
     }.get(scheme_of(location), "Check the address, and that its signature has not expired.")

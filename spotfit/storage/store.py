@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from spotfit.errors import SpotfitError
 from spotfit.storage.locations import object_store, scheme_of
 from spotfit.storage.retry import patiently
+from spotfit.storage.ssh import BoxFolder
 
 
 class Store(Protocol):
@@ -37,6 +38,8 @@ class Store(Protocol):
 
 
 def open_store(location: str) -> Store:
+    if scheme_of(location) == "ssh":
+        return BoxFolder(location)
     return Bucket(location) if scheme_of(location) else Folder(location)
 
 

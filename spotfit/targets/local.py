@@ -16,15 +16,24 @@ from docker.types import DeviceRequest
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.image.building import Image
+from spotfit.image.building import Image, pull_if_absent
 from spotfit.image.engine import engine_errors
+from spotfit.image.published import pinned
 from spotfit.image.registry import check_login
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job, run_id
 from spotfit.storage.locations import SETTING_PREFIXES
 from spotfit.targets.mounts import container_home, hub_folders, mounts_for
-from spotfit.targets.target import flavour_of, forwarding_signals, gpus_for, job_file, pass_on_exit
+from spotfit.targets.target import (
+    PublishedImage,
+    check_inputs,
+    flavour_of,
+    forwarding_signals,
+    gpus_for,
+    job_file,
+    pass_on_exit,
+)
 
 SHARED_MEMORY = "8g"  # a limit, not a reservation; NCCL needs more than Docker's 64 MB
 STOP_SECONDS = 600  # `docker stop` waits this long for the save
@@ -34,12 +43,13 @@ _PROXY_SETTINGS = ("http_proxy", "https_proxy", "no_proxy")
 
 
 class Local:
-    starts_at_once = False
-
     def __init__(self, recipe: Recipe, tasks: Collection[str], engine: APIClient) -> None:
         self.recipe, self.tasks, self.engine = recipe, tasks, engine
         self.gpus = gpus_for(recipe, tasks)
-        self.image = Image(engine, recipe, flavour_of(recipe, self.gpus, tasks))
+        self.flavour = flavour_of(recipe, self.gpus, tasks)
+        self.image = (
+            PublishedImage(pinned(recipe.image.name)) if recipe.image.name else Image(engine, recipe, self.flavour)
+        )
 
     @cached_property
     def about_engine(self) -> dict[str, Any]:
@@ -47,8 +57,12 @@ class Local:
             return self.engine.info()
 
     def check(self) -> None:
-        if "push" in self.tasks and self.recipe.image.registry:
+        if "push" in self.tasks and isinstance(self.image, Image) and self.image.registry:
             check_login(self.engine, self.image.name)
+        check_inputs(self.recipe, self.tasks)
+
+    def train(self) -> None:
+        self.run()
 
     def build(self) -> None:
         self.image.build()
@@ -66,8 +80,8 @@ class Local:
             if container := self._running(name, label):
                 log.info("Attaching to the running container %s.", name)
                 return self._follow(container, tail=10)
-            reference = self.image.runnable()
-            job = Job(recipe=self.recipe, inspection=inspection, image=reference, flavour=self.image.flavour)
+            pull_if_absent(self.engine, reference := self.image.runnable())
+            job = Job(recipe=self.recipe, inspection=inspection, image=reference, flavour=self.flavour)
             with job_file(job) as path:
                 container = self._create(job, name, label, str(path))
                 log.info("Running %s in the container %s.", reference, name)

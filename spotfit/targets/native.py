@@ -17,7 +17,16 @@ from spotfit.paths import BUNDLE, PACKAGE, cache_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job
 from spotfit.storage.locks import locked
-from spotfit.targets.target import ENTRY_POINT, flavour_of, forwarding_signals, gpus_for, job_file, pass_on_exit
+from spotfit.targets.target import (
+    ENTRY_POINT,
+    Options,
+    check_inputs,
+    flavour_of,
+    forwarding_signals,
+    gpus_for,
+    job_file,
+    pass_on_exit,
+)
 
 TRAINER_MODULES = (
     "torch",
@@ -39,18 +48,30 @@ def has_trainer() -> bool:
 
 
 class Native:
-    def __init__(self, recipe: Recipe, tasks: Collection[str]) -> None:
-        self.recipe, self.tasks = recipe, tasks
+    def __init__(self, recipe: Recipe, tasks: Collection[str], options: Options) -> None:
+        self.recipe, self.tasks, self.dry_run = recipe, tasks, options.dry_run
+        self.is_one_of_several = bool(options.sweep)
 
     def check(self) -> None:
+        if self.dry_run:
+            return
         gpus_for(self.recipe, self.tasks)
+        if self.is_one_of_several or not self.starts_at_once:  # else the launcher checks them just as soon
+            check_inputs(self.recipe, self.tasks)
+
+    def train(self) -> None:
+        if not self.dry_run:
+            return self.run()
+        Job(recipe=self.recipe).write(path := Path(self.dry_run, f"{self.recipe.name}-job.json"))
+        return log.info("Wrote %s. `python -m train.launch` would run it.", path)
 
     @cached_property
     def starts_at_once(self) -> bool:
         return has_trainer()
 
     def build(self) -> None:
-        log.info("The native target needs no image. It runs with %s.", self.python)
+        if not self.dry_run:
+            log.info("The native target needs no image. It runs with %s.", self.python)
 
     def push(self) -> None:
         log.info("The native target needs no registry, so there is nothing to push.")

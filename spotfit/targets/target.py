@@ -4,34 +4,84 @@ import contextlib
 import signal
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from spotfit.console import log
 from spotfit.errors import EXIT_INTERRUPTED, PassingError, SpotfitError
 from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus, flavour_for
+from spotfit.inputs.models import find_model
+from spotfit.inputs.shards import find_table, list_shards
 from spotfit.paths import cache_folder
 from spotfit.recipe.schema import Flavour, Recipe
-from spotfit.runfolder.job import Inspection, Job
+from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.job import Job
+from spotfit.storage.locations import MissingLibrary
 
 ENTRY_POINT = ["-m", "train.launch"]
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
-class Target(Protocol):
-    @property
-    def starts_at_once(self) -> bool:
-        """No build, install or push comes before the launcher."""
+@dataclass(frozen=True)
+class Options:
+    """The flags of `train`, which the tasks before it in a chain must know too."""
 
+    yes: bool = False
+    detach: bool = False
+    dry_run: str | None = None
+    sweep: Sequence[str] = ()
+
+
+class Target(Protocol):
     def check(self) -> None:
-        """Refuses what would make one of the chain's tasks fail later."""
+        """Refuses what would make one of the chain's tasks fail later, and asks before anything is paid for."""
 
     def build(self) -> None: ...
 
     def push(self) -> None: ...
 
-    def run(self, inspection: Inspection | None = None) -> None:
-        """Trains or inspects. Returns only if the job was done."""
+    def train(self) -> None:
+        """Returns only if the job was done, or has been left to run by itself."""
+
+
+@dataclass(frozen=True)
+class PublishedImage:
+    reference: str
+
+    def build(self) -> None:
+        log.info("image.name is set, so there is nothing to build.")
+
+    def push(self) -> None:
+        log.info("image.name is set, so there is nothing to push.")
+
+    def runnable(self) -> str:
+        return self.reference
+
+
+def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
+    if "train" in tasks or "inspect" in tasks:
+        check_data(recipe)
+    if "train" in tasks:
+        check_run_and_model(recipe)
+
+
+def check_data(recipe: Recipe) -> None:
+    # The trainer's environment has every store's library, and checks again.
+    with contextlib.suppress(MissingLibrary):
+        revisions: dict[str, str] = {}
+        list_shards(recipe.data.source, revisions)
+        list_shards(recipe.data.validation, revisions, "data.validation")
+        find_table(recipe.data.metadata, revisions)
+
+
+def check_run_and_model(recipe: Recipe) -> None:
+    stored = None
+    with contextlib.suppress(MissingLibrary):
+        stored = RunFolder(recipe.run_location).continued_by(recipe)
+    with contextlib.suppress(MissingLibrary):
+        find_model(recipe, stored[1].model_revision if stored else None)
 
 
 def gpus_for(recipe: Recipe, tasks: Collection[str]) -> list[Gpu]:

@@ -22,7 +22,7 @@ def target(*overrides, tasks=("build", "push", "train"), on="local"):
     runs.write_recipe()
     if not Path("shards").exists():
         data.shards("shards", [6])
-    return checked_request(tasks, None, overrides, on).target
+    return checked_request(tasks, None, overrides, on).targets[0]
 
 
 def log_in(host, password):
@@ -96,7 +96,10 @@ def test_a_rebuilt_image_does_not_take_the_place_of_the_pushed_one(engine):
     engine.names.clear()
     local = target(REGISTRY)
     local.build()
-    assert local.image.runnable() == engine.pulls[0]
+    engine.faults["start"] = "stop here"
+    with pytest.raises(SpotfitError, match="stop here"):
+        local.train()
+    assert engine.created[0]["Image"] == engine.pulls[0]
     assert engine.find(engine.pulls[0]) != engine.find(local.image.local_name)
 
 

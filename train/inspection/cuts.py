@@ -8,10 +8,11 @@ from typing import Any
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.models import find_model
+from spotfit.inputs.pipeline_files import TOKENIZERS
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.findings import Cut
 from train.data.loader import Sample
-from train.tasks.sd3.files import TOKENIZERS, assemble
+from train.tasks.sd3.files import assemble
 
 CLIP_TOKENS = 77
 KEYS_LISTED = 20

@@ -29,6 +29,7 @@ from train.inspection.pictures import ContactSheet, Export
 from train.threads import Workers
 
 MOST_REMOTE_BYTES = 2 * 10**9
+GLANCE_PICTURES = 200
 
 
 def inspect(recipe: Recipe, inspection: Inspection) -> None:
@@ -45,6 +46,9 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
     speed = loader_speed(open_dataset()) if inspection.speed else None
     survey = Survey(open_dataset(crop="center"), CutCounter(recipe, scratch))
     chosen = range(len(shards)) if inspection.everything or inspection.speed else _sample_of(shards)
+    if inspection.glance:
+        chosen = sorted({shard.source: number for number, shard in enumerate(shards)}.values())
+        survey.most_decoded = GLANCE_PICTURES
     sheet, export = ContactSheet(), Export(Path(inspection.export)) if inspection.export else None
     with live_line() as show:
         for number, sample in enumerate(survey.samples(list(chosen)), 1):
@@ -88,6 +92,7 @@ class Survey:
         """By source, since each is sampled at its own rate."""
         self.matched_rows: list[np.ndarray] = []
         self.has_checked_fields = False
+        self.most_decoded: int | None = None
 
     def samples(self, chosen: list[int]) -> Iterator[Sample]:
         with Workers(self.loader.workers) as decoders:
@@ -111,7 +116,7 @@ class Survey:
         buckets = nearest_buckets(widths, heights, self.dataset.sizes)
         losses = cropped_share(widths, heights, self.dataset.sizes[buckets])
         seeds = mixed(self.dataset.seed, 0, number, 0, shard.usable, 0)  # those of the first epoch
-        for start in range(0, len(shard.usable), at_once := 8 * self.loader.workers):
+        for start in range(0, len(shard.usable[: self.most_decoded]), at_once := 8 * self.loader.workers):
             group = range(start, min(start + at_once, len(shard.usable)))
             jobs = [
                 decoders.submit(self.loader.sample, shard, shard.usable[at], buckets[at], int(seeds[at]))
@@ -169,5 +174,6 @@ class Survey:
         try:
             self.tally.check(self.dataset.data, table, is_complete=not found.estimated)
         except SpotfitError as error:
+            found.refusal = str(error)
             found.warnings.append(f"Training would stop. {error}")
         return found

@@ -10,6 +10,7 @@ from typing import IO
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.models import ModelSource, find_model
+from spotfit.inputs.pipeline_files import wanted_parts
 from spotfit.inputs.shards import Shard, find_table, list_shards
 from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
@@ -22,7 +23,7 @@ from train.gpu.preflight import find_hardware
 from train.launch.freezing import check_unchanged, freeze, warn_if_short
 from train.saving.checkpoints import fetch_newest, restore_logs
 from train.session import Progress, Session
-from train.tasks.sd3.files import model_files, wanted_parts
+from train.tasks.sd3.files import model_files
 from train.threads import Workers
 
 LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die

@@ -14,7 +14,7 @@ from train.launch.preparing import Preparation, empty_work_folder
 from train.launch.processes import Accelerate, WorkerGroup
 from train.launch.stopping import StoppedEarly, StopRequests
 from train.launch.watching import Watcher
-from train.session import REPORT, STOP, Outcome, Session
+from train.session import FINAL, REPORT, STOP, Outcome, Session
 
 POLL_SECONDS = 0.1
 
@@ -68,9 +68,9 @@ def _supervise(session: Session, workers: WorkerGroup, watcher: Watcher, stops: 
             if outcome := _reported(session, has_ended):
                 return outcome
             if reason := stops.reason():
-                has_begun = (session.work / REPORT).exists()
+                has_begun = (session.work / REPORT).exists() or reason.startswith(FINAL)
                 if has_ended or not has_begun or stops.is_out_of_time():
-                    return Outcome(state="interrupted", reason=reason, is_orderly=True)
+                    return Outcome(state="interrupted", reason=reason.removeprefix(FINAL), is_orderly=True)
                 _pass_on(session, reason)
             elif has_ended:
                 return Outcome(
@@ -83,7 +83,9 @@ def _supervise(session: Session, workers: WorkerGroup, watcher: Watcher, stops: 
 def _pass_on(session: Session, reason: str) -> None:
     if not (session.work / STOP).exists():
         log.info(
-            "Stopping after this step, to save (%s).%s", reason, " Ctrl-C again stops at once." * (reason == "SIGINT")
+            "Stopping after this step, to save (%s).%s",
+            reason.removeprefix(FINAL),
+            " Ctrl-C again stops at once." * (reason == "SIGINT"),
         )
         with replacing(session.work / STOP) as partial:
             partial.write_text(reason)

@@ -1,6 +1,8 @@
 """While the workers train: the progress line, the heartbeat, and the logs on their way to a bucket."""
 
+import contextlib
 import json
+import os
 import threading
 import time
 from collections import deque
@@ -12,6 +14,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.folders import walk
 from spotfit.runfolder.folder import RunFolder, Superseded
 from spotfit.runfolder.records import LOGS, METRICS, Status
+from spotfit.storage.store import replacing
 from train.session import REPORT, Report, Session
 
 HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
@@ -29,6 +32,7 @@ class Watcher:
         self.read_to = self.metrics.stat().st_size if self.metrics.exists() else 0
         self.recent: deque[dict[str, Any]] = deque(maxlen=20)
         self.total_steps = session.frozen.schedule_steps
+        self.supervisor = Path(named) if (named := os.environ.get("SPOTFIT_SUPERVISOR")) else None
         self.shipped: dict[str, int] = {}
         self.superseded: Superseded | None = None
         self.ended = threading.Event()
@@ -51,6 +55,8 @@ class Watcher:
         self.status.step = last["step"]
         seconds = sum(each["step_seconds"] for each in self.recent) or 1e-6
         losses = [each["loss"] for each in self.recent if each["loss"] is not None]
+        seconds_left = max(0, self.total_steps - last["step"]) * seconds / len(self.recent)
+        self._tell_supervisor({"step": last["step"], "total_steps": self.total_steps, "seconds_left": seconds_left})
         parts = [
             f"step {last['step']:,}/{max(self.total_steps, last['step']):,}",
             f"epoch {last['epoch'] + 1}",
@@ -58,9 +64,14 @@ class Watcher:
             f"{sum(each['samples'] for each in self.recent) / seconds:.1f} samples/s",
             f"data wait {sum(each['data_wait'] for each in self.recent) / seconds:.0%}",
             *([f"GPU {last['gpu_utilization']}%"] if "gpu_utilization" in last else []),
-            f"{duration_text(max(0, self.total_steps - last['step']) * seconds / len(self.recent))} left",
+            f"{duration_text(seconds_left)} left",
         ]
         return " | ".join(parts)
+
+    def _tell_supervisor(self, progress: dict[str, float]) -> None:
+        if self.supervisor:
+            with contextlib.suppress(OSError), replacing(self.supervisor / "progress.json") as partial:
+                partial.write_text(json.dumps(progress))
 
     def _new_lines(self) -> list[bytes]:
         if not self.metrics.exists():
@@ -96,6 +107,9 @@ class Watcher:
                 content = path.read_bytes()
                 self.run.store.write(name, content[: content.rfind(b"\n") + 1] if name in LOGS else content)
                 self.shipped[name] = len(content)
+        if self.supervisor:
+            with contextlib.suppress(OSError, ValueError):
+                self.status.spend = round(float((self.supervisor / "spend").read_text()), 4)
         self.run.write_status(self.status)
 
     def end(self, state: Any, reason: str | None) -> None:

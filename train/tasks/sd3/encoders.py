@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from diffusers import AutoencoderKL
 from transformers import AutoTokenizer, CLIPTextModelWithProjection, T5EncoderModel
 
+from spotfit.inputs.pipeline_files import INDEX
 from train.gpu.device import Device
 from train.tasks.caches import Tensors
-from train.tasks.sd3.files import INDEX
 
 
 class _Frozen:

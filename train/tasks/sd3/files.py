@@ -1,7 +1,6 @@
 """Whatever `model` names, as one folder in diffusers' layout. Its files are links; nothing is copied."""
 
 import json
-import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -11,26 +10,18 @@ import xxhash
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folders import walk
 from spotfit.inputs.models import ADAPTER_FILE, PIPELINE, ModelSource, safetensors_header
+from spotfit.inputs.pipeline_files import INDEX, PARTS, T5_PARTS, TOKENIZERS, VARIANT, chosen_files
 from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locks import locked
 from spotfit.storage.retry import patiently
 from spotfit.storage.store import replacing
 
-T5_PARTS = ("text_encoder_3", "tokenizer_3")
-TOKENIZERS = ("tokenizer", "tokenizer_2", "tokenizer_3")
-PARTS = ("transformer", "vae", "scheduler", "text_encoder", "text_encoder_2", "text_encoder_3", *TOKENIZERS)
 SINGLE_FILE_PREFIXES = {
     "vae": "first_stage_model.",
     "text_encoder": "text_encoders.clip_l.",
     "text_encoder_2": "text_encoders.clip_g.",
     "text_encoder_3": "text_encoders.t5xxl.",
 }
-INDEX = "model_index.json"
-_VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")
-
-
-def wanted_parts(uses_t5: bool) -> list[str]:
-    return [part for part in PARTS if uses_t5 or part not in T5_PARTS]
 
 
 def assemble(source: ModelSource, parts: Collection[str], folder: Path, scratch: Path) -> None:
@@ -42,9 +33,9 @@ def assemble(source: ModelSource, parts: Collection[str], folder: Path, scratch:
         index = json.loads(files.pop(INDEX).read_bytes())
         for name, path in files.items():
             # A 16-bit variant takes the plain name, so that an export loads with no extra argument.
-            (link := folder / _VARIANT.sub("", name)).parent.mkdir(parents=True, exist_ok=True)
-            if ".index." in name and _VARIANT.search(name):
-                link.write_text(_VARIANT.sub("", path.read_text()))
+            (link := folder / VARIANT.sub("", name)).parent.mkdir(parents=True, exist_ok=True)
+            if ".index." in name and VARIANT.search(name):
+                link.write_text(VARIANT.sub("", path.read_text()))
             else:
                 link.symlink_to(path.resolve())
         for part in PARTS:
@@ -74,7 +65,7 @@ def model_files(
         root = tiny_model(tokenizers_only=set(parts) <= set(TOKENIZERS))
     else:
         root = _run_output(source, scratch) if source.kind == "run" else Path(source.location)
-    return {name: root / name for name in _chosen(list(walk(str(root))), parts, without_weights)}
+    return {name: root / name for name in chosen_files(list(walk(str(root))), parts, without_weights)}
 
 
 def earlier_adapter(source: ModelSource, scratch: Path) -> Path | None:
@@ -84,19 +75,6 @@ def earlier_adapter(source: ModelSource, scratch: Path) -> Path | None:
 def _run_output(source: ModelSource, scratch: Path) -> Path:
     with locked(scratch / "models" / f"{source.revision}.lock"):
         return RunFolder(source.location).fetch("model", scratch / "models" / str(source.revision))[1]
-
-
-def _chosen(names: list[str], parts: Collection[str], without_weights: Collection[str]) -> list[str]:
-    """A repository holds several copies of its weights; this takes one, and never a pickle."""
-    chosen = [INDEX] if INDEX in names else []
-    for part in parts:
-        inside = [name for name in names if name.rpartition("/")[0] == part]
-        weights = [name for name in inside if ".safetensors" in name]
-        variants = ([name for name in weights if f".{variant}" in name] for variant in ("fp16", "bf16"))
-        one_copy = [name for name in weights if not _VARIANT.search(name)] or next(filter(None, variants), [])
-        chosen += [name for name in inside if name.endswith((".json", ".txt", ".model")) and ".index." not in name]
-        chosen += [] if part in without_weights else one_copy
-    return chosen
 
 
 def _from_hub(source: ModelSource, parts: Collection[str], without_weights: Collection[str]) -> dict[str, Path]:
@@ -111,7 +89,7 @@ def _from_hub(source: ModelSource, parts: Collection[str], without_weights: Coll
             return files
 
     def fetch() -> dict[str, Path]:
-        names = _chosen(HfApi().list_repo_files(source.location, revision=source.revision), parts, without_weights)
+        names = chosen_files(HfApi().list_repo_files(source.location, revision=source.revision), parts, without_weights)
         root = snapshot_download(source.location, revision=source.revision, allow_patterns=names)
         return {name: Path(root, name) for name in names}
 

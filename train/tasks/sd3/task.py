@@ -14,6 +14,7 @@ from PIL import Image
 from spotfit.console import log
 from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.folders import walk
+from spotfit.inputs.pipeline_files import wanted_parts
 from train.data.loader import Sample
 from train.gpu.device import Device, is_out_of_memory
 from train.gpu.fitting import Fit
@@ -22,7 +23,7 @@ from train.tasks.caches import OutputCache, Place, Tensors, choose_place, room_f
 from train.tasks.sd3.adapter import add_adapter, merge_adapter
 from train.tasks.sd3.encoders import TextEncoders, Vae
 from train.tasks.sd3.export import export_adapter, export_transformer
-from train.tasks.sd3.files import assemble, earlier_adapter, wanted_parts
+from train.tasks.sd3.files import assemble, earlier_adapter
 
 T = TypeVar("T")
 

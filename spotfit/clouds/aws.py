@@ -1,0 +1,185 @@
+"""AWS, through botocore, which takes its login and endpoints from its usual settings."""
+
+import base64
+import os
+from functools import cache
+from typing import Any, Self
+
+from spotfit.clouds.machines import Machine
+from spotfit.clouds.provider import Group, NotLoggedIn, Provider, Quota, missing_library
+from spotfit.errors import PassingError, SpotfitError
+
+QUOTAS = {
+    ("G", True): ("L-3819A6DF", "All G and VT Spot Instance Requests"),
+    ("P", True): ("L-7212CCBC", "All P Spot Instance Requests"),
+    ("G", False): ("L-DB2E81BA", "Running On-Demand G and VT instances"),
+    ("P", False): ("L-417A185B", "Running On-Demand P instances"),
+}
+_BILLING = {"Name": "instance-state-name", "Values": ["pending", "running", "stopping", "stopped"]}
+_LOGIN = "Run `aws configure` or `aws sso login`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+
+
+@cache
+def _client(service: str, region: str, settings: tuple[tuple[str, str], ...]) -> Any:
+    import botocore.session
+    from botocore.config import Config
+
+    config = Config(connect_timeout=10, retries={"mode": "standard"})
+    return botocore.session.get_session().create_client(service, region, config=config)
+
+
+def _call(service: str, region: str, operation: str, allow: tuple[str, ...] = (), **arguments: Any) -> Any:
+    """The reply, with all its pages, or None for an error code in `allow`."""
+    from botocore.exceptions import BotoCoreError, ClientError, ConnectionError
+
+    try:
+        client = _client(service, region, tuple(item for item in os.environ.items() if item[0].startswith("AWS_")))
+        if client.can_paginate(operation) and "MaxRecords" not in arguments:
+            return client.get_paginator(operation).paginate(**arguments).build_full_result()
+        return getattr(client, operation)(**arguments)
+    except ClientError as error:
+        if error.response["Error"]["Code"] in allow:
+            return None
+        raise SpotfitError(f"AWS refused: {error}\nCheck the rights that docs/aws.md lists.") from None
+    except ConnectionError as error:
+        raise PassingError(f"AWS does not answer: {error}\nCheck the network, then run this again.") from None
+    except BotoCoreError as error:
+        raise SpotfitError(f"AWS: {error}\n{_LOGIN}") from None
+
+
+class Aws(Provider):
+    name, scheme, example_account = "aws", "s3", "123456789012"
+    regions, region_pattern = ("us-east-1", "us-east-2", "us-west-2"), r"[a-z]{2}-[a-z]+-\d"
+    quota_page = "https://console.aws.amazon.com/servicequotas/home/services/ec2/quotas"
+    kept_resources = tuple(
+        f"aws_s3_bucket{part}.results" for part in ("", "_public_access_block", "_lifecycle_configuration")
+    )
+
+    @classmethod
+    def logged_in(cls) -> Self:
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")  # a laptop has none, and would wait for it
+        try:
+            return cls(_call("sts", cls.regions[0], "get_caller_identity")["Account"])
+        except ImportError:
+            raise missing_library("aws") from None
+        except PassingError:
+            raise
+        except SpotfitError as error:
+            raise NotLoggedIn(
+                f"This machine is not logged in to AWS ({str(error).splitlines()[0]}).\n{_LOGIN}"
+            ) from None
+
+    def has_state_bucket(self) -> bool:
+        owned = {"Bucket": self.state_bucket, "ExpectedBucketOwner": self.account}
+        return _call("s3", self.regions[0], "head_bucket", ("404",), **owned) is not None
+
+    def make_state_bucket(self, region: str) -> None:
+        if self.has_state_bucket():
+            return
+        bucket = {"Bucket": self.state_bucket}
+        where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        _call("s3", region, "create_bucket", ("BucketAlreadyOwnedByYou",), **bucket, **where)  # private by default
+        _call("s3", region, "put_bucket_versioning", (), **bucket, VersioningConfiguration={"Status": "Enabled"})
+        _call(
+            "s3", region, "put_bucket_tagging", (), **bucket, Tagging={"TagSet": [{"Key": "spotfit", "Value": "state"}]}
+        )
+
+    def backend(self, key: str, home: str) -> dict[str, Any]:
+        return {"s3": {"bucket": self.state_bucket, "key": f"{key}.tfstate", "region": home, "use_lockfile": True}}
+
+    def grant_for(self, location: str) -> str:
+        return location.split("/")[2]
+
+    def example_outputs(self, region: str) -> dict[str, Any]:
+        return {"identity": "spotfit-vm", "networks": {region: {"id": "vpc-0", "subnets": {f"{region}-a": "subnet-0"}}}}
+
+    def run_variables(self, machine: Machine, region: str, zones: list[str], base: dict[str, Any]) -> dict[str, Any]:
+        network = base["networks"][region]
+        subnets = [subnet for zone, subnet in network["subnets"].items() if zone in zones]
+        return {"identity": base["identity"], "network": network["id"], "subnets": subnets}
+
+    def vm_settings(self, label: str, region: str, home: str, base: dict[str, Any]) -> dict[str, str]:
+        return {"bucket": self.bucket, "home": home, "region": region, "group": label, "secret": f"/spotfit/{label}"}
+
+    def container_env(self, home: str, base: dict[str, Any]) -> dict[str, str]:
+        return {"AWS_DEFAULT_REGION": home}
+
+    def quotas(self, machine: Machine, region: str, spot: bool) -> list[Quota]:
+        code, name = QUOTAS[machine.quota, spot]
+        which = {"ServiceCode": "ec2", "QuotaCode": code}
+        quota = _call("service-quotas", region, "get_service_quota", ("NoSuchResourceException",), **which)
+        quota = quota or _call("service-quotas", region, "get_aws_default_service_quota", (), **which)
+        used = sum(
+            vm["CpuOptions"]["CoreCount"] * vm["CpuOptions"]["ThreadsPerCore"]
+            for vm in self._vms(region, {"Name": "instance-state-name", "Values": ["pending", "running"]})
+            if vm["InstanceType"][0] == machine.quota.lower() and (vm.get("InstanceLifecycle") == "spot") == spot
+        )
+        return [Quota(f"{name} ({code}, in vCPUs)", quota["Quota"]["Value"], used, machine.vcpus)]
+
+    def _vms(self, region: str, *filters: Any) -> list[Any]:
+        reply = _call("ec2", region, "describe_instances", Filters=list(filters))
+        return [vm for reservation in reply["Reservations"] for vm in reservation["Instances"]]
+
+    def zones(self, machine: Machine, region: str) -> list[str]:
+        wanted = [{"Name": "instance-type", "Values": [machine.name]}]
+        reply = _call(
+            "ec2", region, "describe_instance_type_offerings", LocationType="availability-zone", Filters=wanted
+        )
+        return [offering["Location"] for offering in reply["InstanceTypeOfferings"]]
+
+    def registry(self, home: str) -> str:
+        return f"{self.account}.dkr.ecr.{home}.amazonaws.com"
+
+    def registry_login(self, home: str) -> tuple[str, str]:
+        token = _call("ecr", home, "get_authorization_token")["authorizationData"][0]["authorizationToken"]
+        user, _, password = base64.b64decode(token).decode().partition(":")
+        return user, password
+
+    def put_secret(self, label: str, home: str, value: str) -> None:
+        tags = [{"Key": "spotfit", "Value": "run"}]
+        kind = {"Type": "SecureString", "Tier": "Intelligent-Tiering"}
+        _call("ssm", home, "put_parameter", (), Name=f"/spotfit/{label}", Value=value, Tags=tags, **kind)
+
+    def delete_secret(self, label: str, home: str) -> None:
+        _call("ssm", home, "delete_parameter", ("ParameterNotFound",), Name=f"/spotfit/{label}")
+
+    def group(self, label: str, region: str) -> Group | None:
+        found = _call("autoscaling", region, "describe_auto_scaling_groups", AutoScalingGroupNames=[label])
+        members = self._vms(region, _BILLING, {"Name": "tag:aws:autoscaling:groupName", "Values": [label]})
+        vms = [vm.get("PublicIpAddress", "") for vm in members]
+        if not found["AutoScalingGroups"]:
+            return Group(0, vms) if vms else None
+        (group,) = found["AutoScalingGroups"]
+        state = Group(group["DesiredCapacity"], vms)
+        if any(process["ProcessName"] == "Launch" for process in group["SuspendedProcesses"]):
+            state.error = "AWS has suspended the group after too many failed launches; run `down`, then `train`"
+        elif state.wanted and not vms:
+            recent = _call(
+                "autoscaling", region, "describe_scaling_activities", AutoScalingGroupName=label, MaxRecords=3
+            )
+            state.error = next(
+                (each.get("StatusMessage") for each in recent["Activities"] if each["StatusCode"] == "Failed"), None
+            )
+        return state
+
+    def start(self, label: str, region: str) -> None:
+        _call("autoscaling", region, "set_desired_capacity", AutoScalingGroupName=label, DesiredCapacity=1)
+
+    def delete_group(self, label: str, region: str) -> None:
+        absent_or_going = ("ValidationError", "ScalingActivityInProgress")
+        _call(
+            "autoscaling",
+            region,
+            "delete_auto_scaling_group",
+            absent_or_going,
+            AutoScalingGroupName=label,
+            ForceDelete=True,
+        )
+
+    def labels(self, regions: list[str]) -> dict[str, str]:
+        return {
+            group["AutoScalingGroupName"]: region
+            for region in regions
+            for group in _call("autoscaling", region, "describe_auto_scaling_groups")["AutoScalingGroups"]
+            if any(tag["Key"] == "spotfit" for tag in group["Tags"])
+        }

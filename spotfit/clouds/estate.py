@@ -1,0 +1,120 @@
+"""All that Spotfit has in one cloud account. Its records are in the state bucket, so any machine can take over."""
+
+import os
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from spotfit.clouds.provider import Provider
+from spotfit.clouds.tofu import Stack
+from spotfit.console import log
+from spotfit.errors import PassingError, SpotfitError
+from spotfit.remote.records import Launch, poll_seconds
+from spotfit.storage.store import Store, open_store
+
+GONE_SECONDS = 900
+
+
+class Base(BaseModel):
+    """The base stack. Its lists only grow, so that one run never takes away what another uses."""
+
+    home: str
+    regions: list[str] = []
+    reads: list[str] = []
+    writes: list[str] = []
+    applied: str | None = None
+    """The digest of the stack as it was last applied in full."""
+    outputs: dict[str, Any] = {}
+
+    def with_more(self, regions: Iterable[str], reads: Iterable[str], writes: Iterable[str]) -> "Base":
+        lists = {"regions": regions, "reads": reads, "writes": writes}
+        return self.model_copy(update={key: sorted({*getattr(self, key), *more}) for key, more in lists.items()})
+
+    def stack(self, provider: Provider) -> Stack:
+        variables = {
+            "account": provider.account,
+            "name": provider.bucket,
+            "region": self.home,
+            "tags": {"spotfit": "base"},
+        }
+        networks = {} if provider.name == "gcp" else {"regions": self.regions}  # Google's networks span them all
+        return Stack(provider.name, "base", variables | networks | {"reads": self.reads, "writes": self.writes})
+
+
+class Estate:
+    def __init__(self, provider: Provider) -> None:
+        self.provider, self.bucket = provider, provider.address(provider.bucket)
+        self.base: Base | None = None
+        if provider.has_state_bucket() and (stored := self.state.read("base.json")):
+            self.base = Base.model_validate_json(stored)
+
+    @cached_property
+    def state(self) -> Store:
+        return open_store(self.provider.address(self.provider.state_bucket))
+
+    def _save_base(self, base: Base) -> None:
+        self.state.write("base.json", base.model_dump_json().encode())
+        self.base = base
+
+    def ensure_base(self, regions: list[str], reads: Iterable[str], writes: Iterable[str]) -> Base:
+        base = (self.base or Base(home=regions[0])).with_more(regions, reads, writes)
+        if (stack := base.stack(self.provider)).digest != base.applied:
+            log.info("Making the bucket, registry, network and identity on %s, in %s.", self.provider.name, base.home)
+            self.provider.make_state_bucket(base.home)
+            self._save_base(base)
+            base.outputs = stack.run(self.provider.backend("base", base.home), "apply")
+            base.applied = stack.digest
+            self._save_base(base)
+        return base
+
+    def remove_base(self) -> None:
+        if self.base and self.base.regions:
+            base = self.base.model_copy(update={"applied": None})
+            self._save_base(base)
+            kept = (f"-exclude={resource}" for resource in self.provider.kept_resources)
+            base.stack(self.provider).run(self.provider.backend("base", base.home), "destroy", *kept)
+            self._save_base(Base(home=base.home))
+
+    def launches(self, name: str | None = None) -> list[Launch]:
+        """Oldest first."""
+        prefix = f"launches/{name}" if name else "launches"
+        stored = (self.state.read(f"{prefix}/{file}") for file in (self.state.names(prefix) if self.base else ()))
+        return [Launch.model_validate_json(content) for content in stored if content]
+
+    def record(self, launch: Launch, *, is_new: bool = False) -> None:
+        name, content = f"launches/{launch.name}/{launch.number:04}.json", launch.model_dump_json().encode()
+        if not is_new:
+            self.state.write(name, content)
+        elif not self.state.create(name, content):
+            raise SpotfitError(f"{launch.name} has just been started elsewhere.\nRun this again to attach to it.")
+
+    def apply(self, launch: Launch, *arguments: str) -> None:
+        assert self.base
+        backend = self.provider.backend(f"runs/{launch.label}", self.base.home)
+        Stack(self.provider.name, "run", launch.variables).run(backend, *arguments)
+
+    def remove(self, launch: Launch) -> None:
+        """The group goes first and by the API, so that the bill stops even if OpenTofu fails."""
+        assert self.base
+        self.remove_group(launch.label, launch.region)
+        self.provider.delete_secret(launch.label, self.base.home)
+        open_store(self.bucket).remove(launch.job)
+        self.apply(launch, "destroy", "-lock=false")  # a lost laptop may have left its lock
+        launch.ended, launch.variables = launch.ended or time.time(), {}
+        self.record(launch)
+
+    def remove_group(self, label: str, region: str) -> None:
+        deadline = time.monotonic() + float(os.environ.get("SPOTFIT_GONE_SECONDS", GONE_SECONDS))
+        if self.provider.group(label, region):
+            log.info("Deleting %s, and waiting for %s to confirm it.", label, self.provider.name)
+            self.provider.delete_group(label, region)
+        while group := self.provider.group(label, region):
+            if time.monotonic() > deadline:
+                raise PassingError(
+                    f"{self.provider.name} still shows {label} in {region}, with {len(group.vms)} VM that may bill.\n"
+                    "Run `down` again, or delete it in the cloud's console."
+                )
+            time.sleep(poll_seconds())

@@ -1,0 +1,110 @@
+"""A launch in a cloud, and all of an account's launches together."""
+
+import subprocess
+import tempfile
+import time
+from typing import Any
+
+from spotfit.clouds import CLOUDS, access, provider_class
+from spotfit.clouds.estate import Estate
+from spotfit.clouds.provider import Group, NotLoggedIn
+from spotfit.console import confirm, counted, log
+from spotfit.errors import SpotfitError
+from spotfit.remote.records import Launch, poll_seconds
+from spotfit.remote.watching import RemoteRun
+from spotfit.storage.store import open_store
+
+_SSH_RULES = {
+    "aws": "aws_vpc_security_group_ingress_rule",
+    "gcp": "google_compute_firewall",
+    "azure": "azurerm_network_security_rule",
+}
+
+
+class CloudRun(RemoteRun):
+    def __init__(self, estate: Estate, launch: Launch) -> None:
+        super().__init__(launch, open_store(estate.bucket))
+        self.estate = estate
+
+    def group(self) -> Group | None:
+        return None if self.launch.ended else self.estate.provider.group(self.launch.label, self.launch.region)
+
+    def remove(self) -> None:
+        for launch in self.estate.launches(self.launch.name):
+            if launch.number <= self.launch.number and not launch.ended:
+                self.estate.remove(self.launch if launch.number == self.launch.number else launch)
+        self.estate.remove_group(self.launch.label, self.launch.region)
+        log.info("%s confirms that no VM of %s is left.", self.estate.provider.name, self.launch.name)
+
+    def log_in(self) -> None:
+        launch, group, vms = self.launch, self.group(), self.control.vms()
+        if not (group and any(group.vms) and vms and vms[-1].host_key):
+            raise SpotfitError(f"{launch.name} has no VM that has booted.\nSee `status --run {launch.name}`.")
+        if (ranges := access.own_ranges(None)) and ranges != launch.variables["ssh_from"]:
+            launch.variables["ssh_from"] = ranges
+            self.estate.apply(launch, "apply", f"-target={_SSH_RULES[self.estate.provider.name]}.ssh")
+            self.estate.record(launch)
+        key, visitor = f"{access.public_key()}\n", f"{self.control.prefix}/visitor.pub"
+        if key not in launch.variables["boot_script"] and self.control.store.read(visitor) != key.encode():
+            self.control.store.write(visitor, key.encode())
+            log.info("Waiting for the VM to take this machine's key.")
+            time.sleep(4 * poll_seconds())
+        address = next(filter(None, group.vms))
+        with tempfile.NamedTemporaryFile("w") as known:  # the VM has published its host key through the bucket
+            print(address, vms[-1].host_key, file=known, flush=True)
+            options = [
+                f"-oUserKnownHostsFile={known.name}",
+                "-oStrictHostKeyChecking=yes",
+                "-i",
+                str(access.private_key()),
+            ]
+            raise SystemExit(subprocess.run(["ssh", *options, f"spotfit@{address}"]).returncode)
+
+
+def reachable_estates(named: str | None) -> tuple[list[Estate], list[str]]:
+    """Those that this machine is logged in to, and the clouds that it is not."""
+    estates, others = [], []
+    for cloud in [named] if named else CLOUDS:
+        try:
+            estates.append(Estate(provider_class(cloud).logged_in()))
+        except NotLoggedIn:
+            if named:
+                raise
+            others.append(cloud)
+    return estates, others
+
+
+def _tagged_groups(estate: Estate) -> dict[str, str]:
+    return estate.provider.labels(sorted({*estate.provider.regions, *estate.base.regions})) if estate.base else {}
+
+
+def still_billing(estate: Estate) -> list[dict[str, Any]]:
+    """By the cloud's own word, so a group that no record knows of shows too."""
+    provider, launches, found = estate.provider, {launch.label: launch for launch in estate.launches()}, []
+    for label, region in _tagged_groups(estate).items():
+        group, launch = provider.group(label, region) or Group(0), launches.get(label)
+        idle = "waiting for a VM" if group.wanted else "an empty group, which `down` removes"
+        price = launch.price_per_hour * len(group.vms) if launch else None
+        what = counted(len(group.vms), "VM") if group.vms else idle
+        found.append(
+            {"name": launch.name if launch else label, "region": region, "what": what, "price_per_hour": price}
+        )
+    if estate.base:
+        what = f"the bucket {estate.bucket}" + " and the registry" * bool(estate.base.regions)
+        found.append({"name": "base", "region": estate.base.home, "what": what, "price_per_hour": None})
+    return [{"cloud": provider.name, **each} for each in found]
+
+
+def remove_everything(estate: Estate, yes: bool) -> None:
+    launches, groups = [launch for launch in estate.launches() if not launch.ended], _tagged_groups(estate)
+    if not (estate.base and (launches or groups or estate.base.regions)):
+        log.info("Spotfit has nothing to remove on %s.", estate.provider.name)
+        return
+    count = counted(len({*groups, *(launch.label for launch in launches)}), "run")
+    confirm(f"On {estate.provider.name}, end {count} now, and remove the registry, network and identity?", yes)
+    for label, region in groups.items():
+        estate.remove_group(label, region)
+    for launch in launches:
+        estate.remove(launch)
+    estate.remove_base()
+    log.info("Only the buckets are left. %s holds the results, and bills for their storage.", estate.bucket)

@@ -1,0 +1,68 @@
+"""What is checked here, before a remote machine is asked to find it out at a price."""
+
+import io
+import tarfile
+import tempfile
+from pathlib import Path
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.inputs.pictures import looks_like_picture
+from spotfit.inputs.shards import Shard, list_shards
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.findings import Findings
+from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.job import Inspection
+from spotfit.storage.download import read_head
+from spotfit.targets.native import Native
+from spotfit.targets.target import Options
+
+HEAD_BYTES = 32 << 20
+
+
+def check_sample(recipe: Recipe) -> None:
+    """With the training loader if this interpreter has it. Installing it only for this would take gigabytes."""
+    native = Native(recipe, ["inspect"], Options())
+    if not native.starts_at_once:
+        shards = list_shards(recipe.data.source, {})
+        for shard in {shard.source: shard for shard in reversed(shards)}.values():
+            _check_head(shard)
+        log.info("The data holds pictures. `invoke inspect` would check its captions too.")
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
+        found = Findings.model_validate_json(Path(folder, "found.json").read_bytes())
+    if found.refusal:
+        raise SpotfitError("The data would stop the run, as the warning above says.\nSee `invoke inspect`.")
+
+
+def _check_head(shard: Shard) -> None:
+    if shard.pictures or (head := read_head(shard.file, HEAD_BYTES)).startswith(
+        (b"PAR1", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
+    ):
+        return
+    try:
+        with tarfile.open(fileobj=io.BytesIO(head), mode="r|*") as archive:
+            files = (archive.extractfile(member) for member in archive if member.isreg())
+            if any(file and looks_like_picture(file.read(16)) for file in files):
+                return
+    except tarfile.TarError:
+        if len(head) == HEAD_BYTES and head[257:262] == b"ustar":
+            return  # its pictures may come after all its captions
+    raise SpotfitError(f"data.source: {shard.name} is no tar shard of pictures.\nSee `invoke inspect`.")
+
+
+def has_finished(run: RunFolder, recipe: Recipe) -> bool:
+    """Also refuses a recipe that would make the stored run another run."""
+    stored, status = run.continued_by(recipe), run.read_status()
+    if not (stored and status and status.state == "finished"):
+        return False
+    before, now = stored[0].train, recipe.train
+    is_done = now.steps <= status.step if now.steps else not before.steps and now.epochs <= before.epochs
+    if is_done:
+        log.info(
+            "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
+            run.location,
+            status.step,
+        )
+    return is_done

@@ -1,0 +1,107 @@
+"""What the user's side and the supervisor write for each other. docs/clouds.md describes the layout."""
+
+import os
+import re
+from typing import Any
+
+import xxhash
+from pydantic import BaseModel
+
+from spotfit.recipe.changes import public_settings
+from spotfit.recipe.schema import Recipe
+from spotfit.storage.store import Store
+
+
+def poll_seconds() -> float:
+    return float(os.environ.get("SPOTFIT_POLL_SECONDS", 5))
+
+
+def launch_label(name: str, number: int) -> str:
+    """A name that every cloud, Docker and systemd accept."""
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower())[:20].strip("-") or "run"
+    return f"spotfit-{readable}-{xxhash.xxh3_64_hexdigest(name.encode())[:8]}-{number}"
+
+
+def recipe_digest(recipe: Recipe) -> str:
+    """The same on any machine, so it leaves out where the files are."""
+    settings = public_settings(recipe)
+    del settings["output"], settings["model"], settings["image"], settings["compute"]["target"]
+    for key in ("source", "validation", "metadata"):
+        del settings["data"][key]
+    return xxhash.xxh3_64_hexdigest(repr(settings).encode())
+
+
+class Launch(BaseModel):
+    """One `train` that started something. It is written before anything is created."""
+
+    format: int = 1
+    name: str
+    number: int
+    run_location: str
+    recipe_digest: str
+    created: float
+    where: str
+    region: str = ""
+    price_per_hour: float = 0
+    budget_usd: float | None = None
+    deadline: float | None = None
+    is_started: bool = False
+    ended: float | None = None
+    """When the cloud confirmed that nothing of it is left."""
+    variables: dict[str, Any] = {}
+
+    @property
+    def label(self) -> str:
+        return launch_label(self.name, self.number)
+
+    @property
+    def job(self) -> str:
+        return f"control/{self.name}/jobs/{self.number:04}.json"
+
+
+class Vm(BaseModel):
+    """One VM's heartbeat."""
+
+    number: int
+    launch: int
+    started: float
+    beat: float
+    spend: float
+    state: str = "booting"
+    phases: dict[str, float] = {}
+    progress: dict[str, float] = {}
+    host_key: str | None = None
+    log_part: int = 0
+
+
+class Ending(BaseModel):
+    state: str
+    cause: str
+    reason: str = ""
+    time: float
+
+
+class Control:
+    """A run's folder under `control/`."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.prefix = store, f"control/{name}"
+        self.settled: list[Vm] = []
+
+    def vms(self) -> list[Vm]:
+        """Only the last two can still change, so the others are read once."""
+        found = list(self.settled)
+        while content := self.store.read(f"{self.prefix}/vms/{len(found) + 1:04}.json"):
+            found.append(Vm.model_validate_json(content))
+        self.settled = found[:-2]
+        return found
+
+    def ending(self, launch: Launch) -> Ending | None:
+        content = self.store.read(f"{self.prefix}/ends/{launch.number:04}.json")
+        return Ending.model_validate_json(content) if content else None
+
+    def ask_to_stop(self, launch: Launch) -> None:
+        self.store.write(f"{self.prefix}/stops/{launch.number:04}", b"down")
+
+    def log_part(self, vm: int, part: int) -> bytes:
+        return self.store.read(f"{self.prefix}/logs/{vm:04}-{part:04}.log") or b""

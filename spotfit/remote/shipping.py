@@ -1,0 +1,178 @@
+"""Sends a recipe's local files to where the remote machine can read them. They are named by content, so each goes once."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from spotfit.console import counted, live_line, log, size_text
+from spotfit.demo import DEMO_SOURCE
+from spotfit.errors import SpotfitError
+from spotfit.inputs.folders import FolderSample, walk
+from spotfit.inputs.models import ModelSource, find_model
+from spotfit.inputs.pipeline_files import chosen_files, wanted_parts
+from spotfit.inputs.shards import find_table, list_shards
+from spotfit.pack import pack
+from spotfit.paths import cache_folder
+from spotfit.recipe.schema import Recipe, Source
+from spotfit.runfolder.job import Job
+from spotfit.storage.locations import azure_account, scheme_of
+from spotfit.storage.retry import patiently
+from spotfit.storage.store import Store
+
+COMPLETE = ".complete"
+
+
+@cache
+def _sha256(path: Path, size: int, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def sha256_of(path: Path) -> str:
+    return _sha256(path, (status := path.stat()).st_size, status.st_mtime_ns)
+
+
+@dataclass
+class Parcel:
+    files: dict[str, Path]
+    pictures: tuple[Path, list[FolderSample]] | None = None
+    """A plain folder, which is packed into shards on its way."""
+
+    @property
+    def key(self) -> str:
+        listed = [(name, sha256_of(path)) for name, path in self.files.items() if path.is_file()]
+        return f"uploads/{xxhash.xxh3_128_hexdigest(ascii((listed, bool(self.pictures))).encode())}"
+
+
+class Shipment:
+    """`recipe` is the user's, with every path as the remote machine sees it. `root` is its name for the store."""
+
+    def __init__(self, recipe: Recipe, root: str, scratch: str, root_from_here: str | None = None) -> None:
+        self.root, self.scratch, self.local, self.root_from_here = root, scratch, recipe, root_from_here or root
+        self.parcels: list[Parcel] = []
+        self.fetched: list[dict[str, str]] = []
+        settings = recipe.model_dump()
+        for source in (*settings["data"]["source"], *settings["data"]["validation"]):
+            source["path"] = self._source(source["path"])
+        if table := recipe.data.metadata:
+            found = find_table(table, {}) if not scheme_of(table) else None
+            settings["data"]["metadata"] = (
+                f"{self._add({'table': Path(found.name)})}/table" if found else _spelt_out(table)
+            )
+        settings["model"] = self._model(recipe.model)
+        settings["sd3"]["base"] = recipe.sd3.base and self._model(recipe.sd3.base)
+        settings["output"] = _spelt_out(recipe.output) if scheme_of(recipe.output) else f"{root}/runs"
+        settings["compute"] |= {"scratch": None, "webhook": None, "gpu": "none" if recipe.compute.wants_cpu else "any"}
+        self.recipe = Recipe.model_validate(settings)
+
+    def _add(self, files: dict[str, Path], pictures: tuple[Path, list[FolderSample]] | None = None) -> str:
+        self.parcels.append(parcel := Parcel(files, pictures))
+        return f"{self.root}/{parcel.key}"
+
+    def _source(self, path: str) -> str:
+        if scheme_of(path):
+            return path if path == DEMO_SOURCE else _spelt_out(path)
+        shards = list_shards([Source(path=path)], {})
+        if pictures := [(shard.file.url, sample) for shard in shards for sample in shard.pictures]:
+            root = Path(os.path.commonpath([folder for folder, _ in pictures]))
+            samples = [sample.under(os.path.relpath(folder, root)) for folder, sample in pictures]
+            return self._add({name: root / name for sample in samples for name in sample.files}, (root, samples))
+        # Numbered, because the shards' order is part of the run.
+        files = {f"{at:06}-{Path(shard.name).name}": Path(shard.name) for at, shard in enumerate(shards)}
+        return self._add(files) + f"/{next(iter(files))}" * (len(files) == 1)
+
+    def _model(self, model: str) -> str:
+        path = Path(model)
+        if not path.is_absolute():
+            return _spelt_out(model)
+        if not path.exists():  # an earlier run, whose folder is over there
+            return f"{self.root}/runs/{path.name}" if str(path.parent) == self.local.output else model
+        if path.name == "model" and (path.parent / "recipe.yaml").exists() and not (path / "model_index.json").exists():
+            return self._model(str(path.parent))
+        if path.is_file():
+            files = {path.name: path}
+        elif (path / "recipe.yaml").exists():
+            files = {name: path / name for name in walk(model) if name == "recipe.yaml" or name.startswith("model/")}
+        else:
+            files = {name: path / name for name in chosen_files(list(walk(model)), wanted_parts(self.local.sd3.t5))}
+        key = self._add(files).removeprefix(f"{self.root}/")
+        self.fetched += [
+            {"key": f"{key}/{name}", "path": f"{key}/{name}", "sha256": sha256_of(files[name])} for name in files
+        ]
+        return f"{self.scratch}/{key}" + f"/{path.name}" * path.is_file()
+
+    def stores(self) -> list[str]:
+        """The object-store addresses that the run reads, outside the store that it is shipped to."""
+        data = self.recipe.data
+        named = (*(source.path for source in (*data.source, *data.validation)), data.metadata or "", self.recipe.model)
+        return [
+            each for each in named if scheme_of(each) in ("s3", "gs", "az") and not each.startswith(f"{self.root}/")
+        ]
+
+    def send(self, store: Store) -> None:
+        for parcel in self.parcels:
+            there = set(store.names(key := parcel.key))
+            if COMPLETE in there:
+                continue
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache_folder()) as packed, live_line() as show:
+                files = parcel.files
+                if parcel.pictures:
+                    shards = pack(parcel.pictures[0], Path(packed), only=parcel.pictures[1]).shards
+                    files = {Path(shard).name: Path(shard) for shard in shards}
+                size = size_text(sum(path.stat().st_size for path in files.values()))
+                log.info("Uploading %s (%s) to %s/%s.", counted(len(files), "file"), size, self.root, key)
+                for number, (name, path) in enumerate(files.items(), 1):
+                    show(f"Uploading: {number:,} of {len(files):,}")
+                    if name not in there:
+                        store.upload(path, f"{key}/{name}")
+            store.write(f"{key}/{COMPLETE}", b"complete")
+
+    def job(self, model: ModelSource, image: str, flavour: Any, env: dict[str, str]) -> dict[str, Any]:
+        job = Job(recipe=self.recipe, image=image, flavour=flavour).model_dump(mode="json")
+        hub = {"HF_ENDPOINT": os.environ["HF_ENDPOINT"]} if "HF_ENDPOINT" in os.environ else {}
+        return {"job": job, "env": env | hub, "fetch": [*self.fetched, *_hub_weights(model, self.recipe)]}
+
+    def find_model(self, revision: str | None) -> ModelSource:
+        model = self.local.model
+        if os.path.isabs(model) and not os.path.exists(model):
+            model = self.recipe.model.replace(self.root, self.root_from_here, 1)
+        found = find_model(self.local.model_copy(update={"model": model}), revision)
+        if found.base and found.base.kind in ("folder", "file") and found.kind == "adapter":
+            raise SpotfitError(
+                f"model: {model} is a LoRA over {found.base.location}, which the remote machine lacks.\n"
+                "Continue it on this machine, or start it from a model on the Hub."
+            )
+        return found
+
+
+def _spelt_out(location: str) -> str:
+    """The remote machine has no setting that names the user's Azure account."""
+    if scheme_of(location) != "az" or "@" in location.split("/")[2] or not (account := azure_account(location)):
+        return location
+    container, slash, rest = location.removeprefix("az://").partition("/")
+    return f"az://{container}@{account}{slash}{rest}"
+
+
+def _hub_weights(model: ModelSource, recipe: Recipe) -> Iterator[dict[str, str]]:
+    """The supervisor puts these into the Hub cache while the image is pulled."""
+    from huggingface_hub import HfApi, RepoFile, hf_hub_url
+
+    if model.kind != "hub":
+        return
+    listing = patiently(
+        f"hf://{model.location}",
+        lambda: list(HfApi().list_repo_tree(model.location, recursive=True, revision=model.revision)),
+    )
+    files = {entry.path: entry for entry in listing if isinstance(entry, RepoFile)}
+    for name in chosen_files(list(files), wanted_parts(recipe.sd3.t5)):
+        if lfs := files[name].lfs:
+            path = f"huggingface/hub/models--{model.location.replace('/', '--')}/blobs/{lfs.sha256}"
+            yield {"url": hf_hub_url(model.location, name, revision=model.revision), "path": path, "sha256": lfs.sha256}

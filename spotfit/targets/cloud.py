@@ -1,0 +1,311 @@
+"""`--on azure`, `gcp` and `aws`: a group of one VM, which heals and ends itself."""
+
+import contextlib
+import json
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from spotfit.clouds import access, provider_class
+from spotfit.clouds.estate import Base, Estate
+from spotfit.clouds.machines import choose_machine
+from spotfit.clouds.offers import Offer, Place, find_offers, regions_for
+from spotfit.clouds.provider import Provider
+from spotfit.clouds.runs import CloudRun
+from spotfit.clouds.tofu import Stack, check_tofu
+from spotfit.console import confirm, log
+from spotfit.errors import PassingError, SpotfitError
+from spotfit.image.building import Image
+from spotfit.image.engine import connect
+from spotfit.image.published import pinned
+from spotfit.inputs.models import ModelSource
+from spotfit.recipe.schema import Flavour, Recipe
+from spotfit.remote.boot import CLOUD_SCRATCH, boot_script, vm_config
+from spotfit.remote.checks import check_sample, has_finished
+from spotfit.remote.records import Launch, poll_seconds, recipe_digest
+from spotfit.remote.secrets import gather_secrets
+from spotfit.remote.shipping import Shipment
+from spotfit.remote.watching import Detached
+from spotfit.runfolder.folder import RunFolder
+from spotfit.storage.locations import scheme_of
+from spotfit.storage.store import open_store
+from spotfit.targets.target import Options, PublishedImage
+
+VM_HOME = "/var/lib/spotfit"
+DISK_GB = {True: 128, False: 512}  # by whether the machine has scratch NVMe
+
+
+@dataclass
+class Order:
+    """A run that is to be started."""
+
+    shipment: Shipment
+    model: ModelSource
+    secrets: dict[str, Any]
+    earlier: list[Launch]
+
+
+class Cloud:
+    def __init__(self, name: str, recipes: list[Recipe], tasks: Collection[str], options: Options) -> None:
+        self.name, self.recipes, self.tasks, self.options = name, recipes, tasks, options
+        self.recipe = recipes[0]
+        self.orders: dict[str, Order] = {}
+        self.offers: list[Offer] = []
+        self.running: list[CloudRun] = []
+        self.reads: set[str] = set()
+        self.writes: set[str] = set()
+
+    @cached_property
+    def estate(self) -> Estate:
+        return Estate(provider_class(self.name).logged_in())
+
+    @cached_property
+    def flavour(self) -> Flavour:
+        named, wants_cpu = self.recipe.image.flavour, self.recipe.compute.wants_cpu
+        if named == "cpu" and not wants_cpu:
+            raise SpotfitError("image.flavour is cpu, but the VM is rented for its GPU.\nSet it to auto.")
+        return named if named != "auto" else "cpu" if wants_cpu else "cuda"
+
+    @cached_property
+    def image(self) -> Image | PublishedImage:
+        if self.recipe.image.name:
+            return PublishedImage(pinned(self.recipe.image.name))
+        return Image(connect("set image.name to a published image"), self.recipe, self.flavour)
+
+    def check(self) -> None:
+        for recipe in self.recipes:
+            choose_machine(self.name, recipe.compute)
+            if recipe.compute.nodes > 1:
+                raise SpotfitError(
+                    f"compute.nodes is {recipe.compute.nodes}, but {self.name} rents one VM.\nSet it to 1."
+                )
+        if self.options.dry_run:
+            return
+        if "train" in self.tasks or ("push" in self.tasks and not self.recipe.image.name):
+            log.info("Using the %s account %s.", self.name, self.estate.provider.account)
+            check_tofu()
+        for recipe in self.recipes if "train" in self.tasks else ():
+            self._check_run(recipe)
+        if self.orders or {"build", "push"} & set(self.tasks):
+            _ = self.image
+        if self.orders:
+            self._check_price()
+
+    def _check_run(self, recipe: Recipe) -> None:
+        estate, earlier = self.estate, self.estate.launches(recipe.name)
+        if earlier and not earlier[-1].ended and (run := CloudRun(estate, earlier[-1])).is_live(recipe):
+            self.running.append(run)
+            return
+        shipment = Shipment(recipe, estate.bucket, CLOUD_SCRATCH)
+        folder, revision = RunFolder(shipment.recipe.run_location), None
+        if (estate.base and estate.base.outputs) or earlier or scheme_of(recipe.output):
+            if has_finished(folder, shipment.recipe):
+                return
+            revision = stored[1].model_revision if (stored := folder.continued_by(shipment.recipe)) else None
+        secrets = gather_secrets(recipe, self._grant(shipment))
+        self.orders[recipe.name] = Order(shipment, shipment.find_model(revision), secrets, earlier)
+        if not any(recipe.data == order.shipment.local.data for order in list(self.orders.values())[:-1]):
+            check_sample(recipe)
+
+    def _grant(self, shipment: Shipment) -> set[str]:
+        """Notes the user's own buckets that VMs must reach. Returns the kinds of store that no grant can open."""
+        provider, output, foreign = self.estate.provider, shipment.recipe.output, set()
+        outputs = [] if output.startswith(f"{self.estate.bucket}/") else [output]
+        for locations, granted in ((shipment.stores(), self.reads), (outputs, self.writes)):
+            for location in locations:
+                if scheme_of(location) == provider.scheme and (grant := provider.grant_for(location)):
+                    granted.add(grant)
+                elif scheme_of(location) == provider.scheme == "gs":
+                    log.warning(
+                        "This login cannot grant the VM rights to %s. It must be public, or open to spotfit-vm.",
+                        location,
+                    )
+                else:
+                    foreign.add(scheme_of(location))
+        return foreign
+
+    def _check_price(self) -> None:
+        spent = {
+            name: sum(vm.spend for vm in CloudRun(self.estate, order.earlier[-1]).control.vms()) if order.earlier else 0
+            for name, order in self.orders.items()
+        }
+        self.offers = find_offers(self.estate.provider, [order.shipment.local for order in self.orders.values()], spent)
+        for offer in self.offers:
+            log.info("%s", offer)
+            if offer.recipe.compute.wants_cpu:
+                log.warning("compute.gpu is none, so the GPU that you rent would stay idle.")
+        log.info("Disks, storage and transfer come on top, and a spot price can move.")
+        confirm(f"Rent on {self.name}, for at most ${sum(offer.most for offer in self.offers):.2f}?", self.options.yes)
+
+    def build(self) -> None:
+        if not self.options.dry_run:
+            self.image.build()
+
+    def push(self) -> None:
+        if self.options.dry_run:
+            return
+        if isinstance(self.image, Image):
+            if self.image.pushed:
+                return
+            provider = self.estate.provider
+            region = self.offers[0].places[0].region if self.offers else regions_for(provider, self.recipe.compute)[0]
+            home = self.estate.ensure_base([region], self.reads, self.writes).home
+            self.image.use_registry(provider.registry(home), provider.registry_login(home))
+        self.image.push()
+
+    def train(self) -> None:
+        if self.options.dry_run:
+            return self._write_dry_run(Path(self.options.dry_run))
+        if self.offers and isinstance(self.image, Image):
+            self.push()
+        faults = []
+        for offer in self.offers:
+            try:
+                self.running.append(self._start(offer))
+            except SpotfitError as error:
+                if not self.running:
+                    raise
+                faults.append(error)
+        for run in self.running:
+            if self.options.detach:
+                log.info(
+                    "%s runs on %s, and ends itself. Watch it with `status --run %s`.",
+                    run.launch.name,
+                    run.launch.where,
+                    run.launch.name,
+                )
+                continue
+            try:
+                run.follow()
+            except Detached:
+                raise
+            except SpotfitError as error:
+                faults.append(error)
+        for fault in faults[:-1]:
+            log.error("%s", fault)
+        if faults:
+            raise faults[-1]
+        return None
+
+    def _start(self, offer: Offer) -> CloudRun:
+        estate, order, reasons = self.estate, self.orders[offer.recipe.name], []
+        for launch in order.earlier:
+            if not launch.ended:
+                estate.remove(launch)
+        for number, place in enumerate(offer.places, len(order.earlier) + 1):
+            base = estate.ensure_base([place.region], self.reads, self.writes)
+            order.shipment.send(bucket := open_store(estate.bucket))
+            image = self.image.runnable()
+            job = order.shipment.job(
+                order.model, image, self.flavour, estate.provider.container_env(base.home, base.outputs)
+            )
+            entry = (access.public_key(), access.own_ranges(offer.recipe.compute.ssh_from))
+            launch = describe_launch(estate.provider, base, offer, place, number, image, entry)
+            launch.run_location = order.shipment.recipe.run_location
+            estate.record(launch, is_new=True)
+            try:
+                bucket.write(launch.job, json.dumps(job).encode())
+                estate.provider.put_secret(launch.label, base.home, json.dumps(order.secrets))
+                estate.apply(launch, "apply")
+                estate.provider.start(launch.label, launch.region)
+                launch.is_started = True
+                estate.record(launch)
+                if not (reason := self._wait_for_vm(launch, offer.recipe.compute.capacity_minutes)):
+                    return CloudRun(estate, launch)
+            except BaseException:
+                log.info("Taking back what was made for %s.", launch.name)
+                with contextlib.suppress(SpotfitError):
+                    estate.remove(launch)
+                if not launch.ended:
+                    log.warning("Some of it may be left, until its deadline. Run `down --run %s`.", launch.name)
+                raise
+            log.warning("No VM came in %s: %s", place.region, reason)
+            reasons.append(f"\n  {place.region}: {reason}")
+            estate.remove(launch)
+        raise PassingError(
+            f"There is no capacity for {offer.machine}:{''.join(reasons)}\n"
+            "Nothing is left running. Try later, another compute.region or compute.gpu, or compute.spot: false."
+        )
+
+    def _wait_for_vm(self, launch: Launch, minutes: float) -> str | None:
+        """None once there is one, else why there is none."""
+        run, deadline, said = CloudRun(self.estate, launch), time.monotonic() + 60 * minutes, None
+        log.info("Waiting up to %g minutes for a VM in %s.", minutes, launch.region)
+        while not ((group := run.group()) and group.vms) and not run.control.ending(launch):
+            if group and group.lacks_quota:
+                raise SpotfitError(
+                    f"The quota in {launch.region} is too small: {group.error}\nAsk for more at {self.estate.provider.quota_page}"
+                )
+            if group and group.error and group.error != said:
+                log.info("%s says: %s", self.name, said := group.error)
+            if time.monotonic() > deadline:
+                return said or f"none within {minutes:g} minutes"
+            time.sleep(poll_seconds())
+        return None
+
+    def _write_dry_run(self, folder: Path) -> None:
+        kind = provider_class(self.name)
+        provider = kind(kind.example_account)
+        region = regions_for(provider, self.recipe.compute)[0]
+        base = Base(home=region, regions=[region], outputs=provider.example_outputs(region))
+        base.stack(provider).write(folder / "base")
+        for recipe in self.recipes:
+            place = Place(region, [f"{region}-a"], recipe.compute.price_per_hour or 0)
+            offer = Offer(recipe, choose_machine(self.name, recipe.compute), [place], 0)
+            image = recipe.image.name or f"{provider.registry(region)}/spotfit@sha256:{'0' * 64}"
+            entry = (access.EXAMPLE_KEY, [recipe.compute.ssh_from or access.EXAMPLE_RANGE])
+            launch = describe_launch(provider, base, offer, place, 1, image, entry)
+            root = folder / ("run" if len(self.recipes) == 1 else f"run-{recipe.name}")
+            Stack(self.name, "run", launch.variables).write(root)
+            (root / "boot.sh").write_text(launch.variables["boot_script"])
+        log.info(
+            "Wrote the OpenTofu roots to %s. The account, zones, key, address and image digest are examples, and "
+            "there is no backend. A budget shortens the deadline only with compute.price_per_hour.",
+            folder,
+        )
+
+
+def describe_launch(
+    provider: Provider, base: Base, offer: Offer, place: Place, number: int, image: str, entry: tuple[str, list[str]]
+) -> Launch:
+    """`entry` is the SSH key, and the address ranges that may use it."""
+    recipe, machine, now = offer.recipe, offer.machine, time.time()
+    hours, cause = offer.hours_at(place.price)
+    launch = Launch(
+        name=recipe.name,
+        number=number,
+        run_location="",
+        recipe_digest=recipe_digest(recipe),
+        created=now,
+        where=f"{provider.name}: {machine} in {place.region}",
+        region=place.region,
+        price_per_hour=place.price,
+        budget_usd=recipe.compute.budget_usd,
+        deadline=(deadline := (now + 3600 * hours) // 60 * 60),  # Cloud Scheduler counts in minutes
+    )
+    own = provider.vm_settings(launch.label, place.region, base.home, base.outputs)
+    config = vm_config(provider.name, launch, recipe, image, own) | {"deadline_cause": cause}
+    launch.variables = {
+        "account": provider.account,
+        "name": launch.label,
+        "region": place.region,
+        "instance": machine.name,
+        "spot": recipe.compute.spot,
+        "deadline": _utc(deadline),
+        "ssh_from": entry[1],
+        "disk_gb": DISK_GB[machine.has_nvme],
+        "vm_image": recipe.compute.vm_image,
+        "tags": {"spotfit": "run", "spotfit-launch": launch.label},
+        "boot_script": boot_script(config, VM_HOME, entry[0]),
+        **provider.run_variables(machine, place.region, place.zones, base.outputs),
+        **({"start": _utc(now), "public_key": entry[0]} if provider.name == "azure" else {}),
+    }
+    return launch
+
+
+def _utc(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,238 @@
+"""`--on ssh://user@host`: the supervisor and the image on a GPU box that the user rents or owns."""
+
+import json
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+
+from spotfit.clouds.provider import Group
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour
+from spotfit.image.building import Image
+from spotfit.image.engine import connect, engine_errors
+from spotfit.image.published import pinned
+from spotfit.image.registry import check_login, saved_login
+from spotfit.recipe.schema import Flavour, Recipe
+from spotfit.remote.boot import CLOUD_SCRATCH, boot_script, vm_config
+from spotfit.remote.checks import check_sample, has_finished
+from spotfit.remote.records import Launch, recipe_digest
+from spotfit.remote.secrets import gather_secrets
+from spotfit.remote.shipping import Shipment
+from spotfit.remote.watching import RemoteRun
+from spotfit.runfolder.folder import RunFolder
+from spotfit.storage.locations import scheme_of
+from spotfit.storage.ssh import Box
+from spotfit.storage.store import open_store
+from spotfit.targets.target import Options, PublishedImage, flavour_of
+
+BILL = "Spotfit cannot stop this box's bill. If you rent it, end it yourself once the run has ended."
+_GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap,driver_version --format=csv,noheader,nounits"
+
+
+class Site:
+    """Spotfit's folder on a box: the address's path, else ~/spotfit."""
+
+    def __init__(self, address: str) -> None:
+        self.box = Box(address)
+        self.folder = (
+            self.box.path or self.box.run('printf %s "$HOME"', as_root=False).decode().rstrip("/") + "/spotfit"
+        )
+        if not all(character.isalnum() or character in "/._-" for character in self.folder):
+            raise SpotfitError(
+                f"{self.folder} cannot go in a unit file.\nName a plain folder, as in {self.box.address}/srv/spotfit."
+            )
+        self.store = open_store(self.box.address + self.folder)
+
+    def launches(self, name: str) -> list[Launch]:
+        stored = (self.store.read(f"launches/{name}/{file}") for file in self.store.names(f"launches/{name}"))
+        return [Launch.model_validate_json(content) for content in stored if content]
+
+    def record(self, launch: Launch) -> None:
+        self.store.write(f"launches/{launch.name}/{launch.number:04}.json", launch.model_dump_json().encode())
+
+
+class BoxRun(RemoteRun):
+    def __init__(self, site: Site, launch: Launch) -> None:
+        super().__init__(launch, site.store)
+        self.site, self.home = site, f"{site.folder}/supervisors/{launch.label}"
+
+    def group(self) -> Group | None:
+        script = f"cd {self.home} 2>/dev/null || exit 0; [ -f secret ] && echo wanted; flock -n lock true || echo alive"
+        found = self.site.box.run(script).split()
+        stopped = "Its supervisor is not running; `train` starts it again."
+        return Group(found.count(b"wanted"), [self.site.box.login] * found.count(b"alive"), stopped) if found else None
+
+    def install(self) -> None:
+        """It is safe to repeat: a second supervisor leaves at once."""
+        said = self.site.box.run("sh -s 2>&1", stdin=self.launch.variables["boot_script"].encode()).decode()
+        for line in said.splitlines():
+            if line.startswith("Warning: "):
+                log.warning("%s", line.removeprefix("Warning: "))
+
+    def remove(self) -> None:
+        label = self.launch.label
+        self.site.box.run(
+            f"cd {self.home} 2>/dev/null || exit 0; rm -f secret; sh ./disable >/dev/null 2>&1; "
+            f'flock -n lock true || kill -9 "$(cat lock)"; systemctl stop {label} >/dev/null 2>&1; '
+            f'docker rm --force {label} >/dev/null 2>&1; [ -z "$(docker ps --quiet --filter name=^{label}$)" ] '
+            f'|| {{ echo "the container {label} will not stop" >&2; exit 1; }}; '
+            f"rm -rf {self.home}; rm -f /etc/systemd/system/{label}.service"
+        )
+        self.site.store.remove(self.launch.job)
+        self.launch.ended, self.launch.variables = self.launch.ended or time.time(), {}
+        self.site.record(self.launch)
+        log.info("Nothing of %s runs on %s now. %s", self.launch.name, self.site.box.address, BILL)
+
+    def log_in(self) -> None:
+        raise SystemExit(subprocess.run(self.site.box.command()).returncode)
+
+
+class Ssh:
+    def __init__(self, address: str, recipe: Recipe, tasks: Collection[str], options: Options) -> None:
+        self.address, self.recipe, self.tasks, self.options = address, recipe, tasks, options
+        self.running: BoxRun | None = None
+        self.is_finished = False
+        Box(address)
+
+    @cached_property
+    def site(self) -> Site:
+        return Site(self.address)
+
+    @cached_property
+    def flavour(self) -> Flavour:
+        listed = (
+            "" if self.recipe.compute.wants_cpu else self.site.box.run(f"{_GPU_QUERY} 2>/dev/null || true").decode()
+        )
+        rows = [row for line in listed.splitlines() if len(row := line.split(", ")) == 4]
+        gpus = [Gpu(name, 0, (int(level[:-2]), int(level[-1])), driver) for name, _, level, driver in rows]
+        if not gpus and not self.recipe.compute.wants_cpu:
+            raise SpotfitError(f"{self.site.box.address} shows no GPU.\n{NO_GPU_ADVICE}")
+        check_flavour(flavour := flavour_of(self.recipe, gpus, ()), gpus)
+        return flavour
+
+    @cached_property
+    def image(self) -> Image | PublishedImage:
+        if self.recipe.image.name:
+            return PublishedImage(pinned(self.recipe.image.name))
+        return Image(connect("set image.name to a published image"), self.recipe, self.flavour)
+
+    def _scratch(self, folder: str) -> str:
+        return self.recipe.compute.scratch or (
+            CLOUD_SCRATCH if self.recipe.compute.format_disks else f"{folder}/scratch"
+        )
+
+    def check(self) -> None:
+        if self.options.dry_run:
+            return
+        site, recipe = self.site, self.recipe
+        if "train" in self.tasks:
+            log.info("%s", BILL)
+            self.earlier = site.launches(recipe.name)
+            if self.earlier and not self.earlier[-1].ended and (run := BoxRun(site, self.earlier[-1])).is_live(recipe):
+                self.running = run
+                return
+            self._check_run()
+        if isinstance(self.image, Image) and recipe.image.registry and not self.is_finished:
+            check_login(self.image.engine, self.image.name)
+
+    def _check_run(self) -> None:
+        site, recipe = self.site, self.recipe
+        if not site.box.run("python3 -c 'import sys; sys.version_info < (3, 8) or print(1)' 2>/dev/null || true"):
+            raise SpotfitError(
+                f"{site.box.address} lacks Python 3.8 or newer, which the supervisor needs.\nInstall python3."
+            )
+        self.shipment = shipment = Shipment(recipe, site.folder, self._scratch(site.folder), site.store.location)
+        self.location = ("" if scheme_of(recipe.output) else site.box.address) + shipment.recipe.run_location
+        self.is_finished = has_finished(folder := RunFolder(self.location), shipment.recipe)
+        if not self.is_finished:
+            stored = folder.continued_by(shipment.recipe)
+            self.model = shipment.find_model(stored[1].model_revision if stored else None)
+            self.secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
+            _ = self.flavour
+            check_sample(recipe)
+
+    def build(self) -> None:
+        if not self.options.dry_run:
+            self.image.build()
+
+    def push(self) -> None:
+        if not self.options.dry_run:
+            _ = self.reference
+
+    @cached_property
+    def reference(self) -> str:
+        """Without a registry, the image goes over the SSH connection."""
+        image, box = self.image, self.site.box
+        if not isinstance(image, Image) or image.registry:
+            image.push()
+            return image.runnable()
+        image.build()
+        identify = f"docker image inspect --format '{{{{.Id}}}}' {shlex.quote(image.local_name)}"
+        if not box.run(f"{identify} 2>/dev/null || true").strip():
+            log.info(
+                "Sending %s to %s. With image.registry, a change would send only its own layer.",
+                image.local_name,
+                box.address,
+            )
+            with tempfile.NamedTemporaryFile() as file, engine_errors():
+                file.writelines(image.engine.get_image(image.local_name))
+                file.flush()
+                box.run("docker load", stdin=Path(file.name))
+        return box.run(identify).decode().strip()
+
+    def _launch(self, number: int, folder: str, image: str, location: str) -> Launch:
+        recipe, now = self.recipe, time.time()
+        launch = Launch(
+            name=recipe.name,
+            number=number,
+            run_location=location,
+            recipe_digest=recipe_digest(recipe),
+            created=now,
+            where=self.address,
+            is_started=True,
+        )
+        home = f"{folder}/supervisors/{launch.label}"
+        config = vm_config("box", launch, recipe, image, {"folder": folder, "secret": f"{home}/secret"})
+        config |= {"scratch": self._scratch(folder), "volumes": [folder], "format_disks": recipe.compute.format_disks}
+        launch.variables = {"boot_script": boot_script(config, home)}
+        return launch
+
+    def train(self) -> None:
+        if self.options.dry_run:
+            (folder := Path(self.options.dry_run)).mkdir(parents=True, exist_ok=True)
+            launch = self._launch(
+                1, Box(self.address).path or "/home/USER/spotfit", self.recipe.image.name or "IMAGE", ""
+            )
+            (folder / f"{launch.name}-boot.sh").write_text(launch.variables["boot_script"])
+            log.info("Wrote the script that the box would run to %s.", folder)
+            return
+        if self.is_finished:
+            return
+        run = self.running or self._prepare()
+        if not ((group := run.group()) and group.vms):
+            run.install()
+        if self.options.detach:
+            log.info(
+                "%s runs on %s. Watch it with `status --run %s`.", self.recipe.name, self.address, self.recipe.name
+            )
+        else:
+            run.follow()
+
+    def _prepare(self) -> BoxRun:
+        site, image = self.site, self.reference
+        for launch in self.earlier:
+            if not launch.ended:
+                BoxRun(site, launch).remove()
+        self.shipment.send(site.store)
+        launch = self._launch(len(self.earlier) + 1, site.folder, image, self.location)
+        login = saved_login(self.image.name) if isinstance(self.image, Image) and self.image.registry else {}
+        secrets = self.secrets | {"registry": login.get("password") and (login.get("username"), login["password"])}
+        site.store.write(launch.job, json.dumps(self.shipment.job(self.model, image, self.flavour, {})).encode())
+        site.store.write(f"supervisors/{launch.label}/secret", json.dumps(secrets).encode())
+        site.record(launch)
+        return BoxRun(site, launch)

@@ -1,0 +1,134 @@
+"""`--on ssh://` against a real sshd, whose sessions land on a stand-in VM."""
+
+import getpass
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.servers import Server, free_port
+from spotfit.errors import SpotfitError
+from spotfit.storage.store import open_store
+from tests.support import data, runs
+from tests.support.stores import require
+from tests.support.vms import Vm
+
+pytestmark = pytest.mark.servers
+STEPS = ["compute.gpu=none", "train.steps=200", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
+
+
+@pytest.fixture
+def box(tmp_path, monkeypatch):
+    require("sshd")
+    runs.write_recipe()
+    data.shards("shards", [7, 4, 2])
+    vm, port = Vm("box", container_env={"OMP_NUM_THREADS": "1"}), free_port()
+    vm.settings["root"] = ""  # the address names a folder of the test's
+    for key in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    env = " ".join(f"{name}={shlex.quote(value)}" for name, value in (vm.env | {"SPOTFIT_VM_ROOT": ""}).items())
+    (vm.root / "bin/id").unlink()
+    data.files(
+        ".",
+        {
+            "box/bin/id": "#!/bin/sh\necho 1000\n",  # not root, so it must not touch this machine's systemd
+            "session": f'export {env}\nexec /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n',
+            "sshd_config": f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nPidFile none\nStrictModes no\n"
+            f"AuthorizedKeysFile {tmp_path}/user.pub\nForceCommand /bin/sh {tmp_path}/session\nPasswordAuthentication no\nUsePAM yes\n",
+            "config": f"IdentityFile {tmp_path}/user\nIdentitiesOnly yes\nUserKnownHostsFile {tmp_path}/known\n",
+            "known": f"[127.0.0.1]:{port} {Path('host.pub').read_text()}",
+        },
+    )
+    os.chmod("box/bin/id", 0o755)
+    if not os.getuid():
+        os.makedirs("/run/sshd", exist_ok=True)
+    monkeypatch.setenv("SPOTFIT_SSH_CONFIG", str(tmp_path / "config"))
+    monkeypatch.setenv("SPOTFIT_PATIENCE", "20")
+    command = [os.path.realpath(shutil.which("sshd")), "-D", "-e", "-f", str(tmp_path / "sshd_config")]
+    with Server(command, port, tmp_path / "sshd") as vm.sshd:
+        vm.address = f"ssh://{getpass.getuser()}@127.0.0.1:{port}{vm.root}/spotfit"
+        yield vm
+        power_off(vm)
+
+
+def power_off(vm):
+    for process in psutil.process_iter(["cmdline"]):
+        if any(part.startswith(f"{vm.root}/spotfit/") for part in process.info["cmdline"] or ()):
+            process.kill()
+
+
+def test_a_run_survives_a_dropped_connection_and_a_reboot(box, engine, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_very_secret")
+    command = runs.command("build", "push", "train", "--on", box.address, sets=STEPS)
+    with open("said", "w") as said:
+        following = subprocess.Popen(command, stderr=said)
+    there = box.root / "spotfit/runs/run"
+    runs.wait_for(lambda: len(runs.lines(there / "metrics.jsonl")) > 20 or following.poll())
+    assert following.poll() is None, Path("said").read_text()
+    (secret,) = box.root.glob("spotfit/supervisors/*/secret")
+    assert secret.stat().st_mode & 0o077 == 0
+
+    box.sshd.stop()
+    power_off(box)
+    box.sshd.start()
+    (at_reboot,) = [line for line in (box.root / "crontab").read_text().splitlines() if line.startswith("@reboot")]
+    subprocess.run(["/bin/sh", "-c", at_reboot.removeprefix("@reboot")], env=box.env, check=True)
+    assert following.wait(120) == 0, Path("said").read_text()
+
+    assert "cannot stop this box's bill" in Path("said").read_text()
+    assert not [
+        line
+        for line in box.calls()
+        if line.startswith(("mkfs", "mdadm", "mount", "systemctl restart")) or "very_secret" in line
+    ]
+    assert box.calls().count("docker load") == 1
+    assert "@reboot" not in (box.root / "crontab").read_text()
+    assert not secret.exists()
+    assert json.loads(runs.invoke("status", "--json").stdout)["state"] == "finished"
+    runs.invoke("pull")
+    assert runs.status("runs/run")["resumed_from"] > 0
+    unbroken = runs.train(*STEPS, "name=unbroken")
+    assert runs.history(Path("runs/run"))[0] == runs.history(unbroken)[0]
+    assert (runs.weights("runs/run/model") == runs.weights(unbroken / "model")).all()
+
+
+def test_down_stops_a_detached_run_and_can_be_repeated(box, gateway):
+    (box.root / "world.json").write_text(json.dumps(box.world | {"container": "exec sleep 600"}))
+    runs.invoke("train", "--on", box.address, "--detach", sets=[*STEPS, "image.name=ghcr.io/me/spotfit"])
+    runs.wait_for((box.root / "container.pid").exists, 60)
+    container = psutil.Process(int((box.root / "container.pid").read_text()))
+    for _ in range(2):
+        runs.invoke("down", "--now")
+    assert not runs.is_alive(container)
+    assert json.loads(runs.invoke("status", "--json").stdout)["state"] == "interrupted"
+
+
+def test_an_unknown_or_changed_host_key_is_refused(box):
+    known = Path("known").read_text()
+    for text, said in (
+        ("", "is not known here"),
+        (f"{known.split()[0]} {Path('user.pub').read_text()}", "another host key"),
+    ):
+        Path("known").write_text(text)
+        assert said in runs.invoke("train", "--on", box.address, sets=STEPS, ok=False).stderr
+    assert not (box.root / "spotfit").exists()
+
+
+def test_a_box_without_a_gpu_is_never_a_quiet_cpu_run(box):
+    assert "shows no GPU" in runs.invoke("train", "--on", box.address, ok=False).stderr
+
+
+def test_file_names_stay_text_on_their_way_through_the_shell(box):
+    store, name = open_store(box.address), "a b/'$(touch pwned)`x`\n;é"
+    assert store.create(name, b"first")
+    assert not store.create(name, b"second")
+    assert (store.read(name), store.names(), store.read("absent")) == (b"first", [name], None)
+    store.remove("a b")
+    assert store.names() == []
+    with pytest.raises(SpotfitError, match="no SSH address"):
+        open_store("ssh://-oProxyCommand=x/folder")

@@ -1,0 +1,54 @@
+"""Every system program of a stand-in VM, by the name that it is called under. It records the call, and touches no disk.
+
+`docker run` becomes the real launcher, or the shell script that the test gives.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+ROOT, NAME, *ARGUMENTS = Path(sys.argv[1]), *sys.argv[2:]
+WORLD = json.loads((ROOT / "world.json").read_text())
+LINE = " ".join([NAME, *ARGUMENTS])
+with (ROOT / "calls.jsonl").open("a") as calls:
+    print(json.dumps({"line": LINE, "stdin": sys.stdin.read() if "--password-stdin" in LINE else ""}), file=calls)
+
+
+def run_container():
+    named = (option.removeprefix("--env=").partition("=") for option in ARGUMENTS if option.startswith("--env="))
+    env = WORLD["container_env"] | {name: value or os.environ[name] for name, _, value in named}
+    (ROOT / "container.pid").write_text(str(os.getpid()))
+    if script := WORLD.get("container"):
+        os.execve("/bin/sh", ["sh", "-c", script], env)
+    os.execve(WORLD["python"], [WORLD["python"], "-m", "train.launch", ARGUMENTS[-1]], env)
+
+
+if fault := next((text for start, text in WORLD["faults"].items() if LINE.startswith(start)), None):
+    signal.pause() if fault == "hang" else sys.exit(fault)
+elif LINE.startswith("docker run"):
+    run_container()
+elif LINE.startswith("docker rm"):
+    with contextlib.suppress(OSError):
+        os.kill(int((ROOT / "container.pid").read_text()), signal.SIGKILL)
+    (ROOT / "container.pid").unlink(missing_ok=True)
+elif LINE.startswith(("docker pull", "docker load")):
+    (ROOT / "image").write_text(sys.stdin.read() if "load" in LINE else ARGUMENTS[-1])
+elif LINE.startswith("docker image inspect"):
+    print((ROOT / "image").read_text()) if (ROOT / "image").exists() else sys.exit("No such image")
+elif NAME == "apt-get" and "docker.io" in ARGUMENTS:
+    (ROOT / "bin/docker").write_text((ROOT / "bin/apt-get").read_text().replace("apt-get", "docker"))
+    (ROOT / "bin/docker").chmod(0o755)
+elif NAME in ("mount", "crontab") and "-l" not in ARGUMENTS:
+    (ROOT / NAME).write_text(ARGUMENTS[-1] if NAME == "mount" else sys.stdin.read())
+elif NAME in ("findmnt", "crontab"):
+    kept = ROOT / NAME.replace("findmnt", "mount")
+    print(kept.read_text() if kept.exists() else "")
+elif NAME == "lsblk":
+    print(json.dumps({"blockdevices": WORLD["disks"]}))
+elif LINE.startswith("nvidia-smi --query-gpu=clocks"):
+    print("1512, 1410")
+elif LINE == "id -u":
+    print(0)

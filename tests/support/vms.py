@@ -1,0 +1,109 @@
+"""A stand-in VM: a folder, the real boot script and supervisor, and system programs that only record their calls.
+
+Its PATH holds nothing else, so the scripts can reach neither this machine's disks nor its Docker.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import data, runs
+
+PROGRAMS = "docker systemctl lsblk findmnt mount mdadm mkfs.ext4 apt-get nvidia-smi nvidia-ctk id useradd chown crontab"
+HARMLESS = "sh env cat mkdir grep sleep rm mv ln wc find flock setsid true"
+HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBB"
+
+
+def disk(name, model, **fields):
+    blank = dict.fromkeys(("fstype", "label", "pttype", "mountpoint"))
+    return {"name": f"/dev/{name}", "type": "disk" if model else "part", "model": model, **blank, **fields}
+
+
+def os_disk(name, model):
+    return disk(name, model, pttype="gpt", children=[disk(f"{name}p1", None, fstype="ext4", mountpoint="/")])
+
+
+# In the shapes that lsblk gives, with the model strings that each cloud documents. Each has a blank data disk.
+DISKS = {
+    "azure": [
+        os_disk("nvme0n1", "MSFT NVMe Accelerator v1.0"),
+        disk("nvme0n2", "MSFT NVMe Accelerator v1.0"),
+        disk("sdb", "Virtual Disk", pttype="dos", children=[disk("sdb1", None, fstype="ext4", mountpoint="/mnt")]),
+        disk("nvme1n1", "Microsoft NVMe Direct Disk              "),
+        disk("nvme2n1", "Microsoft NVMe Direct Disk v2"),
+    ],
+    "gcp": [disk("nvme0n1", "nvme_card0"), os_disk("nvme1n1", "nvme_card-pd"), disk("nvme1n2", "nvme_card-pd")],
+    "aws": [
+        os_disk("nvme0n1", "Amazon Elastic Block Store"),
+        disk("nvme1n1", "Amazon EC2 NVMe Instance Storage"),
+        disk("nvme2n1", "Amazon Elastic Block Store"),
+    ],
+}
+
+
+class Vm:
+    def __init__(self, root, cloud="gcp", lacks=(), uptime=30, settings=(), **world):
+        self.root, self.process = Path(root).absolute(), None
+        self.world = {"faults": {}, "container_env": {}, "disks": DISKS[cloud], "python": sys.executable} | world
+        self.world["container_env"] = {"PATH": os.environ["PATH"], **self.world["container_env"]}
+        self.settings = {"root": str(self.root), "pace": 0.01, **dict(settings)}
+        files = {"proc/uptime": f"{uptime} 0", "etc/ssh/ssh_host_ed25519_key.pub": f"{HOST_KEY} root@vm\n"}
+        data.files(self.root, files | {"world.json": json.dumps(self.world)})
+        for folder in (
+            "bin",
+            "run/systemd/system",
+            "etc/systemd/system",
+            "etc/apt/sources.list.d",
+            "usr/share/keyrings",
+        ):
+            (self.root / folder).mkdir(parents=True)
+        program = Path(__file__).with_name("inside") / "program.py"
+        for name in set(PROGRAMS.split()) - set(lacks):
+            (self.root / "bin" / name).write_text(
+                f'#!/bin/sh\nexec {sys.executable} -IS {program} {self.root} {name} "$@"\n'
+            )
+            (self.root / "bin" / name).chmod(0o755)
+        for name in HARMLESS.split():
+            if found := shutil.which(name):
+                (self.root / "bin" / name).symlink_to(found)
+        (self.root / "bin/python3").symlink_to(os.path.realpath(sys.executable))  # outside the environment
+
+    @property
+    def env(self):
+        own = {"SPOTFIT_VM_ROOT": str(self.root), "SPOTFIT_VM_SETTINGS": json.dumps(self.settings)}
+        return {"PATH": str(self.root / "bin"), **own}
+
+    def boot(self, script):
+        """Runs the user data, then its unit, as systemd would."""
+        subprocess.run(["/bin/sh"], input=script, text=True, env=self.env, check=True)
+        assert any(line.startswith("systemctl start") for line in self.calls())
+        (self.unit,) = self.root.glob("etc/systemd/system/*.service")
+        unit = dict(re.findall(r"(?m)^(\w+)=(.*)$", self.unit.read_text()))
+        self.process = subprocess.Popen(
+            unit["ExecStart"].split(), cwd=unit["WorkingDirectory"], env=self.env, start_new_session=True
+        )
+        return self
+
+    def calls(self):
+        return [call["line"] for call in runs.lines(self.root / "calls.jsonl")]
+
+    def log(self):
+        return "".join(path.read_text() for path in self.root.glob("var/lib/spotfit/log"))
+
+    def step(self):
+        found = list(self.root.glob("mnt/resource_nvme/spotfit-control/*/progress.json"))
+        with contextlib.suppress(OSError, IndexError):
+            return json.loads(found[0].read_text())["step"]
+        return 0
+
+    def kill(self):
+        if self.process:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
