@@ -13,7 +13,8 @@ RECIPE = {
     "set": "key=value, in place of the recipe's. Repeatable.",
 }
 ON = {
-    "on": "The target: native, local, ssh://user@host, azure, gcp or aws. Default: the recipe's, else local if Docker answers."
+    "on": "The target: native, local, ssh://user@host, azure, gcp or aws. "
+    "Default: the recipe's, else local if Docker answers."
 }
 RUN = RECIPE | ON | {"run": "A run's name or folder, in place of a recipe."}
 JSON = {"json": "Print one JSON document."}

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
-# A wheel carries tasks.py, train/, docker/, patches/, infra/ and recipes/ as data; a checkout has them beside the package.
+# A wheel carries tasks.py, train/, docker/ and the rest as data; a checkout has them beside the package.
 BUNDLE = PACKAGE / "_bundle" if (PACKAGE / "_bundle").is_dir() else PACKAGE.parent
 
 

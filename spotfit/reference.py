@@ -43,9 +43,8 @@ def recipe_page() -> str:
         is_plain = not field.is_required() and section_at(key.split(".")) is None
         default = f"`{json.dumps(field.default).strip(chr(34))}`" if is_plain else ""
         choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
-        rows.append(
-            f"| `{key}` | {default} | {' '.join(field.description.split())}{f' One of {choices}.' * (',' in choices)} |\n"
-        )
+        meaning = " ".join(field.description.split())
+        rows.append(f"| `{key}` | {default} | {meaning}{f' One of {choices}.' * (',' in choices)} |\n")
     return RECIPE_INTRODUCTION + "".join(row for row in rows if not row.startswith("| `data.validation."))
 
 

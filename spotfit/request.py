@@ -74,7 +74,8 @@ def target_name(on: str | None, recipe: Recipe | None) -> str | None:
     if name.lower() not in ("native", "local", *CLOUDS):
         hint = did_you_mean(name, ("native", "local", *CLOUDS))
         raise SpotfitError(
-            f"{'--on' if on else 'compute.target'} is {name}, which is no target of this version.{hint}\nUse {ALL_TARGETS}."
+            f"{'--on' if on else 'compute.target'} is {name}, which is no target of this version.{hint}\n"
+            f"Use {ALL_TARGETS}."
         )
     return name.lower()
 

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.web import Web
 from train.libraries import forbid_hub_kernels
 
-pytest_plugins = ["tests.support.stores"]
+pytest_plugins = ["tests.support.stores", "tests.support.clouds"]
 
 # huggingface_hub reads its settings when it is imported, so these come before any test module.
 _WEB = Web()
@@ -30,6 +30,11 @@ os.environ.update(
     STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
+    # Whatever slips past these settings ends at a closed port.
+    **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), "http://127.0.0.1:9"),
+    SPOTFIT_CLOUD_GATEWAY="http://127.0.0.1:9",
+    GPUHUNT_CATALOG_URL="http://127.0.0.1:9",
+    SPOTFIT_POLL_SECONDS="0.2",
     NO_PROXY="127.0.0.1,localhost",
     no_proxy="127.0.0.1,localhost",
     OMP_NUM_THREADS="1",
@@ -56,6 +61,9 @@ def _apart(request, tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path / "docker-config"))
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    if not request.node.get_closest_marker("docker"):  # no login of the developer's is found, and no key is made there
+        (home := tmp_path_factory.mktemp("home")).chmod(0o700)
+        monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(tmp_path)
 
 

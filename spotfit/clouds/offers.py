@@ -43,8 +43,8 @@ class Offer:
         hours, cause = self.hours_at(first.price)
         fallback = ", ".join(f"{place.region} (${place.price:.2f})" for place in others)
         return (
-            f"{self.recipe.name}: {self.machine}, {'spot' if self.recipe.compute.spot else 'on demand'}, in {first.region}, "
-            f"at ${first.price:.2f} an hour."
+            f"{self.recipe.name}: {self.machine}, {'spot' if self.recipe.compute.spot else 'on demand'}, "
+            f"in {first.region}, at ${first.price:.2f} an hour."
             + f" With no capacity there: {fallback}."
             * bool(others)
             + f" It ends within {hours:.1f} hours, by compute.{'budget_usd' if cause == 'budget' else 'max_hours'}, "
@@ -101,7 +101,8 @@ def _shortage(provider: Provider, region: str, quotas: list[Quota], needed: Coun
         wanted = quota.used + needed[region, quota.name]
         verdict = f"short; ask for {wanted:g}" if wanted > quota.limit else "enough"
         lines.append(
-            f"\n  {quota.name}: limit {quota.limit:g}, {quota.used:g} in use, {needed[region, quota.name]} needed: {verdict}"
+            f"\n  {quota.name}: limit {quota.limit:g}, {quota.used:g} in use, "
+            f"{needed[region, quota.name]} needed: {verdict}"
         )
     return f"The quota in {region} is too small:{''.join(lines)}\nAsk for more at {provider.quota_page}"
 
@@ -116,6 +117,7 @@ def _check_limits(offer: Offer) -> None:
             else f"max_hours is {hours:g}"
         )
         raise SpotfitError(
-            f"compute.{limit}. That leaves under {FEWEST_HOURS * 60:.0f} minutes, too little to boot and save.\nRaise it."
+            f"compute.{limit}. That leaves under {FEWEST_HOURS * 60:.0f} minutes, "
+            "too little to boot and save.\nRaise it."
         )
     offer.places = [place for place in offer.places if offer.hours_at(place.price)[0] >= FEWEST_HOURS]

@@ -36,7 +36,8 @@ def pinned(name: str) -> str:
                 )
         if reply.status_code in (401, 403, 404):
             raise SpotfitError(
-                f"image.name: {name} does not exist, or is not public.\nName a public image, or remove the key to build one."
+                f"image.name: {name} does not exist, or is not public.\n"
+                "Name a public image, or remove the key to build one."
             )
         reply.raise_for_status()
         return reply.headers["Docker-Content-Digest"]

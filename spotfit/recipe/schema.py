@@ -218,7 +218,8 @@ class Checkpoint(Section):
 
 class Compute(Section):
     target: Text | None = None
-    """`native`, `local`, `ssh://user@host`, `azure`, `gcp` or `aws`. Default: `local` if Docker answers, else `native`."""
+    """`native`, `local`, `ssh://user@host`, `azure`, `gcp` or `aws`.
+    Default: `local` if Docker answers, else `native`."""
     gpu: Text | None = None
     """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there.
     On a cloud, a name such as `A100-80` or `L4` chooses the machine."""

@@ -1,4 +1,4 @@
-"""Sends a recipe's local files to where the remote machine can read them. They are named by content, so each goes once."""
+"""Sends a recipe's local files to the remote machine's store. They are named by content, so each goes once."""
 
 import hashlib
 import os

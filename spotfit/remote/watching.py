@@ -157,7 +157,8 @@ class RemoteRun(ABC):
         elif ending.state == "interrupted":
             higher = " with a higher limit" * (ending.cause in ("budget", "deadline"))
             raise PassingError(
-                f"{name} is interrupted: {ending.reason}.{spend}\n`train`{higher} continues it, and `pull` fetches it as it is."
+                f"{name} is interrupted: {ending.reason}.{spend}\n"
+                f"`train`{higher} continues it, and `pull` fetches it as it is."
             )
         else:
             raise SpotfitError(f"{name} has failed ({ending.cause}): {ending.reason}\nSee `logs --run {name}`.{spend}")

@@ -44,7 +44,8 @@ def object_store(location: str) -> tuple[Any, str]:
         logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         options |= {"token": "anon"} if os.environ.get("STORAGE_EMULATOR_HOST") else {}
     elif scheme == "az":
-        options |= {"anon": False, "account_name": azure_account(location)}
+        own_login = os.environ.get(f"AZURE_STORAGE_CONNECTION_STRING_{azure_account(location)}".upper())
+        options |= {"anon": False, "account_name": azure_account(location), "connection_string": own_login}
     # adlfs would take a login from the environment even if it is another account's.
     is_other = scheme == "az" and options["account_name"] != azure_account("az://")
     hidden = {name: os.environ.pop(name) for name in _AZURE_LOGINS if is_other and name in os.environ}

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from spotfit.errors import SpotfitError
 from spotfit.storage.retry import patiently
@@ -35,7 +35,7 @@ class Box:
     def run(
         self, script: str, *, stdin: bytes | Path = b"", stdout: IO[bytes] | None = None, as_root: bool = True
     ) -> bytes:
-        """As root where sudo asks for no password. A dropped connection is tried again, so scripts must be repeatable."""
+        """As root where sudo asks for no password. A dropped connection is tried again: scripts must allow that."""
         line = f"{'sudo -n ' * (as_root and _has_sudo(self.address))}sh -c {shlex.quote(script)}"
 
         def attempt() -> bytes:
@@ -43,8 +43,8 @@ class Box:
             if stdout:
                 stdout.truncate(stdout.seek(0))
             with stdin.open("rb") if isinstance(stdin, Path) else open(os.devnull, "rb") as file:
-                given = {"input": stdin} if stdin and isinstance(stdin, bytes) else {"stdin": file}
-                done = subprocess.run(command, stdout=stdout or subprocess.PIPE, stderr=subprocess.PIPE, **given)  # type: ignore[call-overload]
+                given: dict[str, Any] = {"input": stdin} if stdin and isinstance(stdin, bytes) else {"stdin": file}
+                done = subprocess.run(command, stdout=stdout or subprocess.PIPE, stderr=subprocess.PIPE, **given)
             self._check(done.returncode, done.stderr.decode(errors="replace").strip())
             return done.stdout or b""
 

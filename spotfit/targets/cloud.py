@@ -238,7 +238,8 @@ class Cloud:
         while not ((group := run.group()) and group.vms) and not run.control.ending(launch):
             if group and group.lacks_quota:
                 raise SpotfitError(
-                    f"The quota in {launch.region} is too small: {group.error}\nAsk for more at {self.estate.provider.quota_page}"
+                    f"The quota in {launch.region} is too small: {group.error}\n"
+                    f"Ask for more at {self.estate.provider.quota_page}"
                 )
             if group and group.error and group.error != said:
                 log.info("%s says: %s", self.name, said := group.error)

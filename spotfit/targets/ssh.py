@@ -127,7 +127,7 @@ class Ssh:
         )
 
     def check(self) -> None:
-        if self.options.dry_run:
+        if self.options.dry_run or not {"build", "push", "train"} & set(self.tasks):
             return
         site, recipe = self.site, self.recipe
         if "train" in self.tasks:

@@ -21,7 +21,10 @@ IMAGE = "registry.test/spotfit@sha256:" + "0" * 64
 STEP = (
     'echo "{\\"step\\": $n}" >"$SPOTFIT_SUPERVISOR/p"; mv "$SPOTFIT_SUPERVISOR/p" "$SPOTFIT_SUPERVISOR/progress.json"'
 )
-UNTIL_NOTICE = f'n=0; until [ -f "$SPOTFIT_STOP_FILE" ]; do n=$((n+1)); {STEP}; sleep 0.05; done; echo "saved on $(cat "$SPOTFIT_STOP_FILE")"; exit 75'
+UNTIL_NOTICE = (
+    f'n=0; until [ -f "$SPOTFIT_STOP_FILE" ]; do n=$((n+1)); {STEP}; sleep 0.05; done; '
+    'echo "saved on $(cat "$SPOTFIT_STOP_FILE")"; exit 75'
+)
 
 
 class Life:

@@ -39,7 +39,8 @@ def box(tmp_path, monkeypatch):
             "box/bin/id": "#!/bin/sh\necho 1000\n",  # not root, so it must not touch this machine's systemd
             "session": f'export {env}\nexec /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n',
             "sshd_config": f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nPidFile none\nStrictModes no\n"
-            f"AuthorizedKeysFile {tmp_path}/user.pub\nForceCommand /bin/sh {tmp_path}/session\nPasswordAuthentication no\nUsePAM yes\n",
+            f"AuthorizedKeysFile {tmp_path}/user.pub\nForceCommand /bin/sh {tmp_path}/session\n"
+            "PasswordAuthentication no\nUsePAM yes\n",
             "config": f"IdentityFile {tmp_path}/user\nIdentitiesOnly yes\nUserKnownHostsFile {tmp_path}/known\n",
             "known": f"[127.0.0.1]:{port} {Path('host.pub').read_text()}",
         },

@@ -4,6 +4,7 @@ It follows a Dockerfile's COPY, ENV and ENTRYPOINT, and skips RUN: containers ar
 They run the code that was copied into the image, and can open only those of the test's files that are mounted.
 """
 
+import base64
 import contextlib
 import hashlib
 import io
@@ -80,6 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             "POST /auth": self.log_in,
             "POST /build": self.build,
             "POST /images/create": self.pull,
+            "GET /images/(.+)/get": lambda name: self.stream([self.engine.find(name)["Id"].encode()]),
             "GET /images/(.+)/json": self.inspect_image,
             "POST /images/(.+)/tag": self.tag,
             "POST /images/(.+)/push": self.push,
@@ -161,6 +163,7 @@ class _Handler(BaseHTTPRequestHandler):
         image = self.engine.find(name)
         digest = f"sha256:{hashlib.sha256(image['Id'].encode()).hexdigest()}"
         self.engine.pushes.append(name)
+        self.engine.push_login = json.loads(base64.urlsafe_b64decode(self.headers.get("X-Registry-Auth", "e30=")))
         self.engine.registry[name] = self.engine.registry[f"{repository}@{digest}"] = (digest, image)
         self.engine.names[f"{repository}@{digest}"] = image["Id"]
         self.stream([*said, {"status": f"{self.query['tag']}: digest: {digest} size: 1234"}])

@@ -12,7 +12,7 @@ from benchmarks.servers import Minio, Server, free_port
 from spotfit.storage.locations import object_store
 
 
-def _require(program):
+def require(program):
     if not shutil.which(program):
         message = f"{program} is not on PATH; .ci/servers installs it"
         pytest.fail(message) if os.environ.get("REQUIRE_SERVERS") else pytest.skip(message)
@@ -20,24 +20,24 @@ def _require(program):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    _require("minio")
+    require("minio")
     with Minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def azurite(tmp_path_factory):
-    _require("azurite-blob")
+    require("azurite-blob")
     port, key = free_port(), base64.b64encode(b"a key for tests").decode()
     command = ["azurite-blob", "--blobPort", str(port), "--inMemoryPersistence", "--skipApiVersionCheck"]
-    settings = {"AZURITE_ACCOUNTS": f"tests:{key}"}
+    settings = {"AZURITE_ACCOUNTS": f"tests:{key};state:{key}"}
     with Server([*command, "--disableTelemetry", "--silent"], port, tmp_path_factory.mktemp("azurite"), settings):
         yield f"DefaultEndpointsProtocol=http;AccountName=tests;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/tests"
 
 
 @pytest.fixture(scope="session")
 def gcs_emulator(tmp_path_factory):
-    _require("gcp-storage-emulator")
+    require("gcp-storage-emulator")
     port = free_port()
     command = ["gcp-storage-emulator", "start", "--host", "127.0.0.1", "--port", str(port), "--in-memory", "--quiet"]
     with Server(command, port, tmp_path_factory.mktemp("gcs")):
