@@ -117,7 +117,9 @@ class Supervisor:
             self.entry["host_key"] = " ".join(key.read_text().split()[:2])
         self._every(BEAT_SECONDS, self._beat)
         self.secrets = json.loads(machine.patiently(self.provider.secret))
-        ledger.hidden = [value for value in self.secrets["env"].values() if len(value) > 7]
+        ledger.hidden = [
+            each for each in (*self.secrets["env"].values(), self.secrets["webhook"] or "") if len(each) > 7
+        ]
         job = machine.patiently(lambda: json.load(self.provider.open(self.config["job"])))
         Boot(machine, self.provider, self.entry["phases"]).run(job, self.secrets)
         self.container = Container(machine, job, self.secrets)

@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 import time
+from ipaddress import IPv4Network
 from typing import Any
 
 from spotfit.clouds import CLOUDS, access, provider_class
@@ -40,7 +41,8 @@ class CloudRun(RemoteRun):
         launch, group, vms = self.launch, self.group(), self.control.vms()
         if not (group and any(group.vms) and vms and vms[-1].host_key):
             raise SpotfitError(f"{launch.name} has no VM that has booted.\nSee `status --run {launch.name}`.")
-        if (ranges := access.own_ranges(None)) and ranges != launch.variables["ssh_from"]:
+        ranges, allowed = access.own_ranges(None), [IPv4Network(each) for each in launch.variables["ssh_from"]]
+        if ranges and not any(IPv4Network(ranges[0]).subnet_of(each) for each in allowed):
             launch.variables["ssh_from"] = ranges
             self.estate.apply(launch, "apply", f"-target={_SSH_RULES[self.estate.provider.name]}.ssh")
             self.estate.record(launch)

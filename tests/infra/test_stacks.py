@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -40,8 +41,6 @@ def test_a_dry_run_needs_nothing_and_its_user_data_is_small_and_holds_no_secret(
 
 
 def test_azures_default_is_one_a100_in_westus3_and_the_budget_shortens_the_deadline():
-    from datetime import datetime
-
     variables = dry_run("azure", "compute.budget_usd=6", "compute.price_per_hour=2")
     assert (variables["instance"], variables["region"], variables["spot"]) == (
         "Standard_NC24ads_A100_v4",

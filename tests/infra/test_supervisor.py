@@ -15,16 +15,9 @@ from spotfit.remote.boot import boot_script, vm_config
 from spotfit.remote.records import Launch
 from tests.support import runs
 from tests.support.gateway import TOKEN
-from tests.support.vms import HOST_KEY, Vm
+from tests.support.vms import HOST_KEY, STEP, UNTIL_NOTICE, Vm
 
 IMAGE = "registry.test/spotfit@sha256:" + "0" * 64
-STEP = (
-    'echo "{\\"step\\": $n}" >"$SPOTFIT_SUPERVISOR/p"; mv "$SPOTFIT_SUPERVISOR/p" "$SPOTFIT_SUPERVISOR/progress.json"'
-)
-UNTIL_NOTICE = (
-    f'n=0; until [ -f "$SPOTFIT_STOP_FILE" ]; do n=$((n+1)); {STEP}; sleep 0.05; done; '
-    'echo "saved on $(cat "$SPOTFIT_STOP_FILE")"; exit 75'
-)
 
 
 class Life:

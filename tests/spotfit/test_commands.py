@@ -113,3 +113,13 @@ def test_an_interpreter_without_the_trainer_installs_one_copy(spotfit, monkeypat
     spotfit("build --on native")
     spotfit("build --on native")
     assert Path("installs").read_text().splitlines() == [f"{runs.ROOT}/docker/install.sh default"] * 2
+
+
+def test_a_run_on_this_machine_has_a_status_and_a_log(spotfit):
+    data.shards("shards", [6])
+    runs.train()
+    assert "run: finished on this machine, at step 2" in spotfit("status")
+    assert json.loads(spotfit("status --run runs/run --json"))["processes"] == 1
+    assert spotfit("logs --follow") == Path("runs/run/metrics.jsonl").read_text()
+    assert runs.weights(Path(spotfit("pull --out copy").strip(), "model")).any()
+    assert "already holds another run" in spotfit("pull --out shards", ok=False)

@@ -19,7 +19,7 @@ from tests.support.stores import require
 from tests.support.vms import Vm
 
 pytestmark = pytest.mark.servers
-STEPS = ["compute.gpu=none", "train.steps=200", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
+STEPS = ["compute.gpu=none", "train.steps=300", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def box(tmp_path, monkeypatch):
     runs.write_recipe()
     data.shards("shards", [7, 4, 2])
     vm, port = Vm("box", container_env={"OMP_NUM_THREADS": "1"}), free_port()
-    vm.settings["root"] = ""  # the address names a folder of the test's
+    vm.settings |= {"root": "", "pace": 0.1}  # the address names a folder of the test's
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     env = " ".join(f"{name}={shlex.quote(value)}" for name, value in (vm.env | {"SPOTFIT_VM_ROOT": ""}).items())
@@ -49,6 +49,7 @@ def box(tmp_path, monkeypatch):
     if not os.getuid():
         os.makedirs("/run/sshd", exist_ok=True)
     monkeypatch.setenv("SPOTFIT_SSH_CONFIG", str(tmp_path / "config"))
+    monkeypatch.setenv("SPOTFIT_POLL_SECONDS", "2")
     monkeypatch.setenv("SPOTFIT_PATIENCE", "20")
     command = [os.path.realpath(shutil.which("sshd")), "-D", "-e", "-f", str(tmp_path / "sshd_config")]
     with Server(command, port, tmp_path / "sshd") as vm.sshd:
@@ -93,9 +94,7 @@ def test_a_run_survives_a_dropped_connection_and_a_reboot(box, engine, monkeypat
     assert json.loads(runs.invoke("status", "--json").stdout)["state"] == "finished"
     runs.invoke("pull")
     assert runs.status("runs/run")["resumed_from"] > 0
-    unbroken = runs.train(*STEPS, "name=unbroken")
-    assert runs.history(Path("runs/run"))[0] == runs.history(unbroken)[0]
-    assert (runs.weights("runs/run/model") == runs.weights(unbroken / "model")).all()
+    runs.assert_same_run(Path("runs/run"), runs.train(*STEPS, "name=unbroken"))
 
 
 def test_down_stops_a_detached_run_and_can_be_repeated(box, gateway):

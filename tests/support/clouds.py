@@ -146,6 +146,8 @@ class Account:
             "AWS_ENDPOINT_URL": url,
             "AWS_ENDPOINT_URL_S3": url,
             "AWS_ENDPOINT_URL_SERVICE_QUOTAS": f"{self.gateway.url}/service-quotas",
+            # S3 Control puts the account before the host's name, which then resolves nowhere.
+            **dict.fromkeys(("HTTP_PROXY", "http_proxy"), url),
             "FSSPEC_S3_ENDPOINT_URL": store,
         }
         for name, value in (minio.client_settings | settings).items():
@@ -181,14 +183,14 @@ class Account:
         ]
         return gzip.decompress(base64.b64decode(version["LaunchTemplateData"]["UserData"])).decode()
 
-    def boot(self, name="run", settings=(), **world):
+    def boot(self, name="run", **world):
         """What the group does when it wants a VM: a new one, with an empty disk."""
         run = self.run(name)
         assert run.group().wanted == 1
         self.gateway.event = None
         env = {key: value for key, value in os.environ.items() if key.startswith(PASSED_TO_CONTAINERS)}
         self.discard_vm()
-        vm = Vm("vm", self.cloud, settings={"gateway": self.gateway.url, **dict(settings)}, container_env=env, **world)
+        vm = Vm("vm", self.cloud, settings={"gateway": self.gateway.url, "pace": 0.1}, container_env=env, **world)
         self.vms.append(vm)
         return vm.boot(self.user_data(run.launch.label))
 

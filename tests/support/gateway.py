@@ -146,6 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
             return (200, "", ("Docker-Content-Digest", DIGEST)) if self.found[1] == "me/spotfit" else NOT_FOUND
         plain = {
             "GET checkip.amazonaws.com/": "198.51.100.7\n",
+            "GET storage.googleapis.com/storage/v1/b/mine/iam/testPermissions": {"permissions": ["setIamPolicy"]},
             "GET ghcr.io/token": {"token": "anonymous"},
             "GET nvidia.github.io/libnvidia-container/gpgkey": "a key",
             "POST oauth2.googleapis.com/token": {"access_token": TOKEN, "expires_in": 3600},

@@ -101,7 +101,9 @@ def weights(folder):
 def history(run):
     """What must match between a resumed run and an unbroken one. Times may differ."""
     kept = ("step", "epoch", "loss", "lr", "grad_norm", "samples")
-    return [[line[name] for name in kept] for line in lines(run / "metrics.jsonl")], lines(run / "samples-seen.jsonl")
+    # An uploaded shard keeps the end of its name.
+    seen = [line | {"shard": line["shard"][-7:]} for line in lines(run / "samples-seen.jsonl")]
+    return [[line[name] for name in kept] for line in lines(run / "metrics.jsonl")], seen
 
 
 def assert_same_run(resumed, unbroken):
@@ -122,11 +124,11 @@ def invoke(*arguments, sets=(), ok=True, **options):
     return done
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=180, pause=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def start_training(*arguments, sets=(), until_step=3):

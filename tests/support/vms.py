@@ -18,6 +18,14 @@ from tests.support import data, runs
 PROGRAMS = "docker systemctl lsblk findmnt mount mdadm mkfs.ext4 apt-get nvidia-smi nvidia-ctk id useradd chown crontab"
 HARMLESS = "sh env cat mkdir grep sleep rm mv ln wc find flock setsid true"
 HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBB"
+# Shell scripts to run in the container's place.
+STEP = (
+    'echo "{\\"step\\": $n}" >"$SPOTFIT_SUPERVISOR/p"; mv "$SPOTFIT_SUPERVISOR/p" "$SPOTFIT_SUPERVISOR/progress.json"'
+)
+UNTIL_NOTICE = (
+    f'n=0; until [ -f "$SPOTFIT_STOP_FILE" ]; do n=$((n+1)); {STEP}; sleep 0.05; done; '
+    'echo "saved on $(cat "$SPOTFIT_STOP_FILE")"; exit 75'
+)
 
 
 def disk(name, model, **fields):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,11 +12,11 @@ from tests.support import data, runs
 from tests.support.runs import weights
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
-STEPS = ["train.steps=150", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
+STEPS = ["train.steps=400", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
 
 
 def wait_on(vm, condition):
-    runs.wait_for(lambda: condition() or vm.process.poll() is not None, 300)
+    runs.wait_for(lambda: condition() or vm.process.poll() is not None, 300, pause=0.2)
     assert condition(), vm.log()
 
 
@@ -55,12 +54,12 @@ def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, monkeypat
     os.mkdir("elsewhere")
     os.chdir("elsewhere")
     status = json.loads(runs.invoke("status", "--run", "run", "--json").stdout)
-    assert [status[key] for key in ("state", "step", "vms", "vms_billing")] == ["finished", 150, 3, 0]
+    assert [status[key] for key in ("state", "step", "vms", "vms_billing")] == ["finished", 400, 3, 0]
     assert status["spend"] == pytest.approx(sum(vm.beat - vm.started for vm in run.control.vms()) / 3600 * 2, abs=1e-3)
     assert 0 < folder.read_status().spend <= status["spend"]
     log = runs.invoke("logs", "--run", "run").stdout
     assert log.count("Resuming") == 2
-    assert "Finished at step 150" in log
+    assert "Finished at step 400" in log
     for _ in range(2):
         assert "confirms that no VM" in runs.invoke("down", "--run", "run").stderr
     assert run.estate.provider.group(run.launch.label, run.launch.region) is None
@@ -104,7 +103,7 @@ def test_a_run_stopped_by_its_budget_has_a_model_and_a_higher_one_continues_it(g
     following = subprocess.Popen(runs.command(*words, sets=all_sets), stderr=open("said", "w"))  # noqa: SIM115
     runs.wait_for(lambda: any(group["wanted"] for group in gcp.gateway.groups.values()) or following.poll())
     # At $2 an hour the budget lasts 1800 s, of which a quarter is kept for saving.
-    vm = gcp.boot(uptime=1342, settings={"pace": 0.02})
+    vm = gcp.boot(uptime=1342)
     assert following.wait(300) == 75, vm.log()
     assert "with a higher limit continues it" in Path("said").read_text()
     assert not gcp.gateway.groups
@@ -121,4 +120,3 @@ def test_a_run_stopped_by_its_budget_has_a_model_and_a_higher_one_continues_it(g
     gcp.invoke("pull")
     assert runs.status("runs/run").items() >= {"state": "finished", "resumed_from": stopped["step"]}.items()
     assert "already finished" in gcp.invoke("train", sets=sets).stderr
-    shutil.rmtree("runs")

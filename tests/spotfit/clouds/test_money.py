@@ -8,9 +8,12 @@ import time
 from pathlib import Path
 
 import pytest
+import requests
 
+from spotfit.storage.store import open_store
 from tests.support import data, runs
 from tests.support.gateway import DIGEST
+from tests.support.vms import UNTIL_NOTICE
 
 pytestmark = pytest.mark.servers
 START = ("train", "--yes", "--detach")
@@ -138,9 +141,7 @@ def test_a_tagged_group_with_no_record_is_listed_and_swept(gcp):
     assert not gcp.gateway.groups
 
 
-def test_ctrl_c_detaches_and_train_attaches_again(gcp):
-    from tests.infra.test_supervisor import UNTIL_NOTICE
-
+def test_ctrl_c_detaches_and_another_machine_can_log_in(gcp, web, monkeypatch):
     gcp.invoke(*START)
     vm = gcp.boot(
         container="echo hello; " + UNTIL_NOTICE.replace("$n}", '$n, \\"total_steps\\": 900, \\"seconds_left\\": 1800}')
@@ -159,9 +160,11 @@ def test_ctrl_c_detaches_and_train_attaches_again(gcp):
     assert "Time left: 0:30:00" in gcp.invoke("status").stdout
 
     gcp.add_programs(ssh='#!/bin/sh\necho "$@"; cat "${1#*=}"\n')
-    gcp.gateway.groups[gcp.run().launch.label]["ssh_from"] = None
-    os.environ["HOME"] = str(data.files("other-home", {"empty": ""}).absolute())
+    web.files["/address"] = b"203.0.113.9"
+    monkeypatch.setenv("SPOTFIT_ADDRESS_URL", f"{web.url}/address")
+    monkeypatch.setenv("HOME", str(data.files("other-home", {"empty": ""}).absolute()))
     said = gcp.invoke("ssh").stdout
+    assert gcp.gateway.groups[gcp.run().launch.label]["ssh_from"] == ["203.0.113.9/32"]
     assert "StrictHostKeyChecking=yes" in said
     assert "spotfit@127.0.0.1\n127.0.0.1 ssh-ed25519" in said
     key = Path("other-home/.ssh/spotfit_ed25519.pub").read_text().split()[1]
@@ -189,3 +192,18 @@ def test_azures_state_account_is_private_and_versioned(azure):
     made = {path.rpartition("/")[2]: settings.get("properties") for path, settings in azure.gateway.made.items()}
     assert made[azure.run().estate.provider.state_bucket]["allowSharedKeyAccess"] is False
     assert made["default"] == {"isVersioningEnabled": True}
+
+
+def test_doctor_checks_the_login_and_the_quota(azure):
+    assert "$2.00 an hour" in azure.invoke("doctor").stdout
+    azure.gateway.quotas = {"cores": 0}
+    assert "ask for 24" in azure.invoke("doctor", ok=False).stdout
+    assert_nothing_was_made(azure)
+
+
+def test_the_users_own_bucket_is_granted_for_reading_only(gcp):
+    requests.post(f"{os.environ['STORAGE_EMULATOR_HOST']}/storage/v1/b?project=x", json={"name": "mine"})
+    open_store("gs://mine").upload(Path("shards/000.tar"), "000.tar")
+    assert "Uploading" not in gcp.invoke(*START, sets=["data.source=gs://mine/000.tar"]).stderr
+    base = gcp.gateway.tofu_runs[0]["variables"]
+    assert (base["reads"], base["writes"]) == (["mine"], [])

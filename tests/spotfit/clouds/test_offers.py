@@ -16,6 +16,7 @@ from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.shipping import Shipment
 from spotfit.storage.store import Folder
 from tests.support import data, runs
+from tests.support.stores import require
 
 
 @pytest.mark.parametrize(
@@ -111,8 +112,6 @@ def test_the_github_workflow_logs_in_by_oidc_and_detaches(cloud):
 @pytest.mark.servers
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_the_github_workflow_passes_actionlint(cloud):
-    from tests.support.stores import require
-
     require("actionlint")
     runs.invoke("init", "--github", "--on", cloud)
     assert subprocess.run(["actionlint", ".github/workflows/train.yml"]).returncode == 0
