@@ -30,7 +30,7 @@ _running: ContextVar[_Running | None] = ContextVar("running", default=None)
 
 
 class Chain(Executor):
-    """Invoke hands a flag to one task only; this hands --recipe, --set and --on to them all."""
+    """Invoke hands a flag to one task only; this hands --recipe, --set, --on and --run to them all."""
 
     def execute(self, *tasks: Any) -> Any:
         start_logging()
@@ -50,6 +50,7 @@ class Chain(Executor):
         shared = {
             "recipe": _agreed(readers, "recipe"),
             "on": _agreed(readers, "on"),
+            "run": _agreed(readers, "run"),
             "set_": [setting for call in readers for setting in call.kwargs["set_"]],
         }
         for call in readers:

@@ -16,6 +16,7 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.image.engine import EngineDown, connect, engine_errors
 from spotfit.recipe import load_recipe
+from spotfit.remote.box import BoxRun, Site
 from spotfit.remote.records import poll_seconds
 from spotfit.remote.watching import RemoteRun
 from spotfit.request import target_name
@@ -26,7 +27,6 @@ from spotfit.runfolder.pulling import pull_run
 from spotfit.runfolder.records import METRICS
 from spotfit.storage.locations import scheme_of
 from spotfit.targets.local import STOP_SECONDS
-from spotfit.targets.ssh import BoxRun, Site
 
 
 @dataclass

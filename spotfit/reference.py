@@ -24,7 +24,7 @@ TASKS_INTRODUCTION = """# Tasks
 `make docs` generates this page from `tasks.py`.
 
 In a clone, run `invoke TASK`; anywhere else, `spotfit TASK`. Tasks chain, as in `invoke build push train`.
-`--recipe`, `--set` and `--on` hold for the whole chain, whose checks come before its first slow step.
+`--recipe`, `--set`, `--on` and `--run` hold for the whole chain, whose checks come before its first slow step.
 Messages go to stderr. The exit status is 0 if the job was done, 75 if the same command will carry on, else 1.
 """
 

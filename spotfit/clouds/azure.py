@@ -94,8 +94,15 @@ class Azure(Provider):
         )
 
     def make_state_bucket(self, region: str) -> None:
-        if not self.has_state_bucket():
-            self._make_state_account({"location": region, "tags": {"spotfit": "state"}})
+        common = {"location": region, "tags": {"spotfit": "state"}}
+        if is_new := not self.has_state_bucket():
+            self._arm("PUT", self.home_group, "2021-04-01", json=common, allow=(409,))
+        self._give_self_roles()  # before the account, which would otherwise lock out a start that was cut off
+        if is_new:
+            self._make_state_account(common)
+        _once_it_holds(lambda: open_store(self.address(self.state_bucket)).read("base.json"))
+
+    def _give_self_roles(self) -> None:
         payload = self._token(MANAGEMENT).split(".")[1]
         principal = json.loads(base64.urlsafe_b64decode(payload + "==="))["oid"]
         for role in DATA_ROLES.values():
@@ -104,11 +111,9 @@ class Azure(Provider):
             grant = {"properties": {"roleDefinitionId": definition, "principalId": principal}}
             path = f"{self.home_group}/providers/Microsoft.Authorization/roleAssignments/{name}"
             self._arm("PUT", path, "2022-04-01", json=grant, allow=(403, 409))  # it has the role, or must be given it
-        _once_it_holds(lambda: open_store(self.address(self.state_bucket)).read("base.json"))
 
     def _make_state_account(self, common: dict[str, Any]) -> None:
         self._arm("POST", f"{self.subscription}/providers/Microsoft.Storage/register", "2021-04-01")
-        self._arm("PUT", self.home_group, "2021-04-01", json=common, allow=(409,))
         closed = {"allowSharedKeyAccess": False, "allowBlobPublicAccess": False, "minimumTlsVersion": "TLS1_2"}
         account = common | {"sku": {"name": "Standard_LRS"}, "kind": "StorageV2", "properties": closed}
         _once_it_holds(lambda: self._arm("PUT", self.state_account, STORAGE, json=account))

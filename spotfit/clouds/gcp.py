@@ -125,7 +125,7 @@ class Gcp(Provider):
         gpu = _accelerator(machine)
         offered = self._all("acceleratorTypes" if gpu else "machineTypes", f'name = "{gpu or machine.name}"')
         zones = (item["zone"].rpartition("/")[2] for item in offered)
-        return sorted(zone for zone in zones if zone.rpartition("-")[0] == region)
+        return sorted(zone for zone in zones if zone[:-2] == region)
 
     def registry(self, home: str) -> str:
         return f"{home}-docker.pkg.dev/{self.account.replace(':', '/')}/spotfit"

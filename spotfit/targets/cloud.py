@@ -5,18 +5,17 @@ import json
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from spotfit.clouds import access, provider_class
-from spotfit.clouds.estate import Base, Estate
+from spotfit.clouds.estate import Estate
+from spotfit.clouds.launches import describe_launch, write_dry_run
 from spotfit.clouds.machines import choose_machine
-from spotfit.clouds.offers import Offer, Place, find_offers, regions_for
-from spotfit.clouds.provider import Provider
+from spotfit.clouds.offers import Offer, find_offers, regions_for
 from spotfit.clouds.runs import CloudRun
-from spotfit.clouds.tofu import Stack, check_tofu
+from spotfit.clouds.tofu import check_tofu
 from spotfit.console import confirm, log
 from spotfit.errors import PassingError, SpotfitError
 from spotfit.image.building import Image
@@ -24,9 +23,9 @@ from spotfit.image.engine import connect
 from spotfit.image.published import pinned
 from spotfit.inputs.models import ModelSource
 from spotfit.recipe.schema import Flavour, Recipe
-from spotfit.remote.boot import CLOUD_SCRATCH, boot_script, vm_config
+from spotfit.remote.boot import CLOUD_SCRATCH
 from spotfit.remote.checks import check_sample, has_finished
-from spotfit.remote.records import Launch, poll_seconds, recipe_digest
+from spotfit.remote.records import Launch, poll_seconds
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.shipping import Shipment
 from spotfit.remote.watching import Detached
@@ -34,9 +33,6 @@ from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import open_store
 from spotfit.targets.target import Options, PublishedImage
-
-VM_HOME = "/var/lib/spotfit"
-DISK_GB = {True: 128, False: 512}  # by whether the machine has scratch NVMe
 
 
 @dataclass
@@ -159,7 +155,7 @@ class Cloud:
 
     def train(self) -> None:
         if self.options.dry_run:
-            return self._write_dry_run(Path(self.options.dry_run))
+            return write_dry_run(self.name, self.recipes, Path(self.options.dry_run))
         if self.offers and isinstance(self.image, Image):
             self.push()
         faults = []
@@ -247,66 +243,3 @@ class Cloud:
                 return said or f"none within {minutes:g} minutes"
             time.sleep(poll_seconds())
         return None
-
-    def _write_dry_run(self, folder: Path) -> None:
-        kind = provider_class(self.name)
-        provider = kind(kind.example_account)
-        region = regions_for(provider, self.recipe.compute)[0]
-        base = Base(home=region, regions=[region], outputs=provider.example_outputs(region))
-        base.stack(provider).write(folder / "base")
-        for recipe in self.recipes:
-            place = Place(region, [f"{region}-a"], recipe.compute.price_per_hour or 0)
-            offer = Offer(recipe, choose_machine(self.name, recipe.compute), [place], 0)
-            image = recipe.image.name or f"{provider.registry(region)}/spotfit@sha256:{'0' * 64}"
-            entry = (access.EXAMPLE_KEY, [recipe.compute.ssh_from or access.EXAMPLE_RANGE])
-            launch = describe_launch(provider, base, offer, place, 1, image, entry)
-            root = folder / ("run" if len(self.recipes) == 1 else f"run-{recipe.name}")
-            Stack(self.name, "run", launch.variables).write(root)
-            (root / "boot.sh").write_text(launch.variables["boot_script"])
-        log.info(
-            "Wrote the OpenTofu roots to %s. The account, zones, key, address and image digest are examples, and "
-            "there is no backend. A budget shortens the deadline only with compute.price_per_hour.",
-            folder,
-        )
-
-
-def describe_launch(
-    provider: Provider, base: Base, offer: Offer, place: Place, number: int, image: str, entry: tuple[str, list[str]]
-) -> Launch:
-    """`entry` is the SSH key, and the address ranges that may use it."""
-    recipe, machine, now = offer.recipe, offer.machine, time.time()
-    hours, cause = offer.hours_at(place.price)
-    launch = Launch(
-        name=recipe.name,
-        number=number,
-        run_location="",
-        recipe_digest=recipe_digest(recipe),
-        created=now,
-        where=f"{provider.name}: {machine} in {place.region}",
-        region=place.region,
-        price_per_hour=place.price,
-        budget_usd=recipe.compute.budget_usd,
-        deadline=(deadline := (now + 3600 * hours) // 60 * 60),  # Cloud Scheduler counts in minutes
-    )
-    own = provider.vm_settings(launch.label, place.region, base.home, base.outputs)
-    config = vm_config(provider.name, launch, recipe, image, own) | {"deadline_cause": cause}
-    launch.variables = {
-        "account": provider.account,
-        "name": launch.label,
-        "region": place.region,
-        "instance": machine.name,
-        "spot": recipe.compute.spot,
-        "deadline": _utc(deadline),
-        "ssh_from": entry[1],
-        "disk_gb": DISK_GB[machine.has_nvme],
-        "vm_image": recipe.compute.vm_image,
-        "tags": {"spotfit": "run", "spotfit-launch": launch.label},
-        "boot_script": boot_script(config, VM_HOME, entry[0]),
-        **provider.run_variables(machine, place.region, place.zones, base.outputs),
-        **({"start": _utc(now), "public_key": entry[0]} if provider.name == "azure" else {}),
-    }
-    return launch
-
-
-def _utc(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -120,6 +120,7 @@ def test_a_run_on_this_machine_has_a_status_and_a_log(spotfit):
     runs.train()
     assert "run: finished on this machine, at step 2" in spotfit("status")
     assert json.loads(spotfit("status --run runs/run --json"))["processes"] == 1
+    assert "run: finished" in spotfit("status logs --run runs/run --set name=other")
     assert spotfit("logs --follow") == Path("runs/run/metrics.jsonl").read_text()
     assert runs.weights(Path(spotfit("pull --out copy").strip(), "model")).any()
     assert "already holds another run" in spotfit("pull --out shards", ok=False)

@@ -77,6 +77,7 @@ def test_a_run_survives_a_dropped_connection_and_a_reboot(box, engine, monkeypat
 
     box.sshd.stop()
     power_off(box)
+    runs.wait_for(lambda: "does not answer" in Path("said").read_text(), 60)
     box.sshd.start()
     (at_reboot,) = [line for line in (box.root / "crontab").read_text().splitlines() if line.startswith("@reboot")]
     subprocess.run(["/bin/sh", "-c", at_reboot.removeprefix("@reboot")], env=box.env, check=True)
