@@ -204,10 +204,8 @@ class Supervisor:
         while container.process.poll() is None and time.monotonic() < kill_at:
             self._sleep(0.5)
             container.tell("spend", str(self.ledger.spend()))
-            self.entry["progress"] = progress = container.progress() or self.entry.get("progress", {})
-            self.entry["furthest"] = max(self.entry["furthest"], progress.get("step", 0))
             # A download is progress too.
-            if sign != (sign := (progress.get("step"), shutil.disk_usage(self.machine.scratch).used >> 30)):
+            if sign != (sign := (self._note_step(container), shutil.disk_usage(self.machine.scratch).used >> 30)):
                 changed_at = time.monotonic()
             is_stalled = time.monotonic() - changed_at > self.config["stall_seconds"]
             stall = Ending("failed", "stall", "no step came within compute.stall_minutes") if is_stalled else None
@@ -219,9 +217,15 @@ class Supervisor:
                 self.machine.log(f"Notice of {self.notice or 'a shutdown'}.")
                 container.tell("notice", self.notice or "a shutdown")
         status = container.process.poll()
-        self.entry["progress"] = container.progress() or self.entry.get("progress", {})
+        self._note_step(container)
         container.remove()
         return status, ending, was_noticed or bool(self.notice)
+
+    def _note_step(self, container: Container) -> int:
+        self.entry["progress"] = container.progress() or self.entry.get("progress", {})
+        step = self.entry["progress"].get("step", 0)
+        self.entry["furthest"] = max(self.entry["furthest"], step)
+        return step
 
     def _last_words(self) -> str:
         with self.machine.log_file.open("rb") as file:

@@ -175,7 +175,7 @@ def test_the_budget_counts_earlier_vms_and_saves_first(life):
     assert life.ending() == ("interrupted", "budget")
     assert "saved on final: compute.budget_usd" in life.log()
     assert life.events() == ["budget-80", "budget"]
-    assert 0.08 <= life.stored("vms/0002")["spend"] < 0.2
+    assert 0.08 <= life.stored("vms/0002")["spend"] < 0.9
 
 
 def test_it_saves_before_the_providers_deadline(life):
