@@ -2,7 +2,9 @@
 
 import io
 import logging
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -91,3 +93,17 @@ def confirm(question: str, already: bool) -> None:
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise SpotfitError("Nothing was changed.\nAnswer y, or pass --yes.")
+
+
+@contextmanager
+def on_stop_signals(handle: Callable[[signal.Signals], object]) -> Iterator[None]:
+    """SIGHUP stays ignored where it is, as under nohup. Only the main thread can listen."""
+    wanted = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    if threading.current_thread() is not threading.main_thread():
+        wanted = []
+    before = {each: signal.signal(each, lambda number, _: handle(signal.Signals(number))) for each in wanted}
+    try:
+        yield
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)

@@ -105,3 +105,11 @@ def check_flavour(flavour: Flavour, gpus: Sequence[Gpu]) -> None:
     raise SpotfitError(
         f"The {flavour} flavour of torch has no kernels for the {gpu.name}.\n{fix}, or compute.gpu to none for the CPU."
     )
+
+
+def refuse_missing_gpu(gpu: str | None, flavour: str) -> None:
+    """For a machine that shows none: a GPU that was asked for is an error, never a quiet CPU run."""
+    if gpu:
+        raise SpotfitError(f"compute.gpu is {gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+    if flavour in BUILDS:
+        raise SpotfitError(f"image.flavour is {flavour}, but no GPU is visible.\n{NO_GPU_ADVICE}")

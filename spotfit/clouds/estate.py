@@ -12,7 +12,7 @@ from spotfit.clouds.provider import Provider
 from spotfit.clouds.tofu import Stack
 from spotfit.console import log
 from spotfit.errors import PassingError, SpotfitError
-from spotfit.remote.records import Launch, poll_seconds
+from spotfit.remote.records import Launch, poll_seconds, read_launches
 from spotfit.storage.store import Store, open_store
 
 GONE_SECONDS = 900
@@ -59,8 +59,8 @@ class Estate:
         self.state.write("base.json", base.model_dump_json().encode())
         self.base = base
 
-    def ensure_base(self, regions: list[str], reads: Iterable[str], writes: Iterable[str]) -> Base:
-        base = (self.base or Base(home=regions[0])).with_more(regions, reads, writes)
+    def ensure_base(self, region: str, reads: Iterable[str], writes: Iterable[str]) -> Base:
+        base = (self.base or Base(home=region)).with_more([region], reads, writes)
         if (stack := base.stack(self.provider)).digest != base.applied:
             log.info("Making the bucket, registry, network and identity on %s, in %s.", self.provider.name, base.home)
             self.provider.make_state_bucket(base.home)
@@ -79,16 +79,13 @@ class Estate:
             self._save_base(Base(home=base.home))
 
     def launches(self, name: str | None = None) -> list[Launch]:
-        """Oldest first."""
-        prefix = f"launches/{name}" if name else "launches"
-        stored = (self.state.read(f"{prefix}/{file}") for file in (self.state.names(prefix) if self.base else ()))
-        return [Launch.model_validate_json(content) for content in stored if content]
+        return read_launches(self.state, name) if self.base else []
 
     def record(self, launch: Launch, *, is_new: bool = False) -> None:
-        name, content = f"launches/{launch.name}/{launch.number:04}.json", launch.model_dump_json().encode()
+        content = launch.model_dump_json().encode()
         if not is_new:
-            self.state.write(name, content)
-        elif not self.state.create(name, content):
+            self.state.write(launch.file, content)
+        elif not self.state.create(launch.file, content):
             raise SpotfitError(f"{launch.name} has just been started elsewhere.\nRun this again to attach to it.")
 
     def apply(self, launch: Launch, *arguments: str) -> None:

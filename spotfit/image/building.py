@@ -20,7 +20,7 @@ LINES_SHOWN_ON_FAILURE = 15
 
 class Image:
     def __init__(self, engine: APIClient, recipe: Recipe, flavour: Flavour) -> None:
-        self.engine, self.flavour = engine, flavour
+        self.engine = engine
         self.arguments: dict[str, str] = {"FLAVOUR": flavour}
         if recipe.image.base:
             self.arguments["BASE"] = recipe.image.base

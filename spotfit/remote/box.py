@@ -6,7 +6,7 @@ import time
 from spotfit.clouds.provider import Group
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.remote.records import Launch
+from spotfit.remote.records import Launch, read_launches
 from spotfit.remote.watching import RemoteRun
 from spotfit.storage.ssh import Box
 from spotfit.storage.store import open_store
@@ -29,11 +29,10 @@ class Site:
         self.store = open_store(self.box.address + self.folder)
 
     def launches(self, name: str) -> list[Launch]:
-        stored = (self.store.read(f"launches/{name}/{file}") for file in self.store.names(f"launches/{name}"))
-        return [Launch.model_validate_json(content) for content in stored if content]
+        return read_launches(self.store, name)
 
     def record(self, launch: Launch) -> None:
-        self.store.write(f"launches/{launch.name}/{launch.number:04}.json", launch.model_dump_json().encode())
+        self.store.write(launch.file, launch.model_dump_json().encode())
 
 
 class BoxRun(RemoteRun):

@@ -52,12 +52,11 @@ def _check_head(shard: Shard) -> None:
     raise SpotfitError(f"data.source: {shard.name} is no tar shard of pictures.\nSee `invoke inspect`.")
 
 
-def has_finished(run: RunFolder, recipe: Recipe) -> bool:
-    """Also refuses a recipe that would make the stored run another run."""
-    stored, status = run.continued_by(recipe), run.read_status()
-    if not (stored and status and status.state == "finished"):
+def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
+    """`stored` is the recipe that the run was last started with."""
+    if not ((status := run.read_status()) and status.state == "finished"):
         return False
-    before, now = stored[0].train, recipe.train
+    before, now = stored.train, recipe.train
     is_done = now.steps <= status.step if now.steps else not before.steps and now.epochs <= before.epochs
     if is_done:
         log.info(

@@ -55,8 +55,19 @@ class Launch(BaseModel):
         return launch_label(self.name, self.number)
 
     @property
+    def file(self) -> str:
+        return f"launches/{self.name}/{self.number:04}.json"
+
+    @property
     def job(self) -> str:
         return f"control/{self.name}/jobs/{self.number:04}.json"
+
+
+def read_launches(store: Store, name: str | None) -> list[Launch]:
+    """One run's, or every run's. Oldest first."""
+    prefix = f"launches/{name}" if name else "launches"
+    stored = (store.read(f"{prefix}/{file}") for file in store.names(prefix))
+    return [Launch.model_validate_json(content) for content in stored if content]
 
 
 class Vm(BaseModel):

@@ -12,7 +12,6 @@ from typing import Any
 import xxhash
 
 from spotfit.console import counted, live_line, log, size_text
-from spotfit.demo import DEMO_SOURCE
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folders import FolderSample, walk
 from spotfit.inputs.models import ModelSource, find_model
@@ -78,7 +77,7 @@ class Shipment:
 
     def _source(self, path: str) -> str:
         if scheme_of(path):
-            return path if path == DEMO_SOURCE else _spelt_out(path)
+            return _spelt_out(path)
         shards = list_shards([Source(path=path)], {})
         if pictures := [(shard.file.url, sample) for shard in shards for sample in shard.pictures]:
             root = Path(os.path.commonpath([folder for folder, _ in pictures]))

@@ -19,8 +19,6 @@ from spotfit.clouds.tofu import check_tofu
 from spotfit.console import confirm, log
 from spotfit.errors import PassingError, SpotfitError
 from spotfit.image.building import Image
-from spotfit.image.engine import connect
-from spotfit.image.published import pinned
 from spotfit.inputs.models import ModelSource
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot import CLOUD_SCRATCH
@@ -32,7 +30,7 @@ from spotfit.remote.watching import Detached
 from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import open_store
-from spotfit.targets.target import Options, PublishedImage
+from spotfit.targets.target import Options, PublishedImage, remote_image
 
 
 @dataclass
@@ -68,9 +66,7 @@ class Cloud:
 
     @cached_property
     def image(self) -> Image | PublishedImage:
-        if self.recipe.image.name:
-            return PublishedImage(pinned(self.recipe.image.name))
-        return Image(connect("set image.name to a published image"), self.recipe, self.flavour)
+        return remote_image(self.recipe, lambda: self.flavour)
 
     def check(self) -> None:
         for recipe in self.recipes:
@@ -98,10 +94,11 @@ class Cloud:
             return
         shipment = Shipment(recipe, estate.bucket, CLOUD_SCRATCH)
         folder, revision = RunFolder(shipment.recipe.run_location), None
-        if (estate.base and estate.base.outputs) or earlier or scheme_of(recipe.output):
-            if has_finished(folder, shipment.recipe):
+        has_bucket = (estate.base and estate.base.outputs) or earlier or scheme_of(recipe.output)
+        if has_bucket and (stored := folder.continued_by(shipment.recipe)):
+            if has_finished(folder, stored[0], shipment.recipe):
                 return
-            revision = stored[1].model_revision if (stored := folder.continued_by(shipment.recipe)) else None
+            revision = stored[1].model_revision
         secrets = gather_secrets(recipe, self._grant(shipment))
         self.orders[recipe.name] = Order(shipment, shipment.find_model(revision), secrets, earlier)
         if not any(recipe.data == order.shipment.local.data for order in list(self.orders.values())[:-1]):
@@ -149,7 +146,7 @@ class Cloud:
                 return
             provider = self.estate.provider
             region = self.offers[0].places[0].region if self.offers else regions_for(provider, self.recipe.compute)[0]
-            home = self.estate.ensure_base([region], self.reads, self.writes).home
+            home = self.estate.ensure_base(region, self.reads, self.writes).home
             self.image.use_registry(provider.registry(home), provider.registry_login(home))
         self.image.push()
 
@@ -193,7 +190,7 @@ class Cloud:
             if not launch.ended:
                 estate.remove(launch)
         for number, place in enumerate(offer.places, len(order.earlier) + 1):
-            base = estate.ensure_base([place.region], self.reads, self.writes)
+            base = estate.ensure_base(place.region, self.reads, self.writes)
             order.shipment.send(bucket := open_store(estate.bucket))
             image = self.image.runnable()
             job = order.shipment.job(

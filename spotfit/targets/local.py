@@ -14,7 +14,7 @@ from docker import APIClient
 from docker.errors import APIError, NotFound
 from docker.types import DeviceRequest
 
-from spotfit.console import log
+from spotfit.console import log, on_stop_signals
 from spotfit.errors import SpotfitError
 from spotfit.image.building import Image, pull_if_absent
 from spotfit.image.engine import engine_errors
@@ -29,7 +29,6 @@ from spotfit.targets.target import (
     PublishedImage,
     check_inputs,
     flavour_of,
-    forwarding_signals,
     gpus_for,
     job_file,
     pass_on_exit,
@@ -85,6 +84,7 @@ class Local:
             with job_file(job) as path:
                 container = self._create(job, name, label, str(path))
                 log.info("Running %s in the container %s.", reference, name)
+                self._start(container)
                 return self._follow(container, tail="all")
 
     def _running(self, name: str, label: str) -> str | None:
@@ -145,9 +145,7 @@ class Local:
             with contextlib.suppress(APIError):  # it has just ended
                 self.engine.kill(container, number.name)
 
-        if tail == "all":
-            self._start(container)
-        with forwarding_signals(send):
+        with on_stop_signals(send):
             for chunk in self.engine.logs(container, stream=True, follow=True, tail=tail):
                 with contextlib.suppress(OSError):  # a closed terminal must not cut the save short
                     os.write(2, chunk)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from spotfit.demo import DEMO_SOURCE
 from spotfit.inputs.folders import walk
 from spotfit.inputs.models import ModelSource, find_model
 from spotfit.inputs.shards import list_shards
@@ -64,7 +63,7 @@ def _read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]
     roots = [_fixed_part(location) for location in _locations(recipe) if not scheme_of(location)]
     files = list(roots)
     for source in (*recipe.data.source, *recipe.data.validation):
-        if not scheme_of(source.path) and source.path != DEMO_SOURCE:
+        if not scheme_of(source.path):
             files += (path for shard in list_shards([source], {}) for path in shard.local_paths())
     models = [Path(name) for name in (recipe.model, recipe.sd3.base or "") if os.path.isabs(name)]
     model: ModelSource | None = find_model(recipe) if models and not inspection else None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import xxhash
 
-from spotfit.console import log
+from spotfit.console import log, on_stop_signals
 from spotfit.errors import SpotfitError
 from spotfit.image.context import environment_digest
 from spotfit.paths import BUNDLE, PACKAGE, cache_folder
@@ -22,7 +22,6 @@ from spotfit.targets.target import (
     Options,
     check_inputs,
     flavour_of,
-    forwarding_signals,
     gpus_for,
     job_file,
     pass_on_exit,
@@ -94,7 +93,7 @@ class Native:
                 subprocess.Popen(
                     command, env=environment, stdin=subprocess.PIPE, stdout=2, start_new_session=True
                 ) as launcher,
-                forwarding_signals(launcher.send_signal),
+                on_stop_signals(launcher.send_signal),  # it saves first, and a second Ctrl-C ends it at once
             ):
                 launcher.wait()
         pass_on_exit(launcher.returncode)

@@ -12,8 +12,7 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour
 from spotfit.image.building import Image
-from spotfit.image.engine import connect, engine_errors
-from spotfit.image.published import pinned
+from spotfit.image.engine import engine_errors
 from spotfit.image.registry import check_login, saved_login
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot import CLOUD_SCRATCH, boot_script, vm_config
@@ -25,7 +24,7 @@ from spotfit.remote.shipping import Shipment
 from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.ssh import Box
-from spotfit.targets.target import Options, PublishedImage, flavour_of
+from spotfit.targets.target import Options, PublishedImage, flavour_of, remote_image
 
 _GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap,driver_version --format=csv,noheader,nounits"
 
@@ -55,9 +54,7 @@ class Ssh:
 
     @cached_property
     def image(self) -> Image | PublishedImage:
-        if self.recipe.image.name:
-            return PublishedImage(pinned(self.recipe.image.name))
-        return Image(connect("set image.name to a published image"), self.recipe, self.flavour)
+        return remote_image(self.recipe, lambda: self.flavour)
 
     def _scratch(self, folder: str) -> str:
         return self.recipe.compute.scratch or (
@@ -86,9 +83,9 @@ class Ssh:
             )
         self.shipment = shipment = Shipment(recipe, site.folder, self._scratch(site.folder), site.store.location)
         self.location = ("" if scheme_of(recipe.output) else site.box.address) + shipment.recipe.run_location
-        self.is_finished = has_finished(folder := RunFolder(self.location), shipment.recipe)
+        stored = (folder := RunFolder(self.location)).continued_by(shipment.recipe)
+        self.is_finished = stored is not None and has_finished(folder, stored[0], shipment.recipe)
         if not self.is_finished:
-            stored = folder.continued_by(shipment.recipe)
             self.model = shipment.find_model(stored[1].model_revision if stored else None)
             self.secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
             _ = self.flavour

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import threading
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +9,11 @@ from pathlib import Path
 from typing import Protocol
 
 from spotfit.console import log
-from spotfit.errors import EXIT_INTERRUPTED, PassingError, SpotfitError
-from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus, flavour_for
+from spotfit.errors import EXIT_INTERRUPTED, PassingError
+from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for, refuse_missing_gpu
+from spotfit.image.building import Image
+from spotfit.image.engine import connect
+from spotfit.image.published import pinned
 from spotfit.inputs.models import find_model
 from spotfit.inputs.shards import find_table, list_shards
 from spotfit.paths import cache_folder
@@ -60,6 +62,13 @@ class PublishedImage:
         return self.reference
 
 
+def remote_image(recipe: Recipe, flavour: Callable[[], Flavour]) -> Image | PublishedImage:
+    """A published image needs neither Docker nor a flavour, which can take a question to the machine."""
+    if recipe.image.name:
+        return PublishedImage(pinned(recipe.image.name))
+    return Image(connect("set image.name to a published image"), recipe, flavour())
+
+
 def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
     if "train" in tasks or "inspect" in tasks:
         check_data(recipe)
@@ -89,10 +98,8 @@ def gpus_for(recipe: Recipe, tasks: Collection[str]) -> list[Gpu]:
     compute, flavour = recipe.compute, recipe.image.flavour
     gpus = [] if compute.wants_cpu else find_gpus()
     if "train" in tasks and not compute.wants_cpu:
-        if not gpus and compute.gpu:
-            raise SpotfitError(f"compute.gpu is {compute.gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
-        if not gpus and flavour in ("cuda", "cu126"):
-            raise SpotfitError(f"image.flavour is {flavour}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+        if not gpus:
+            refuse_missing_gpu(compute.gpu, flavour)
         if flavour != "auto":
             check_flavour(flavour, gpus)
     return gpus
@@ -114,20 +121,6 @@ def job_file(job: Job) -> Iterator[Path]:
         yield path
     finally:
         path.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def forwarding_signals(send: Callable[[signal.Signals], object]) -> Iterator[None]:
-    """The launcher decides what a request to stop means: it saves first, and a second Ctrl-C ends it at once."""
-    wanted = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    if threading.current_thread() is not threading.main_thread():
-        wanted = []
-    before = {each: signal.signal(each, lambda number, _: send(signal.Signals(number))) for each in wanted}
-    try:
-        yield
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
 
 
 def pass_on_exit(status: int) -> None:

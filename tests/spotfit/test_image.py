@@ -199,8 +199,8 @@ def test_the_visible_gpus_are_passed_and_choose_the_flavour(engine, monkeypatch)
 
 
 def test_a_laptop_builds_the_cuda_image_for_a_gpu_recipe(engine):
-    assert target("compute.gpu=any", tasks=["build", "push"]).image.flavour == "cuda"
-    assert target("compute.gpu=any", tasks=["inspect"]).image.flavour == "cpu"
+    assert target("compute.gpu=any", tasks=["build", "push"]).image.arguments["FLAVOUR"] == "cuda"
+    assert target("compute.gpu=any", tasks=["inspect"]).image.arguments["FLAVOUR"] == "cpu"
 
 
 @pytest.mark.parametrize(("on", "tasks"), [("local", ["train"]), (None, ["build", "push"])])

@@ -10,7 +10,7 @@ from typing import Any
 
 from spotfit.console import counted, log, size_text
 from spotfit.errors import PassingError, SpotfitError
-from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus
+from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus, refuse_missing_gpu
 from spotfit.recipe.schema import Flavour, Recipe
 from train.gpu.choices import choose
 
@@ -70,8 +70,5 @@ def _refuse_quiet_cpu(recipe: Recipe, flavour: Flavour | None, started_on: str |
         return
     if started_on:
         raise PassingError(f"This run started on a GPU ({started_on}), but none is visible now.\n{NO_GPU_ADVICE}")
-    if recipe.compute.gpu:
-        raise SpotfitError(f"compute.gpu is {recipe.compute.gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
-    if (named := flavour or recipe.image.flavour) in ("cuda", "cu126"):
-        raise SpotfitError(f"image.flavour is {named}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+    refuse_missing_gpu(recipe.compute.gpu, flavour or recipe.image.flavour)
     log.info("No GPU was found or asked for, so this runs on the CPU.")

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from spotfit.console import live_line, log
+from spotfit.console import live_line, log, on_stop_signals
 from spotfit.errors import PassingError, SpotfitError
 from spotfit.runfolder.job import Job
 from spotfit.storage.store import replacing
@@ -22,7 +22,7 @@ POLL_SECONDS = 0.1
 def launch(job: Job, start_workers: Callable[[Hardware, Path], WorkerGroup] = Accelerate) -> None:
     """Returns only if the run has finished."""
     stops = StopRequests()
-    with stops.listening(), contextlib.ExitStack() as cleanup:
+    with on_stop_signals(stops.on_signal), contextlib.ExitStack() as cleanup:
         try:
             preparation = Preparation(job, cleanup)
             run = preparation.run

@@ -1,11 +1,8 @@
 """Requests to stop: signals, and the file through which an eviction notice arrives."""
 
-import contextlib
 import os
 import signal
-import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from spotfit.errors import PassingError
@@ -21,25 +18,8 @@ class StopRequests:
         """Before training begins there is nothing to save."""
         self.notice = Path(named) if (named := os.environ.get("SPOTFIT_STOP_FILE")) else None
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        wanted = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-        if threading.current_thread() is not threading.main_thread():
-            wanted = ()  # type: ignore[assignment]
-        # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
-        before = {
-            each: signal.signal(each, self._on_signal)
-            for each in wanted
-            if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN
-        }
-        try:
-            yield
-        finally:
-            for each, handler in before.items():
-                signal.signal(each, handler)
-
-    def _on_signal(self, number: int, _: object) -> None:
-        self.signals.append(signal.Signals(number).name)
+    def on_signal(self, received: signal.Signals) -> None:
+        self.signals.append(received.name)
         if self.interrupts_at_once:
             self.interrupts_at_once = False
             raise StoppedEarly
