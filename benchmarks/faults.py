@@ -72,20 +72,26 @@ class Trial:
             return "mid-save"
         return "training" if self._is_there("report.json", since) else "starting"
 
-    def kill_once(self, wanted: str, chance: random.Random) -> str:
-        """Returns the moment that the kill really hit."""
-        since, process = time.time(), self.start("killed", ENDLESS)
+    def committed_step(self) -> int:
+        saved = RunFolder(f"{self.output}/killed").committed("checkpoints")
+        return max((int(name.split("-")[1]) for name in saved), default=0)
 
-        def wait_until(condition: Callable[[], bool]) -> None:
+    def kill_once(self, wanted: str, chance: random.Random, after_a_save: bool) -> str:
+        """Returns the moment that the kill really hit."""
+        reached, since, process = self.committed_step(), time.time(), self.start("killed", ENDLESS)
+
+        def wait_until(condition: Callable[[], bool], pause: float = 0.001) -> None:
             while not condition():
                 if process.poll() is not None:
                     raise RuntimeError(f"A start failed:\n{(self.folder / 'log').read_text()}")
-                time.sleep(0.001)
+                time.sleep(pause)
 
         if wanted == "starting":
             time.sleep(chance.uniform(0.2, 6))
         else:
             wait_until(lambda: self._is_there("report.json", since))
+            if after_a_save:  # on a slow machine, every kill could otherwise come before the first one
+                wait_until(lambda: self.committed_step() > reached, pause=0.2)
             time.sleep(chance.uniform(0, 2.5))
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
         if wanted.startswith("mid-"):
@@ -130,11 +136,10 @@ def main(arguments: list[str] | None = None) -> None:
         object_store("s3://faults")[0].mkdir("faults")
         trial = Trial(Path(temporary), "s3://faults", options.processes)
         for kill in range(options.kills):
-            hit[trial.kill_once(MOMENTS[(kill + 1) % len(MOMENTS)], chance)] += 1
+            hit[trial.kill_once(MOMENTS[(kill + 1) % len(MOMENTS)], chance, after_a_save=kill % 3 == 1)] += 1
             if chance.random() < 0.5:
                 shutil.rmtree(trial.scratch, ignore_errors=True)
-            saved = RunFolder("s3://faults/killed").committed("checkpoints")
-            reached = max((int(name.split("-")[1]) for name in saved), default=0)
+            reached = trial.committed_step()
             print(f"kill {kill + 1}: step {reached} is committed", file=sys.stderr)
         steps = reached + 30  # past whatever a killed start had made a snapshot of
         wrong = differences(trial.finish("killed", steps), trial.finish("unbroken", steps))
