@@ -39,7 +39,7 @@ SETTINGS = (
 )
 MOMENTS = ("starting", "training", "mid-save", "mid-upload")
 ENDLESS = 10**6
-TIMES = ("step_seconds", "samples_per_second", "data_wait", "storage_wait")
+TIMES = ("time", "step_seconds", "samples_per_second", "data_wait", "storage_wait")
 
 
 class Trial:

@@ -51,9 +51,9 @@ def measure(folder: Path, layers: int, rounds: int) -> None:
     on_gpu = torch.cuda.is_available()
     accelerator, ranks = Accelerator(cpu=not on_gpu), Ranks(1, on_gpu)
     recipe = load_recipe("demo", [f"output={folder}", "checkpoint.every_steps=1"])
-    task: Any = SimpleNamespace(model=transformer(layers).to(ranks.device))
+    task: Any = SimpleNamespace(model=transformer(layers).to(ranks.device), sharding="none")
     stepper = Stepper(task, recipe, Device(ranks.device, torch.float32, False), ranks, 1)
-    stepper.gradients.normal_()
+    stepper.gradients.add_up(1)
     stepper.optimizer.step()
     accelerator.prepare(task.model, stepper.optimizer)
     session: Any = SimpleNamespace(

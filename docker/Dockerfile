@@ -17,9 +17,14 @@ COPY docker/install.sh docker/requirements.lock /opt/spotfit/docker/
 COPY patches /opt/spotfit/patches
 RUN PIP_NO_CACHE_DIR=1 bash /opt/spotfit/docker/install.sh /opt/venv "$FLAVOUR"
 
+# What `script.requirements` adds. The file is empty unless `invoke build` fills it.
+COPY docker/extras.sh docker/extras.txt /opt/spotfit/docker/
+RUN PIP_NO_CACHE_DIR=1 bash /opt/spotfit/docker/extras.sh /opt/venv/bin/python /opt/script /opt/spotfit/docker/extras.txt
+
 # TORCH_DISABLE_NATIVE_JIT: a few of torch's ordinary operations would otherwise call a C compiler through Triton.
 ENV PATH=/opt/venv/bin:$PATH \
     PYTHONPATH=/opt/spotfit \
+    SPOTFIT_SCRIPT_VENV=/opt/script \
     PYTHONSAFEPATH=1 \
     PYTHONUNBUFFERED=1 \
     TORCH_DISABLE_NATIVE_JIT=1 \

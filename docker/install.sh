@@ -27,7 +27,14 @@ if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
   echo "install.sh: '$python' is not Python 3.11 or newer. Name one, as in PYTHON=python3.12." >&2
   exit 1
 fi
-[ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
+if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
+  if "$python" -c 'import ensurepip' 2>/dev/null; then
+    "$python" -m venv "$venv"
+  else # as on Colab
+    "$python" -m venv --without-pip "$venv"
+    "$python" -m pip --python "$venv/bin/python" install --disable-pip-version-check --quiet pip
+  fi
+fi
 
 pip=("$venv/bin/python" -m pip install --disable-pip-version-check --progress-bar off)
 "${pip[@]}" --no-deps --requirement "$here/requirements.lock"

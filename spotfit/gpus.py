@@ -22,6 +22,8 @@ class Gpu:
     capability: tuple[int, int]
     driver: str = ""
     uuid: str = ""
+    nvlink_peers: int = 0
+    """How many of the machine's other GPUs it reaches over NVLink."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def find_gpus() -> list[Gpu]:
                 tuple(pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
                 pynvml.nvmlSystemGetDriverVersion(),
                 pynvml.nvmlDeviceGetUUID(handle),
+                sum(_are_linked(handle, other) for other in handles if other is not handle),
             )
             for handle in handles
         ]
@@ -65,6 +68,14 @@ def _memory(handle: object) -> int:
         return pynvml.nvmlDeviceGetMemoryInfo(handle).total
     except pynvml.NVMLError:  # unified memory, or a MIG parent
         return 0
+
+
+def _are_linked(one: object, other: object) -> bool:
+    try:
+        status = pynvml.nvmlDeviceGetP2PStatus(one, other, pynvml.NVML_P2P_CAPS_INDEX_NVLINK)
+    except pynvml.NVMLError:
+        return False
+    return status == pynvml.NVML_P2P_STATUS_OK
 
 
 def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:

@@ -7,17 +7,20 @@ from spotfit.console import counted
 from spotfit.errors import SpotfitError, first_few
 from spotfit.paths import cache_folder
 from spotfit.request import Request
-from spotfit.runfolder.findings import Findings
+from spotfit.runfolder.findings import Findings, Texts
 from spotfit.runfolder.job import Inspection
 from spotfit.storage.locations import scheme_of
 
 BAR_WIDTH = 40
+EXAMPLE_LENGTH = 2000
 
 
 def run_inspection(
     request: Request, export: str | None, sheet: str | None, *, speed: bool, everything: bool
 ) -> Findings:
     recipe = request.recipes[0]
+    if recipe.task == "script":
+        raise SpotfitError("`task: script` reads its own data, so there is nothing to inspect.\nRun `invoke doctor`.")
     beside_runs = Path("." if scheme_of(recipe.output) else recipe.output, f"{recipe.name}-inspect.html")
     folder = Path(export).expanduser().absolute() if export else None
     if folder and folder.is_dir() and any(folder.iterdir()) and not (folder / "samples.jsonl").exists():
@@ -40,8 +43,10 @@ def describe(found: Findings) -> str:
     if found.estimated:
         lines.append(f"These figures are estimates, from {counted(found.shards_read, 'shard')}. --all reads every one.")
     for reason, count in found.skipped_by_reason.items():
-        keys = [skip["key"] for skip in found.skipped if skip["reason"].partition(": ")[0] == reason]
+        skips = [skip for skip in found.skipped if skip["reason"].partition(": ")[0] == reason]
+        keys = [f"{Path(skip['shard']).name}, " * bool(found.text) + skip["key"] for skip in skips]
         lines.append(f"  Skipped {count:,} × {reason}: {first_few(keys)}")
+    lines += _text_lines(found.text) if found.text else []
     if found.buckets:
         tallest = max(found.buckets.values())
         lines.append("Buckets:")
@@ -67,3 +72,20 @@ def describe(found: Findings) -> str:
     if found.samples_per_second is not None:
         lines.append(f"The loader gives {found.samples_per_second:,.1f} samples a second.")
     return "\n".join([*lines, f"Contact sheet: {found.sheet}"])
+
+
+def _text_lines(text: Texts) -> list[str]:
+    lengths = ", ".join(f"{name} {length:,}" for name, length in text.lengths.items())
+    trained = f", {text.target_tokens:,} of them trained on" * bool(text.target_tokens)
+    lines = [f"{counted(text.tokens, 'token')}{trained}. Tokens in a row: {lengths or 'none'}."]
+    examples = f": {first_few(text.first_cut)}" if text.cut else "."
+    lines.append(f"{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens{examples}")
+    if text.held_out:
+        lines.append(f"{counted(text.held_out, 'usable row is', 'usable rows are')} held out for validation.")
+    if text.labels:
+        lines.append(f"Labels: {first_few((f'{label} ({count:,})' for label, count in text.labels.items()), 30)}")
+    if text.example:
+        shown = "".join(f"[[{piece}]]" if is_target else piece for piece, is_target in text.example)[:EXAMPLE_LENGTH]
+        lines.append("The first row, with [[what is trained on]]:" if text.target_tokens else "The first row:")
+        lines += ["  " + "".join(filter(str.isprintable, line)) for line in shown.splitlines()]
+    return lines

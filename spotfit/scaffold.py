@@ -21,6 +21,11 @@ def write_recipe(name: str, out: str) -> None:
         )
     _write_new(path, template.read_text(), "Name another file with --out, or remove it.")
     flag = f" --recipe {path}" * (path != Path(DEFAULT_RECIPE))
+    for example in template.with_suffix("").glob("*.py"):
+        if not (script := path.with_name(example.name)).exists():  # the user's own may be there already
+            script.write_text(example.read_text())
+        log.info("Wrote %s, which runs %s. Start it with: invoke train%s", path, script, flag)
+        return
     log.info("Wrote %s. Set data.source in it, then see what training will get: invoke inspect%s", path, flag)
 
 

@@ -20,14 +20,15 @@ def main() -> None:
 
     from spotfit.console import start_logging
     from train.session import SESSION, Session
-    from train.worker import work
+    from train.worker import task_class, work
 
     folder, rank = Path(os.environ["SPOTFIT_WORK"]), int(os.environ.get("RANK", "0"))
+    task_class(os.environ["SPOTFIT_TASK"])
     start_logging(logging.WARNING if rank else logging.INFO)
     while not (session := Session.read(folder / SESSION)):  # the imports above ran while the launcher staged data
         time.sleep(0.02)
     outcome = work(session)
-    outcome.write(folder / f"outcome-{rank}.json")
+    outcome.write(folder / f"outcome-{os.environ.get('LOCAL_RANK', '0')}.json")
     # Skips the interpreter's shutdown, which can wait for ever on a collective that a failed process left.
     sys.stderr.flush()
     os._exit(0 if outcome.is_orderly else 1)

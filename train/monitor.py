@@ -1,6 +1,7 @@
 """The logs of a run. Only the first process keeps them."""
 
 import json
+import time
 from collections.abc import Iterable
 from typing import IO, Any
 
@@ -8,13 +9,13 @@ from spotfit.console import counted, log
 from spotfit.runfolder.records import METRICS, SAMPLES_SEEN, SKIPPED
 from train.data.dataset import Dataset, Window
 from train.data.loader import Batch
-from train.data.skips import UNDECODABLE
 from train.gpu.telemetry import Bottleneck, GpuSampler
 from train.session import REPORT, Progress, Report, Session
 from train.stepper import StepResult
 from train.trackers import open_trackers
 
 REPORT_EVERY_STEPS = 50
+WARNINGS_IN_A_STEP = 3
 
 
 class Monitor:
@@ -55,16 +56,20 @@ class Monitor:
 
     def record(self, batch: Batch, result: StepResult, figures: dict[str, Any]) -> None:
         step, tally = self.progress.step, self.progress.tally
-        outcomes = list(zip(batch.ids, result.trained, strict=True))
-        if not batch.epoch and (failed := [sample for sample, was_loaded in outcomes if not was_loaded]):
-            for sample in failed:
-                log.warning("Skipping %s in %s: %s.", sample.key, sample.shard, UNDECODABLE)
-            self._append(SKIPPED, [tally.add(*sample, UNDECODABLE) for sample in failed])
+        outcomes = list(zip(batch.ids, result.faults, strict=True))
+        if not batch.epoch and (failed := [(sample, fault) for sample, fault in outcomes if fault]):
+            for sample, fault in failed[:WARNINGS_IN_A_STEP]:
+                log.warning("Skipping %s in %s: %s.", sample.key, sample.shard, fault)
+            self._append(SKIPPED, [tally.add(*sample, fault) for sample, fault in failed])
             tally.check(self.dataset.data, self.dataset.stager.table, is_complete=batch.after.epoch > 0)
+        if not batch.epoch and (cut := int(result.signals["cut"])):
+            if not tally.cut:
+                log.warning("Some rows are longer than data.max_length or the model allows, and are cut.")
+            tally.cut += cut
         if self.session.recipe.train.log_samples:
-            seen = (sample for sample, was_loaded in outcomes if was_loaded)
+            seen = (sample for sample, fault in outcomes if not fault)
             self._append(SAMPLES_SEEN, ({"step": step, "epoch": batch.epoch, **sample._asdict()} for sample in seen))
-        samples = sum(result.trained)
+        samples = result.faults.count(None)
         metrics = {
             "step": step,
             "epoch": batch.epoch,
@@ -72,7 +77,9 @@ class Monitor:
             "lr": result.lr,
             "grad_norm": result.grad_norm,
             "samples": samples,
+            "time": round(time.time(), 3),
             "samples_per_second": round(samples / max(figures["step_seconds"], 1e-6), 3),
+            **({"tokens": int(result.signals["tokens"])} if self.dataset.is_text else {}),
             **figures,
             **(self.gpu.since_last_step() if self.gpu else {}),
         }
@@ -95,6 +102,7 @@ class Monitor:
             processes=self.session.processes,
             total_steps=train.steps or train.epochs * per_epoch,
             skipped=self.progress.tally.by_reason,
+            cut=self.progress.tally.cut,
             verdict=self.bottleneck.verdict(),
         ).write(self.session.work / REPORT)
 

@@ -6,8 +6,6 @@ import torch
 
 from spotfit.recipe.schema import Train
 
-STATE_BYTES = {"adamw": 8, "adamw8bit": 2, "adafactor": 0}
-
 
 def make_optimizer(train: Train, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
     if train.optimizer == "adamw8bit":

@@ -1,7 +1,8 @@
-"""The processes of a run, and the two things that they exchange in a step."""
+"""The processes of a run, and what they exchange."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -27,12 +28,31 @@ class Ranks:
             )
 
     def total(self, values: Sequence[float]) -> list[float]:
+        return self._reduced(values, dist.ReduceOp.SUM)
+
+    def most(self, value: float) -> float:
+        return self._reduced([value], dist.ReduceOp.MAX)[0]
+
+    def all_agree(self, is_so: bool) -> bool:
+        return not self.most(not is_so)
+
+    def _reduced(self, values: Sequence[float], how: Any) -> list[float]:
         if self.count == 1:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(tensor)
+        dist.all_reduce(tensor, how)
         return tensor.tolist()
 
     def add_up(self, gradients: torch.Tensor) -> None:
         for part in gradients.split(ELEMENTS_AT_ONCE) if self.count > 1 else ():
             dist.all_reduce(part)
+
+    def side_channel(self) -> Callable[[Any], list[Any]]:
+        """Lets a background thread of each process hear from all, while training uses the main group."""
+        group = dist.new_group(backend="gloo", timeout=COLLECTIVE_TIMEOUT)
+
+        def exchange(own: Any) -> list[Any]:
+            dist.all_gather_object(heard := [None] * self.count, own, group)
+            return heard
+
+        return exchange

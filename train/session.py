@@ -1,6 +1,7 @@
 """What the launcher has prepared for the workers, and what they report back. Both travel by file."""
 
 import json
+import os
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,7 @@ from spotfit.storage.listing import File
 from spotfit.storage.store import replacing
 from train.data.plan import Position
 from train.data.skips import Tally
+from train.gpu.fitting import Refit
 
 SESSION = "session.json"
 REPORT = "report.json"
@@ -58,12 +60,21 @@ class Session(Message):
     table: File | None
     gpus: list[Gpu]
     processes: int
+    """On all nodes together."""
     scratch: Path
     work: Path
     """This start's own folder on the scratch disk."""
     logs: Path
     checkpoint: Path | None
     progress: Progress
+    refit: Refit | None = None
+    nodes: int = 1
+    node: int = 0
+
+    @property
+    def is_first(self) -> bool:
+        """In a worker: whether it is the job's first."""
+        return os.environ.get("RANK", "0") == "0"
 
 
 class Report(Message):
@@ -72,7 +83,12 @@ class Report(Message):
     processes: int
     total_steps: int
     skipped: dict[str, int] = {}
+    cut: int = 0
     verdict: str | None = None
+    step: int = 0
+    """Of a script."""
+    activity: int = 0
+    """It grows with each of a script's signs of life."""
 
 
 class Outcome(Message):
@@ -84,3 +100,4 @@ class Outcome(Message):
     """Every process ended at the same step. Otherwise the others must be stopped."""
     is_secondary: bool = False
     """It may only follow from another process's fault."""
+    refit: Refit | None = None

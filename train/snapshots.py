@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import chain, islice
+from typing import Any
 
 import torch
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from train.data.dataset import Dataset
-from train.data.loader import Loader, Sample
 from train.data.plan import Position
 from train.gpu.device import is_out_of_memory
 from train.session import Progress, Session
@@ -18,7 +17,7 @@ from train.stepper import Stepper
 
 AUTO_SNAPSHOTS = 5
 FEWEST_AUTO_STEPS = 50
-VALIDATION_SAMPLES = 64
+VALIDATION_SAMPLES = {"sd3": 64, "causal-lm": 1000, "text-classification": 20_000}
 
 
 class Snapshots:
@@ -28,7 +27,10 @@ class Snapshots:
         self.every = (
             max(FEWEST_AUTO_STEPS, -(-session.frozen.schedule_steps // AUTO_SNAPSHOTS)) if every == "auto" else every
         )
-        self.validation = _validation_samples(session)
+        self.is_scored = bool(session.validation or session.recipe.data.holdout)
+        self.validation = _validation_samples(session, stepper) if self.is_scored else []
+        if self.is_scored and not stepper.ranks.most(len(self.validation)):
+            raise SpotfitError("No sample of the validation data can be scored.\nSee the warnings above.")
 
     def is_due(self, step: int) -> bool:
         return bool(self.every) and step % (self.every or 1) == 0
@@ -46,12 +48,11 @@ class Snapshots:
         """Every snapshot is scored on the same samples and the same noise."""
         total, count = progress.recent_loss
         scores = {"train_loss": total / count} if count else {}
-        if self.validation:
+        if self.is_scored:
             with self._evaluating():
-                parts = [
-                    (loss.item(), weight) for loss, weight in self.task.losses(self.validation, self.stepper.fits[0])
-                ]
-            scores["eval_loss"] = sum(loss for loss, _ in parts) / sum(weight for _, weight in parts)
+                parts = [(loss.item(), weight) for loss, weight in self.stepper.losses(self.validation)]
+            total, weights = self.stepper.ranks.total([sum(loss for loss, _ in parts), sum(each for _, each in parts)])
+            scores |= {"eval_loss": total / weights} | self.task.measures(self.stepper.ranks.total)
         return scores
 
     def previews(self, trial: bool = False) -> dict[str, bytes]:
@@ -62,23 +63,40 @@ class Snapshots:
             if not is_out_of_memory(error):
                 raise
         self.stepper.device.release_memory()
-        if trial:
+        if trial or self.stepper.is_sharded:
             raise SpotfitError("Training fits in memory, but previews do not.\nSet preview.steps to 0.")
         log.warning("A preview ran out of memory and is left out.")
         return {}
 
 
-def _validation_samples(session: Session) -> list[Sample]:
-    if not session.validation:
-        return []
-    data = session.recipe.data
-    steady = data.model_copy(update={"crop": "center", "caption_dropout": 0.0})
-    dataset = Dataset(
-        steady, session.validation, session.table, session.scratch, seed=0, batch_size=8, sources=data.validation
+def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
+    """This process's share."""
+    recipe, ranks, data = session.recipe, stepper.ranks, session.recipe.data
+    most = VALIDATION_SAMPLES[recipe.task] if data.validation_samples == "auto" else data.validation_samples
+    dataset = Dataset.of(
+        recipe,
+        session.validation or session.shards,
+        session.table,
+        session.scratch,
+        data=data.model_copy(update={"crop": "center", "caption_dropout": 0.0}),
+        seed=0,
+        batch_size=8 if recipe.task == "sd3" else 512,
+        window=None if session.validation else session.frozen.window,
+        sources=data.validation,
+        held_out=not session.validation,
     )
+    samples, seen = [], 0
     try:
-        with closing(Loader(dataset).batches(Position(), epochs=1)) as batches:
-            samples = list(islice(chain.from_iterable(batch.samples for batch in batches), VALIDATION_SAMPLES))
+        with closing(stepper.task.loader(dataset, ranks.rank, ranks.count).batches(Position(), epochs=1)) as batches:
+            for batch in batches:
+                samples += [replace(sample, weight=1.0) for sample in batch.samples if seen + sample.slot < most]
+                for slot, fault in list(batch.faults.items())[:1]:
+                    log.warning("Not scoring %s in %s: %s.", batch.ids[slot].key, batch.ids[slot].shard, fault)
+                # The held-out rows of the first window serve, so that a start never waits for all of large data.
+                if (seen := seen + len(batch.ids)) >= most or (dataset.held_out and batch.after.window):
+                    break
     except SpotfitError as error:
-        raise SpotfitError(str(error).replace("data.source", "data.validation")) from None
-    return sorted((replace(sample, weight=1.0) for sample in samples), key=lambda sample: sample.size)
+        raise SpotfitError(
+            str(error).replace("data.source", "data.holdout" if dataset.held_out else "data.validation")
+        ) from None
+    return sorted(samples, key=lambda sample: sample.size)

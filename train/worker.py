@@ -4,34 +4,44 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable
-from typing import Any
+from importlib import import_module
 
-import diffusers
 import torch
-import transformers
 
 from spotfit.console import counted, log
 from spotfit.errors import PassingError, SpotfitError, explain_os_error
 from train.data.dataset import Dataset
-from train.data.loader import Loader
 from train.gpu.choices import choose
 from train.gpu.device import Device, is_lost_device, is_out_of_memory, set_up
-from train.gpu.fitting import nothing_fits
+from train.gpu.fitting import NeedsRefit, describe, nothing_fits
+from train.libraries import quieten
 from train.loop import Keeper, train
 from train.monitor import Monitor
 from train.ranks import Ranks
-from train.saving.writer import load_checkpoint
+from train.saving.parts import load_checkpoint
 from train.session import STOP, Outcome, Session
 from train.stepper import Stepper
-from train.tasks.sd3.task import Sd3Task
 from train.tasks.task import Task
 
-TASKS: dict[str, Callable[[Session, Device], Task]] = {"sd3": Sd3Task}
+TASKS = {
+    "sd3": "sd3.task.Sd3Task",
+    "causal-lm": "text.causal.CausalTask",
+    "text-classification": "text.classifier.ClassifierTask",
+}
+
+
+def task_class(task: str) -> Callable[[Session, Device], Task]:
+    """Imported on demand: each task's libraries take seconds to load, and those seconds are billed."""
+    module, _, name = TASKS[task].rpartition(".")
+    return getattr(import_module(f"train.tasks.{module}"), name)
 
 
 def work(session: Session) -> Outcome:
     try:
         return _train(session)
+    except NeedsRefit as needs:
+        reason = f"Out of memory. The next start has {describe(needs.refit.fit)}, sharding {needs.refit.sharding}."
+        return Outcome(state="interrupted", reason=reason, refit=needs.refit)
     except SpotfitError as error:
         return Outcome(state="interrupted" if isinstance(error, PassingError) else "failed", reason=str(error))
     except Exception as error:
@@ -48,16 +58,15 @@ def work(session: Session) -> Outcome:
 
 
 def _train(session: Session) -> Outcome:
-    for library in (diffusers, transformers):
-        library.utils.logging.set_verbosity_error()
-        library.utils.logging.disable_progress_bar()
+    make_task = task_class(session.recipe.task)
+    quieten()
     recipe, progress = session.recipe, session.progress.model_copy(deep=True)
     stop_reason = _watch_for_stop(session)
     ranks = Ranks(session.processes, on_gpu=bool(session.gpus))
     choices = choose(recipe.train, session.gpus)
     device = set_up(ranks.device, choices, recipe.train.deterministic)
-    task = TASKS[recipe.task](session, device)
-    stepper = Stepper(task, recipe, device, ranks, session.frozen.schedule_steps)
+    task = make_task(session, device)
+    stepper = Stepper(task, recipe, device, ranks, session.frozen.schedule_steps, session.refit)
     if session.checkpoint:
         load_checkpoint(stepper, session.checkpoint)
     where = (
@@ -68,32 +77,15 @@ def _train(session: Session) -> Outcome:
     optimizer = "fused AdamW" if recipe.train.optimizer == "adamw" else recipe.train.optimizer
     log.info("Training %s on %s: %s, %s.", counted(stepper.size, "parameter"), where, choices, optimizer)
 
-    dataset = Dataset(
-        recipe.data,
-        session.shards,
-        session.table,
-        session.scratch,
-        seed=recipe.train.seed,
-        batch_size=recipe.train.batch_size,
-        window=session.frozen.window,
-    )
-    loader = Loader(dataset, ranks.rank, ranks.count, skips_pixels=task.skips_pixels, hold=_holder(device))
-    if not ranks.is_first:
-        return train(session, loader, stepper, None, progress, stop_reason)
+    dataset = Dataset.of(recipe, session.shards, session.table, session.scratch, window=session.frozen.window)
     gpu_uuid = str(torch.cuda.get_device_properties(device.place).uuid) if device.is_gpu else None
-    monitor = Monitor(session, dataset, progress, gpu_uuid)
+    monitor = Monitor(session, dataset, progress, gpu_uuid) if ranks.is_first else None
     try:
-        return train(session, loader, stepper, Keeper(session, stepper, monitor), progress, stop_reason)
+        keeper = Keeper(session, stepper, progress, monitor)
+        return train(session, task.loader(dataset, ranks.rank, ranks.count), keeper, stop_reason)
     finally:
-        monitor.close()
-
-
-def _holder(device: Device) -> Callable[[Any], torch.Tensor]:
-    def pinned(pixels: Any) -> torch.Tensor:
-        with torch.cuda.device(device.place):  # a new thread starts on GPU 0, and would take memory there
-            return torch.from_numpy(pixels).pin_memory()
-
-    return pinned if device.is_gpu else torch.from_numpy
+        if monitor:
+            monitor.close()
 
 
 def _watch_for_stop(session: Session) -> Callable[[], str | None]:

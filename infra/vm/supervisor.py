@@ -221,11 +221,11 @@ class Supervisor:
         container.remove()
         return status, ending, was_noticed or bool(self.notice)
 
-    def _note_step(self, container: Container) -> int:
+    def _note_step(self, container: Container) -> tuple[int, int]:
         self.entry["progress"] = container.progress() or self.entry.get("progress", {})
         step = self.entry["progress"].get("step", 0)
         self.entry["furthest"] = max(self.entry["furthest"], step)
-        return step
+        return step, self.entry["progress"].get("activity", 0)
 
     def _last_words(self) -> str:
         with self.machine.log_file.open("rb") as file:

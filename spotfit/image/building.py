@@ -12,6 +12,7 @@ from spotfit.errors import SpotfitError
 from spotfit.image.context import DOCKERFILE, content_tag, context_files, context_tar
 from spotfit.image.engine import StreamFailure, engine_errors, events, without_colours
 from spotfit.image.registry import is_refusal, login_fix, pushed_digest
+from spotfit.inputs.scripts import extra_requirements
 from spotfit.recipe.schema import Flavour, Recipe
 
 PLATFORM = "linux/amd64"
@@ -26,7 +27,7 @@ class Image:
             self.arguments["BASE"] = recipe.image.base
         if recipe.train.compile:
             self.arguments["COMPILER"] = "g++"
-        self.files = context_files()
+        self.files = context_files(extra_requirements(recipe))
         self.tag = content_tag(self.files, self.arguments)
         self.local_name = f"spotfit:{self.tag}"
         self.pushed: str | None = None

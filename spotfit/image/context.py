@@ -4,24 +4,27 @@ import hashlib
 import io
 import json
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from spotfit.paths import BUNDLE, PACKAGE
 
 DOCKERFILE = "docker/Dockerfile"
 _ENVIRONMENT = ("docker/install.sh", "docker/requirements.lock", "patches/*.py", "patches/*.patch")
-_CODE = (DOCKERFILE, "train/**/*.py", "train/**/*.html")
+EXTRAS = "docker/extras.txt"
+_CODE = (DOCKERFILE, "docker/extras.*", "train/**/*.py", "train/**/*.html")
 
 
 def _bundled(patterns: tuple[str, ...]) -> dict[str, Path]:
     return {path.relative_to(BUNDLE).as_posix(): path for pattern in patterns for path in BUNDLE.glob(pattern)}
 
 
-def context_files() -> dict[str, bytes]:
+def context_files(requirements: Sequence[str] = ()) -> dict[str, bytes]:
     """Listed outright, so that no data, weights or secrets beside them can reach the image."""
     own = {f"spotfit/{path.relative_to(PACKAGE).as_posix()}": path for path in PACKAGE.rglob("*.py")}
     files = _bundled(_ENVIRONMENT + _CODE) | {name: path for name, path in own.items() if "/_bundle/" not in name}
-    return {name: files[name].read_bytes() for name in sorted(files) if "/." not in name}
+    contents = {name: files[name].read_bytes() for name in sorted(files) if "/." not in name}
+    return contents | {EXTRAS: "".join(f"{line}\n" for line in requirements).encode()}
 
 
 def _digest(files: dict[str, bytes], settings: dict[str, str]) -> str:

@@ -8,3 +8,4 @@ MAX_UNPACKED_BYTES = 256 << 30
 MAX_UNPACK_RATIO = 1000  # a tar of flat drawings and padding packs to about 1/100
 MAX_TABLE_LINE_BYTES = 16 << 20
 MAX_SHARDS = 200_000
+MAX_LABELS = 50_000

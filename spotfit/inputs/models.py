@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from spotfit.errors import PassingError, SpotfitError, did_you_mean
-from spotfit.recipe.schema import Recipe
+from spotfit.inputs.pipeline_files import CONFIG, INDEX
+from spotfit.inputs.scripts import script_files
+from spotfit.recipe.schema import Recipe, TaskName
 from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import login_advice, scheme_of
 from spotfit.storage.retry import http_status, patiently
@@ -18,6 +20,11 @@ PIPELINE = "StableDiffusion3Pipeline"
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 MAX_HEADER_BYTES = 100 << 20
 ONLY_SD3 = "`task: sd3` trains Stable Diffusion 3 and 3.5, such as stabilityai/stable-diffusion-3-medium-diffusers."
+TAKES = {
+    "sd3": ONLY_SD3,
+    "causal-lm": "`task: causal-lm` trains transformers' decoders, such as HuggingFaceTB/SmolLM2-135M-Instruct.",
+    "text-classification": "`task: text-classification` trains models such as distilbert/distilbert-base-uncased.",
+}
 _FAMILY_BY_KEY = {
     "joint_blocks.": "sd3",
     "double_blocks.": "FLUX",
@@ -30,8 +37,8 @@ _FAMILY_BY_KEY = {
 
 @dataclass(frozen=True)
 class ModelSource:
-    kind: Literal["tiny", "hub", "folder", "file", "run", "adapter"]
-    """`run` is an earlier full fine-tune; `adapter` is an earlier LoRA run, over its `base`."""
+    kind: Literal["tiny", "hub", "folder", "file", "run", "adapter", "script"]
+    """`run` is an earlier whole model; `adapter` is an earlier LoRA run, over its `base`. A `script` loads its own."""
     location: str
     revision: str | None = None
     base: "ModelSource | None" = None
@@ -39,28 +46,41 @@ class ModelSource:
 
 def find_model(recipe: Recipe, revision: str | None = None) -> ModelSource:
     """`revision` is the one that the run's first start froze."""
-    if recipe.task != "sd3":
-        raise SpotfitError(f"task is {recipe.task}, which this version cannot train.\nIt trains `task: sd3`.")
-    return _find(recipe.model, recipe.sd3.base, revision)
+    if recipe.task == "script":
+        script_files(recipe.script)
+        return ModelSource("script", recipe.model)
+    return _find(recipe.model, recipe.sd3.base, revision, recipe.task)
 
 
-def _find(model: str, base: str | None, revision: str | None) -> ModelSource:
+def _find(model: str, base: str | None, revision: str | None, task: TaskName = "sd3") -> ModelSource:
     path = Path(model)
     if model == "tiny":
         return ModelSource("tiny", model)
     if not scheme_of(model) and not path.is_absolute():
-        return _on_hub(model, revision)
-    if path.is_file():
+        return _on_hub(model, revision, task)
+    if path.is_file() and task == "sd3":
         return _single_file(path, base, revision)
-    if (path / "model_index.json").exists():
-        _check_family(model, (path / "model_index.json").read_bytes())
-        return ModelSource("folder", model, _stamp(sorted(path.glob("transformer/*.safetensors"))))
-    if earlier := _earlier_run(model.rstrip("/").removesuffix("/model")):
+    if (index := path / index_file(task)).exists():
+        _check_family(model, index.read_bytes(), task)
+        weights = path.glob("transformer/*.safetensors" if task == "sd3" else "*.safetensors")
+        return ModelSource("folder", model, _stamp(sorted(weights)))
+    if not path.is_file() and (earlier := _earlier_run(model.rstrip("/").removesuffix("/model"), task)):
         return earlier
-    if not path.is_dir():
+    if not path.exists():
         hint = did_you_mean(path.name, ["tiny", *(os.listdir(path.parent) if path.parent.is_dir() else ())])
         raise SpotfitError(f"model: {model} does not exist.{hint}\nName a Hub id, a folder, a file, a run or `tiny`.")
-    raise SpotfitError(f"model: {model} has no model_index.json, so it is no diffusers pipeline.\n{ONLY_SD3}")
+    raise _wrong_kind(model, task)
+
+
+def index_file(task: TaskName) -> str:
+    return INDEX if task == "sd3" else CONFIG
+
+
+def _wrong_kind(model: str, task: TaskName, what: str | None = None) -> SpotfitError:
+    library = "diffusers pipeline" if task == "sd3" else "transformers model"
+    return SpotfitError(
+        f"model: {model} has no {index_file(task)}, so it is no {library}{f' ({what})' if what else ''}.\n{TAKES[task]}"
+    )
 
 
 def _stamp(files: list[Path]) -> str:
@@ -75,16 +95,22 @@ def _stamp(files: list[Path]) -> str:
     return digest.hexdigest()
 
 
-def _check_family(model: str, index: bytes) -> None:
+def _check_family(model: str, index: bytes, task: TaskName) -> None:
     try:
-        family = str(json.loads(index)["_class_name"])
+        config = json.loads(index)
+        family = str(config["_class_name" if task == "sd3" else "model_type"])
     except (ValueError, KeyError, TypeError):
-        raise SpotfitError(f"model: {model} has a damaged model_index.json.\nDownload the model again.") from None
-    if not family.startswith("StableDiffusion3"):
+        raise SpotfitError(f"model: {model} has a damaged {index_file(task)}.\nDownload the model again.") from None
+    if task == "sd3" and not family.startswith("StableDiffusion3"):
         raise SpotfitError(f"model: {model} is a {family}, which Spotfit does not train.\n{ONLY_SD3}")
+    sees_ahead = config.get("is_encoder_decoder") or "ForMaskedLM" in str(config.get("architectures"))
+    if task == "causal-lm" and sees_ahead:
+        raise SpotfitError(f"model: {model} ({family}) is no causal language model.\n{TAKES[task]}")
+    if "quantization_config" in config:
+        raise SpotfitError(f"model: {model} is already quantized.\nName its 16-bit form, and set train.lora.quantize.")
 
 
-def _on_hub(model: str, frozen_revision: str | None) -> ModelSource:
+def _on_hub(model: str, frozen_revision: str | None, task: TaskName) -> ModelSource:
     from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 
     repository, _, named_revision = model.partition("@")
@@ -93,13 +119,12 @@ def _on_hub(model: str, frozen_revision: str | None) -> ModelSource:
     def fetch_index() -> str:
         try:
             info = HfApi().model_info(repository, revision=revision)
-            if "model_index.json" not in {file.rfilename for file in info.siblings or ()}:
-                what = (info.config or {}).get("model_type") or info.pipeline_tag
-                raise SpotfitError(f"model: {model} is no diffusers pipeline{f' ({what})' * bool(what)}.\n{ONLY_SD3}")
-            return hf_hub_download(repository, "model_index.json", revision=info.sha)
+            if index_file(task) not in {file.rfilename for file in info.siblings or ()}:
+                raise _wrong_kind(model, task, (info.config or {}).get("model_type") or info.pipeline_tag)
+            return hf_hub_download(repository, index_file(task), revision=info.sha)
         except Exception as error:
             _explain_refusal(model, error)
-            cached = try_to_load_from_cache(repository, "model_index.json", revision=revision)
+            cached = try_to_load_from_cache(repository, index_file(task), revision=revision)
             if isinstance(cached, str) and not isinstance(error, SpotfitError):
                 return cached  # the Hub is out of reach, but this model has been used here
             if constants.HF_HUB_OFFLINE:
@@ -107,7 +132,7 @@ def _on_hub(model: str, frozen_revision: str | None) -> ModelSource:
             raise
 
     index = Path(patiently(f"hf://{repository}", fetch_index))
-    _check_family(model, index.read_bytes())
+    _check_family(model, index.read_bytes(), task)
     return ModelSource("hub", repository, index.parent.name)
 
 
@@ -159,15 +184,16 @@ def _official_base(header: dict[str, Any]) -> str:
     return "stabilityai/stable-diffusion-3-medium-diffusers"
 
 
-def _earlier_run(location: str) -> ModelSource | None:
+def _earlier_run(location: str, task: TaskName) -> ModelSource | None:
     run = RunFolder(location)
     if not (stored := run.read_recipe()):
         return None
     recipe, frozen = stored
     if not (manifest := run.read_manifest("model")):
         raise SpotfitError(f"model: the run {location} has not finished.\nFinish it, or name an `export` of it.")
-    if recipe.train.method == "full":
+    if recipe.task == "script" or (recipe.task == "sd3") != (task == "sd3"):
+        raise SpotfitError(f"model: {location} is a run of `task: {recipe.task}`.\n{TAKES[task]}")
+    if index_file(task) in manifest.files:
         return ModelSource("run", location, manifest.digest)
-    return ModelSource(
-        "adapter", location, manifest.digest, _find(recipe.model, recipe.sd3.base, frozen.model_revision)
-    )
+    base = _find(recipe.model, recipe.sd3.base, frozen.model_revision, task)
+    return ModelSource("adapter", location, manifest.digest, base)

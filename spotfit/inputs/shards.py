@@ -18,7 +18,8 @@ from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.inputs.folders import FolderSample, find_samples, is_litter, walk
 from spotfit.inputs.limits import MAX_SHARDS
 from spotfit.inputs.pictures import EXTENSIONS
-from spotfit.recipe.schema import Source
+from spotfit.inputs.text_files import find_text_files
+from spotfit.recipe.schema import Source, TaskName
 from spotfit.storage.listing import File, list_files, local_file
 from spotfit.storage.locations import scheme_of, without_secrets
 
@@ -46,10 +47,12 @@ class Shard:
         return [Path(self.file.url)] if self.file.is_local else []
 
 
-def list_shards(sources: Sequence[Source], revisions: dict[str, str], key: str = "data.source") -> list[Shard]:
+def list_shards(
+    sources: Sequence[Source], revisions: dict[str, str], key: str = "data.source", task: TaskName = "sd3"
+) -> list[Shard]:
     shards: dict[tuple[str, int, str], Shard] = {}
     for number, source in enumerate(sources):
-        for shard in _shards_of(source.path, revisions, key):
+        for shard in _shards_of(source.path, revisions, key, task):
             identity = (shard.file.url, shard.part, shard.pictures[0].key if shard.pictures else "")
             if identity in shards:
                 raise SpotfitError(f"{key} names {shard.name} twice.\nName it once, and give it `repeats`.")
@@ -70,7 +73,12 @@ def expand_braces(pattern: str) -> list[str]:
     return paths
 
 
-def _shards_of(pattern: str, revisions: dict[str, str], key: str) -> list[Shard]:
+def _shards_of(pattern: str, revisions: dict[str, str], key: str, task: TaskName) -> list[Shard]:
+    def shards_at(path: str) -> list[Shard]:
+        if task == "sd3":
+            return _shards_at(path, revisions, key)
+        return [Shard(file, 0) for file in find_text_files(path, revisions, key, takes_all=task == "script")]
+
     paths = expand_braces(str(demo_shards()) if pattern == DEMO_SOURCE else pattern)
     if len(paths) > 1 and scheme_of(pattern) not in ("", "http", "https"):
         # One listing for all, not a request for each: the Hub counts them.
@@ -80,10 +88,10 @@ def _shards_of(pattern: str, revisions: dict[str, str], key: str) -> list[Shard]
         wanted = [re.sub(r"^hf://(?:datasets/)?([^/]+/[^/@]+)(@[^/]+)?", r"\1", path) for path in paths]
         if all(name in by_name for name in wanted):
             return [Shard(by_name[name], 0) for name in wanted]
-    if not (found := [_shards_at(paths[0], revisions, key)])[0]:
+    if not (found := [shards_at(paths[0])])[0]:
         raise _nothing_at(paths[:1], key)
     with ThreadPoolExecutor(16) as pool:
-        found += pool.map(lambda path: _shards_at(path, revisions, key), paths[1:])
+        found += pool.map(shards_at, paths[1:])
     if missing := [path for path, shards in zip(paths, found, strict=True) if not shards]:
         raise _nothing_at(missing, key)
     return list(chain.from_iterable(found))
@@ -120,6 +128,10 @@ def _shards_at(location: str, revisions: dict[str, str], key: str) -> list[Shard
             log.info("%s: using its train split, %s.", location, counted(len(training), "file"))
             shards = training
     return [Shard(file, 0) for file in shards]
+
+
+def is_tar_name(name: str) -> bool:
+    return bool(_TAR.search(name))
 
 
 def _is_shard(name: str) -> bool:

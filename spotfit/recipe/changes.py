@@ -19,6 +19,10 @@ FREE_KEYS = (
     "data.disk_gb",
     "data.max_skipped",
     "data.validation",
+    "data.validation_samples",
+    "script",
+    "train.lora.merge",
+    "train.sharding",
     "train.epochs",
     "train.steps",
     "train.micro_batch",
@@ -39,6 +43,11 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
     data["metadata"] = data["metadata"] and without_secrets(data["metadata"])
     settings["compute"]["webhook"] = None  # its path is its password
     return settings
+
+
+def changes_the_result(before: Recipe, after: Recipe) -> bool:
+    """Whether a finished run must be started again, though it has no step to add."""
+    return (before.train.lora.merge, before.script) != (after.train.lora.merge, after.script)
 
 
 def altering_changes(before: Recipe, after: Recipe) -> list[str]:

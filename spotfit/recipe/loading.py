@@ -13,7 +13,7 @@ from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.inputs.text import decode_text
 from spotfit.paths import BUNDLE
 from spotfit.recipe.messages import explain, section_at
-from spotfit.recipe.schema import Recipe
+from spotfit.recipe.schema import NO_MODEL, Recipe
 
 DEFAULT_RECIPE = "spotfit.yaml"
 SHIPPED = BUNDLE / "recipes"
@@ -57,8 +57,12 @@ def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) 
         recipe = Recipe.model_validate(_without_empty_sections(settings, ()))
     except ValidationError as error:
         raise SpotfitError(explain(error, str(path))) from None
-    # A shipped recipe lives with the installed code, which is no place for data or runs.
-    return _resolved(recipe, Path.cwd() if path.resolve().parent == SHIPPED else path.absolute().parent)
+    if path.resolve().parent != SHIPPED:
+        return _resolved(recipe, path.absolute().parent)
+    example = path.resolve().with_suffix("") / recipe.script.file
+    if example.is_file() and not os.path.exists(recipe.script.file):
+        recipe = recipe.model_copy(update={"script": recipe.script.model_copy(update={"file": str(example)})})
+    return _resolved(recipe, Path.cwd())  # the installed code's folder is no place for data or runs
 
 
 def _parse(text: str, label: str) -> Any:
@@ -108,7 +112,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
     section = settings
     for name in parents:
         if not isinstance(section.get(name), dict):
-            section[name] = {}
+            section[name] = {"file": section[name]} if name == "script" and section.get(name) else {}
         section = section[name]
     is_mapping = text.startswith("{") and ": " in text and section_at(names) is not None
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
@@ -135,7 +139,7 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
         return location if "://" in location else os.path.normpath(base / os.path.expanduser(location))
 
     def place_model(model: str) -> str:
-        if model == "tiny":
+        if model in ("tiny", NO_MODEL):
             return model
         is_file = model.endswith((".safetensors", ".ckpt"))
         # `runs/cats` looks like a Hub id, but its first part is a folder here.
@@ -153,4 +157,7 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
     ):
         if settings[section][key]:
             settings[section][key] = resolve(settings[section][key])
+    if recipe.task == "script":
+        listed = [place(each) if each.endswith(".txt") else each for each in recipe.script.requirements]
+        settings["script"] |= {"file": place(recipe.script.file), "requirements": listed}
     return Recipe.model_validate(settings)

@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import re
+import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -15,8 +16,22 @@ def _as_list(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
+def _as_arguments(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else _as_list(value)
+
+
 def _folded(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _four_bits(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return "nf4" if word in ("4", "4bit", "4-bit", "int4", "true") else None if word in ("none", "false") else word
+
+
+def _yes_or_no(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return {"true": "full", "yes": "full", "false": "none", "no": "none"}.get(word, word)
 
 
 Folded = BeforeValidator(_folded)
@@ -27,6 +42,9 @@ Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_as_list)]
 Flavour = Literal["cuda", "cu126", "cpu"]
 Precision = Literal["bf16", "fp16", "fp32"]
+Sharding = Literal["none", "node", "full"]
+TaskName = Literal["sd3", "causal-lm", "text-classification", "script"]
+NO_MODEL = "none"
 
 
 class Section(BaseModel):
@@ -72,10 +90,14 @@ class Tags(Section):
 
 
 class Data(Section):
-    source: Sources = Field(min_length=1)
+    source: Sources
     """One source or a list. Each is a path, or a mapping with the keys below."""
     validation: Sources = []
-    """Held-out data. Its first 64 samples give `eval_loss` at each snapshot."""
+    """Held-out data, scored at each snapshot. For text, a share such as 0.05 sets `data.holdout`."""
+    validation_samples: Auto | Count = "auto"
+    """The most that are scored. `auto`: 64 pictures, 1,000 rows for a language model, 20,000 for a classifier."""
+    holdout: float = Field(default=0, ge=0, le=0.5)
+    """For text with no `data.validation`: the share of rows that are scored and never trained on."""
     metadata: Text | None = None
     """A table (CSV, gzipped CSV, TSV, JSONL, Parquet) with a row for each sample."""
     key: Text = "id"
@@ -110,11 +132,28 @@ class Data(Section):
     window: Auto | Count = "auto"
     """How many shards are shuffled together. `auto`: about 4 GB, at most 64."""
     max_length: Count = 2048
-    """For text tasks: tokens in a sample."""
+    """For text: the most tokens in a sample, if the model takes as many. Longer rows are cut, and counted."""
     text: Text | None = None
-    """For text tasks: the column of text."""
+    """For text: the column of text, or of chat messages. Default: found by its name."""
+    prompt: Text | None = None
+    """For language models: the column of prompts, which are not trained on."""
+    completion: Text | None = None
+    """For language models: the column of replies to `data.prompt`."""
+    chat_template: Text | None = None
+    """For language models: a Jinja template in place of the tokenizer's own."""
     label: Text | None = None
-    """For text tasks: the column of labels."""
+    """For classifiers: the column of labels. Default: found by its name."""
+    labels: Words = []
+    """For classifiers: every label, in order. Default: those in the data, which is then all read before step 1."""
+    multi_label: Auto | bool = "auto"
+    """For classifiers: a text may have several labels. `true` also splits a cell at commas, semicolons and bars."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _validation_share(cls, settings: Any) -> Any:
+        if isinstance(settings, dict) and re.fullmatch(r"0?\.\d+", str(settings.get("validation"))):
+            return settings | {"validation": [], "holdout": settings["validation"]}
+        return settings
 
     @field_validator("filter")
     @classmethod
@@ -139,9 +178,11 @@ class Lora(Section):
     dropout: float = Field(default=0, ge=0, lt=1)
     """Dropout on the adapter's input."""
     targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
-    """Endings of the names of the layers to adapt. `auto`: the attention projections."""
-    quantize: Text | None = None
-    """For language models: how the frozen weights are quantized."""
+    """Endings of the names of the layers to adapt. `auto`: SD3's attention, or every linear layer of a text model."""
+    quantize: Annotated[Literal["nf4", "fp4"] | None, BeforeValidator(_four_bits)] = None
+    """For language models: keeps the frozen weights in 4 bits. `4bit` means `nf4`."""
+    merge: bool = False
+    """For language models: `model/` gets the adapter merged into the base model's own weights."""
 
 
 class Train(Section):
@@ -158,6 +199,8 @@ class Train(Section):
     """Samples on a GPU at once. `auto` backs off until it fits."""
     activation_checkpointing: Auto | bool = "auto"
     """Recomputes activations to save memory. `auto`: only if a micro-batch of 1 does not fit."""
+    sharding: Annotated[Literal["auto"] | Sharding, BeforeValidator(_yes_or_no)] = "auto"
+    """Splits weights, gradients and optimizer over a node's GPUs, or over all. `auto`: the least that fits."""
     optimizer: Annotated[Literal["adamw", "adamw8bit", "adafactor"], Folded] = "adamw"
     """AdamW keeps 8 bytes for each trained parameter, 8-bit AdamW 2, Adafactor almost none."""
     lr: float = Field(default=1e-4, gt=0)
@@ -193,11 +236,29 @@ class Sd3(Section):
 
 class Preview(Section):
     prompts: Words = []
-    """Drawn at each snapshot, from the same seeds. Default: the first two captions."""
+    """Drawn or answered at each snapshot, from the same seeds. Default: those of the first two samples."""
     steps: int = Field(default=20, ge=0, le=1000)
     """Denoising steps; 0 turns previews off."""
     guidance: float = Field(default=5.0, ge=0)
     """Classifier-free guidance."""
+    tokens: int = Field(default=64, ge=0, le=100_000)
+    """The longest reply that a language model's preview may have."""
+
+
+class Script(Section):
+    file: Text = "custom_train.py"
+    """Your own training script. The `.py` files beside it go along."""
+    args: Annotated[list[str], BeforeValidator(_as_arguments)] = []
+    """Its arguments, as a list or one line."""
+    requirements: Words = []
+    """Packages to add, as pip names them, or a requirements file. They may replace any but torch and `datasets`."""
+    files: Words = []
+    """Other files or folders beside the script that it reads."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_file(cls, value: Any) -> Any:
+        return {"file": value} if isinstance(value, str) else value
 
 
 class Log(Section):
@@ -303,20 +364,29 @@ class Image(Section):
 class Recipe(Section):
     name: Text
     """The run's folder under `output`. Default: the recipe file's name."""
-    task: Annotated[Literal["sd3", "causal-lm", "text-classification", "script"], Folded] = "sd3"
-    """What kind of model is trained. This version trains `sd3`."""
+    task: Annotated[TaskName, Folded] = "sd3"
+    """What is trained."""
     model: Text
-    """A Hub id, a diffusers folder, a single `.safetensors` file, an earlier run's folder, or `tiny`."""
+    """A Hub id, a folder, an earlier run's folder, `tiny`, or for SD3 a single `.safetensors` file."""
     output: Text = "runs"
     """A folder, or an `az://`, `gs://` or `s3://` address."""
     data: Data
     train: Train = Train()
     sd3: Sd3 = Sd3()
+    script: Script = Script()
     preview: Preview = Preview()
     checkpoint: Checkpoint = Checkpoint()
     log: Log = Log()
     compute: Compute = Compute()
     image: Image = Image()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _script_may_find_its_own_inputs(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict) or _folded(settings.get("task")) != "script":
+            return settings
+        data = settings.get("data", {})
+        return {"model": NO_MODEL, **settings, "data": {"source": [], **data} if isinstance(data, dict) else data}
 
     @field_validator("name")
     @classmethod
@@ -327,16 +397,44 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
-        conflicts = []
-        if self.task == "sd3" and self.train.method == "head":
-            conflicts.append("train.method is head, which is for classifiers. Set it to lora or full.")
-        if self.task == "sd3" and self.train.lora.quantize:
-            conflicts.append("train.lora.quantize is for language models. Remove it.")
-        if self.model == "tiny" and self.data.resolution > 1024:
-            conflicts.append("data.resolution is above 1024, the most that the tiny model takes. Lower it.")
-        if conflicts:
-            raise ValueError("\n".join(conflicts))
+        data, train, task = self.data, self.train, self.task
+        conflicts = {
+            "data.source is missing. Add it; docs/recipe.md says what it takes.": not data.source and task != "script",
+            "train.method is head, which is for classifiers. Set it to lora or full.": (
+                train.method == "head" and task in ("sd3", "causal-lm")
+            ),
+            "train.lora.quantize is for language models with `method: lora`. Remove it.": (
+                train.lora.quantize and (task, train.method) != ("causal-lm", "lora")
+            ),
+            "data.resolution is above 1024, the most that the tiny model takes. Lower it.": (
+                self.model == "tiny" and data.resolution > 1024
+            ),
+            "data.holdout is for text. Name held-out pictures in data.validation.": data.holdout and task == "sd3",
+            "data.holdout and data.validation are both set. Keep one.": data.holdout and data.validation,
+            "script.requirements go into an image that is built here. Remove image.name.": (
+                task == "script" and self.script.requirements and self.image.name
+            ),
+            "data.metadata is for pictures. Put the table in data.source.": data.metadata and self.reads_text,
+            "data.prompt and data.completion go together. Set both.": bool(data.prompt) != bool(data.completion),
+            f"train.sharding is {train.sharding}, but {self.why_not_sharded}. Set it to auto.": (
+                train.sharding in ("node", "full") and self.why_not_sharded
+            ),
+        }
+        if found := [conflict for conflict, holds in conflicts.items() if holds]:
+            raise ValueError("\n".join(found))
         return self
+
+    @property
+    def reads_text(self) -> bool:
+        return self.task in ("causal-lm", "text-classification")
+
+    @property
+    def why_not_sharded(self) -> str | None:
+        if self.task not in ("sd3", "causal-lm"):
+            return f"`task: {self.task}` is never sharded"
+        if self.train.lora.quantize:
+            return "4-bit weights cannot be sharded"
+        return None if self.train.optimizer == "adamw" else f"the state of {self.train.optimizer} cannot be sharded"
 
     @property
     def run_location(self) -> str:

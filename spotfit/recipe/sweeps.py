@@ -10,7 +10,7 @@ from spotfit.recipe.loading import load_recipe
 from spotfit.recipe.schema import Recipe
 
 MOST_RUNS = 32
-_SHARED = ("name", "image.", "compute.target", "train.compile")
+_SHARED = ("name", "image.", "compute.target", "train.compile", "script.requirements")
 
 
 def swept_recipes(named: str | None, overrides: Sequence[str], sweeps: Sequence[str]) -> list[Recipe]:

@@ -9,6 +9,7 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.pictures import looks_like_picture
 from spotfit.inputs.shards import Shard, list_shards
+from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
@@ -23,6 +24,12 @@ HEAD_BYTES = 32 << 20
 def check_sample(recipe: Recipe) -> None:
     """With the training loader if this interpreter has it. Installing it only for this would take gigabytes."""
     native = Native(recipe, ["inspect"], Options())
+    if recipe.task == "script":
+        return
+    if not native.starts_at_once and recipe.reads_text:
+        list_shards(recipe.data.source, {}, task=recipe.task)
+        log.info("The data is there. `invoke inspect` would check its rows too.")
+        return
     if not native.starts_at_once:
         shards = list_shards(recipe.data.source, {})
         for shard in {shard.source: shard for shard in reversed(shards)}.values():
@@ -54,7 +61,7 @@ def _check_head(shard: Shard) -> None:
 
 def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
     """`stored` is the recipe that the run was last started with."""
-    if not ((status := run.read_status()) and status.state == "finished"):
+    if not ((status := run.read_status()) and status.state == "finished") or changes_the_result(stored, recipe):
         return False
     before, now = stored.train, recipe.train
     is_done = now.steps <= status.step if now.steps else not before.steps and now.epochs <= before.epochs

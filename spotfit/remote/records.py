@@ -1,5 +1,6 @@
 """What the user's side and the supervisor write for each other. docs/clouds.md describes the layout."""
 
+import json
 import os
 import re
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import xxhash
 from pydantic import BaseModel
 
-from spotfit.recipe.changes import public_settings
 from spotfit.recipe.schema import Recipe
+from spotfit.storage.locations import without_secrets
 from spotfit.storage.store import Store
 
 
@@ -23,12 +24,12 @@ def launch_label(name: str, number: int) -> str:
 
 
 def recipe_digest(recipe: Recipe) -> str:
-    """The same on any machine, so it leaves out where the files are."""
-    settings = public_settings(recipe)
-    del settings["output"], settings["model"], settings["image"], settings["compute"]["target"]
-    for key in ("source", "validation", "metadata"):
-        del settings["data"][key]
-    return xxhash.xxh3_64_hexdigest(repr(settings).encode())
+    """The same on any machine and in any release, so it has only the last part of each path, and no default."""
+    settings = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"output", "image"})
+    for key in ("target", "webhook"):
+        settings.get("compute", {}).pop(key, None)
+    text = without_secrets(json.dumps({key: value for key, value in settings.items() if value}, sort_keys=True))
+    return xxhash.xxh3_64_hexdigest(re.sub(r'"/[^"]*/', '"', text).encode())
 
 
 class Launch(BaseModel):

@@ -14,8 +14,9 @@ import xxhash
 from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folders import FolderSample, walk
-from spotfit.inputs.models import ModelSource, find_model
-from spotfit.inputs.pipeline_files import chosen_files, wanted_parts
+from spotfit.inputs.models import ModelSource, find_model, index_file
+from spotfit.inputs.pipeline_files import files_for
+from spotfit.inputs.scripts import extra_requirements, script_files
 from spotfit.inputs.shards import find_table, list_shards
 from spotfit.pack import pack
 from spotfit.paths import cache_folder
@@ -58,8 +59,12 @@ class Shipment:
         self.parcels: list[Parcel] = []
         self.fetched: list[dict[str, str]] = []
         settings = recipe.model_dump()
-        for source in (*settings["data"]["source"], *settings["data"]["validation"]):
-            source["path"] = self._source(source["path"])
+        for key in ("source", "validation"):
+            for source in settings["data"][key]:
+                source["path"] = self._source(source["path"], f"data.{key}")
+        if recipe.task == "script":
+            folder, name = self._fetch(script_files(recipe.script)), Path(recipe.script.file).name
+            settings["script"] |= {"file": f"{folder}/{name}", "requirements": extra_requirements(recipe)}
         if table := recipe.data.metadata:
             found = find_table(table, {}) if not scheme_of(table) else None
             settings["data"]["metadata"] = (
@@ -75,37 +80,46 @@ class Shipment:
         self.parcels.append(parcel := Parcel(files, pictures))
         return f"{self.root}/{parcel.key}"
 
-    def _source(self, path: str) -> str:
+    def _source(self, path: str, key: str) -> str:
         if scheme_of(path):
             return _spelt_out(path)
-        shards = list_shards([Source(path=path)], {})
+        shards = list_shards([Source(path=path)], {}, key, self.local.task)
+        if self.local.task == "script":  # it expects its own names
+            top = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(each.name) for each in shards])
+            named = {os.path.relpath(shard.name, top): Path(shard.name) for shard in shards}
+            return self._fetch(named) + f"/{next(iter(named))}" * os.path.isfile(path)
         if pictures := [(shard.file.url, sample) for shard in shards for sample in shard.pictures]:
             root = Path(os.path.commonpath([folder for folder, _ in pictures]))
             samples = [sample.under(os.path.relpath(folder, root)) for folder, sample in pictures]
             return self._add({name: root / name for sample in samples for name in sample.files}, (root, samples))
         # Numbered, because the shards' order is part of the run.
         files = {f"{at:06}-{Path(shard.name).name}": Path(shard.name) for at, shard in enumerate(shards)}
-        return self._add(files) + f"/{next(iter(files))}" * (len(files) == 1)
+        # A folder of text would be searched for its split again.
+        return self._add(files) + (f"/{next(iter(files))}" if len(files) == 1 else "/*" * self.local.reads_text)
 
     def _model(self, model: str) -> str:
-        path = Path(model)
+        path, index = Path(model), index_file(self.local.task)
         if not path.is_absolute():
             return _spelt_out(model)
         if not path.exists():  # an earlier run, whose folder is over there
             return f"{self.root}/runs/{path.name}" if str(path.parent) == self.local.output else model
-        if path.name == "model" and (path.parent / "recipe.yaml").exists() and not (path / "model_index.json").exists():
+        if path.name == "model" and (path.parent / "recipe.yaml").exists() and not (path / index).exists():
             return self._model(str(path.parent))
         if path.is_file():
             files = {path.name: path}
         elif (path / "recipe.yaml").exists():
             files = {name: path / name for name in walk(model) if name == "recipe.yaml" or name.startswith("model/")}
         else:
-            files = {name: path / name for name in chosen_files(list(walk(model)), wanted_parts(self.local.sd3.t5))}
+            files = {name: path / name for name in files_for(self.local, list(walk(model)))}
+        return self._fetch(files) + f"/{path.name}" * path.is_file()
+
+    def _fetch(self, files: dict[str, Path]) -> str:
+        """The folder on the machine's scratch disk that these will be in, before the container starts."""
         key = self._add(files).removeprefix(f"{self.root}/")
         self.fetched += [
             {"key": f"{key}/{name}", "path": f"{key}/{name}", "sha256": sha256_of(files[name])} for name in files
         ]
-        return f"{self.scratch}/{key}" + f"/{path.name}" * path.is_file()
+        return f"{self.scratch}/{key}"
 
     def stores(self) -> list[str]:
         """The object-store addresses that the run reads, outside the store that it is shipped to."""
@@ -171,7 +185,7 @@ def _hub_weights(model: ModelSource, recipe: Recipe) -> Iterator[dict[str, str]]
         lambda: list(HfApi().list_repo_tree(model.location, recursive=True, revision=model.revision)),
     )
     files = {entry.path: entry for entry in listing if isinstance(entry, RepoFile)}
-    for name in chosen_files(list(files), wanted_parts(recipe.sd3.t5)):
+    for name in files_for(recipe, list(files)):
         if lfs := files[name].lfs:
             path = f"huggingface/hub/models--{model.location.replace('/', '--')}/blobs/{lfs.sha256}"
             yield {"url": hf_hub_url(model.location, name, revision=model.revision), "path": path, "sha256": lfs.sha256}

@@ -14,7 +14,8 @@ def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
     name, manifest = _chosen(run, step.strip().lower())
     folder = Path(out or f"exports/{run.location.rpartition('/')[2]}-step-{manifest.step}").expanduser()
     # `base` holds the frozen parts until the run has finished, and `model` afterwards.
-    frozen = {each: found for each in ("model", "base") if (found := run.read_manifest(each))}
+    needed = () if manifest.details.get("is_whole") else ("model", "base")
+    frozen = {each: found for each in needed if (found := run.read_manifest(each))}
     wanted = {file: entry for each in (*frozen.values(), manifest) for file, entry in each.files.items()}
     for file in Folder(str(folder)).names():
         if file not in wanted or not wanted[file].describes(folder / file):
@@ -32,7 +33,7 @@ def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
 
 
 def _chosen(run: RunFolder, step: str) -> tuple[str, Manifest]:
-    found = ((name, run.read_manifest(name)) for name in ("model", *run.committed("snapshots")))
+    found = ((name, run.read_manifest(name)) for name in (*run.committed("snapshots"), "model"))
     by_step = {manifest.step: (name, manifest) for name, manifest in found if manifest}
     if not by_step:
         raise SpotfitError(f"{run.location} has no snapshot yet.\nWait for one, or lower checkpoint.snapshot_every.")

@@ -19,6 +19,22 @@ class Cut(BaseModel):
     first_keys: list[str] = []
 
 
+class Texts(BaseModel):
+    max_length: int
+    tokens: int = 0
+    """After cutting."""
+    target_tokens: int = 0
+    lengths: dict[str, int] = {}
+    """The `median`, `p95` and `longest` row, in tokens before cutting."""
+    cut: int = 0
+    first_cut: list[str] = []
+    no_target: int = 0
+    held_out: int = 0
+    labels: dict[str, int] = {}
+    example: list[tuple[str, bool]] = []
+    """The first row as the model gets it, in pieces, each with whether it is trained on."""
+
+
 class Findings(BaseModel):
     samples: int = 0
     usable: int = 0
@@ -34,6 +50,7 @@ class Findings(BaseModel):
     captions_cut: dict[str, Cut] | None = None
     """None if the tokenizers were out of reach."""
     table: TableMatch | None = None
+    text: Texts | None = None
     shards: int = 0
     shards_read: int = 0
     estimated: bool = False

@@ -114,19 +114,28 @@ class RunFolder:
             return None
 
     def commit(
-        self, name: str, files: dict[str, Path], step: int, details: dict[str, Any], guard: Callable[[], None]
+        self,
+        name: str,
+        files: dict[str, Path],
+        step: int,
+        details: dict[str, Any],
+        guard: Callable[[], None],
+        uploaded: dict[str, Entry] | None = None,
     ) -> None:
         """Uploads the files, then their manifest. `guard` runs before each write, and may raise to stop it.
 
         The files must never change again. Those given as symbolic links belong to someone else, and are copied.
+        `uploaded` are files that other processes have already put there.
         """
-        manifest = Manifest(step=step, files={file: Entry.of(path) for file, path in files.items()}, details=details)
+        entries = {file: Entry.of(path) for file, path in files.items()} | (uploaded or {})
+        manifest = Manifest(step=step, files=entries, details=details)
         guard()
         earlier = self.read_manifest(name)
         if earlier and earlier.digest == manifest.digest:
             return
         if earlier:
-            self.store.remove(f"{name}/{MANIFEST}")
+            for file in (MANIFEST, *earlier.files.keys() - entries.keys()):
+                self.store.remove(f"{name}/{file}")
         for file, path in files.items():
             if not earlier or earlier.files.get(file) != manifest.files[file]:
                 self.store.upload(path, f"{name}/{file}", may_link=not path.is_symlink())

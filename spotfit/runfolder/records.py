@@ -38,6 +38,9 @@ class Frozen(BaseModel):
     repeats: float = 1.0
     """How often an epoch holds a sample, on average."""
     preview_prompts: list[str] = []
+    preview_rows: list[dict[str, Any]] = []
+    labels: list[str] = []
+    is_multi_label: bool = False
     dataset_revisions: dict[str, str] = {}
     metadata: FrozenFile | None = None
     shards: list[FrozenFile]
@@ -53,6 +56,7 @@ class Status(BaseModel):
     heartbeat: str | None = None
     spend: float = 0.0
     skipped: dict[str, int] = {}
+    cut: int = 0
     verdict: str | None = None
 
 

@@ -4,7 +4,7 @@ import base64
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,12 @@ def list_files(location: str, revisions: dict[str, str]) -> list[File]:
         return _hub_files(location, revisions) if scheme == "hf" else _store_files(location)
     except FileNotFoundError:
         return []
+
+
+def own_names(files: Sequence[File]) -> list[str]:
+    """Their names without the folders that they all share."""
+    start = os.path.commonprefix([file.name for file in files]).rfind("/") + 1  # noqa: RUF071 (they may be addresses)
+    return [file.name[start:] for file in files]
 
 
 def _matching(paths: Iterable[str], pattern: str) -> list[str]:

@@ -1,5 +1,6 @@
 """File locks. The kernel drops them with their process, so a dead holder blocks nothing."""
 
+import errno
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[byte
     except BlockingIOError:
         file.close()
         return None
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        # Some network disks have no locks. A run there is still guarded by its attempt's number.
     return file
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from spotfit.inputs.folders import walk
 from spotfit.inputs.models import ModelSource, find_model
+from spotfit.inputs.scripts import script_files
 from spotfit.inputs.shards import list_shards
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
@@ -64,7 +65,7 @@ def _read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]
     files = list(roots)
     for source in (*recipe.data.source, *recipe.data.validation):
         if not scheme_of(source.path):
-            files += (path for shard in list_shards([source], {}) for path in shard.local_paths())
+            files += (path for shard in list_shards([source], {}, task=recipe.task) for path in shard.local_paths())
     models = [Path(name) for name in (recipe.model, recipe.sd3.base or "") if os.path.isabs(name)]
     model: ModelSource | None = find_model(recipe) if models and not inspection else None
     while model:
@@ -73,6 +74,9 @@ def _read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]
     for root in filter(Path.exists, models):
         roots.append(root)
         files += (root / name for name in (walk(str(root)) if root.is_dir() else ()))
+    if recipe.task == "script":
+        roots.append(Path(recipe.script.file).parent)
+        files += script_files(recipe.script).values()
     yield from roots
     yield from filter(Path.is_file, (Path(os.environ.get(name, "")) for name in _LOGIN_FILES))
     for path in {*files} | _folders_between(files, roots):

@@ -13,6 +13,7 @@ import xxhash
 from spotfit.console import log, on_stop_signals
 from spotfit.errors import SpotfitError
 from spotfit.image.context import environment_digest
+from spotfit.inputs.scripts import extra_requirements
 from spotfit.paths import BUNDLE, PACKAGE, cache_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job
@@ -71,6 +72,7 @@ class Native:
     def build(self) -> None:
         if not self.dry_run:
             log.info("The native target needs no image. It runs with %s.", self.python)
+            _ = self.script_environment
 
     def push(self) -> None:
         log.info("The native target needs no registry, so there is nothing to push.")
@@ -84,9 +86,20 @@ class Native:
         flavour = flavour_of(self.recipe, gpus, ()) if gpus or self.recipe.image.flavour != "auto" else "default"
         return _cached_environment(flavour) / "bin/python"
 
+    @cached_property
+    def script_environment(self) -> dict[str, str]:
+        if not (requirements := "".join(f"{line}\n" for line in extra_requirements(self.recipe))):
+            return {}
+        name = xxhash.xxh3_64_hexdigest(repr((self.python, environment_digest(), requirements)).encode())
+        (folder := cache_folder() / "environments" / f"script-{name}").mkdir(parents=True, exist_ok=True)
+        (folder / "requirements.txt").write_text(requirements)
+        _install("script.requirements", folder, "extras.sh", self.python, folder, folder / "requirements.txt")
+        return {"SPOTFIT_SCRIPT_VENV": str(folder)}
+
     def run(self, inspection: Inspection | None = None) -> None:
         # PYTHONSAFEPATH keeps a train.py in the user's folder from taking the trainer's place.
         environment = os.environ | {"PYTHONPATH": _import_path(), "PYTHONSAFEPATH": "1"}
+        environment |= {} if inspection else self.script_environment
         with job_file(Job(recipe=self.recipe, inspection=inspection)) as job:
             command = [str(self.python), *ENTRY_POINT, str(job), "--tied"]
             with (
@@ -101,14 +114,18 @@ class Native:
 
 def _cached_environment(flavour: str) -> Path:
     folder = cache_folder() / "environments" / f"{flavour}-{sys.implementation.cache_tag}-{environment_digest()}"
+    _install("the trainer", folder, "install.sh", folder, flavour)
+    return folder
+
+
+def _install(what: str, folder: Path, script: str, *arguments: str | Path) -> None:
     with locked(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
-            log.info("Installing the trainer into %s. This happens once.", folder)
-            install = ["bash", str(BUNDLE / "docker/install.sh"), str(folder), flavour]
-            if subprocess.run(install, env=os.environ | {"PYTHON": sys.executable}, stdout=2).returncode:
-                raise SpotfitError("The trainer could not be installed.\nMend the fault above, then run this again.")
+            log.info("Installing %s into %s. This happens once.", what, folder)
+            command = ["bash", BUNDLE / "docker" / script, *arguments]
+            if subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, stdout=2).returncode:
+                raise SpotfitError(f"Installing {what} failed.\nMend the fault above, then run this again.")
             (folder / "ready").touch()
-    return folder
 
 
 def _import_path() -> str:

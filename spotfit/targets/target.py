@@ -80,8 +80,8 @@ def check_data(recipe: Recipe) -> None:
     # The trainer's environment has every store's library, and checks again.
     with contextlib.suppress(MissingLibrary):
         revisions: dict[str, str] = {}
-        list_shards(recipe.data.source, revisions)
-        list_shards(recipe.data.validation, revisions, "data.validation")
+        list_shards(recipe.data.source, revisions, task=recipe.task)
+        list_shards(recipe.data.validation, revisions, "data.validation", recipe.task)
         find_table(recipe.data.metadata, revisions)
 
 

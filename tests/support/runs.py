@@ -40,7 +40,7 @@ def recipe(*overrides):
 class InProcess:
     """The worker as a thread, which spares each test the imports of a new process."""
 
-    def __init__(self, hardware, work):
+    def __init__(self, recipe, hardware, work):
         self.thread = None
 
     def begin(self, session):
@@ -94,7 +94,10 @@ def status(run):
 
 
 def weights(folder):
-    (file,) = [*Path(folder).glob("transformer/*.safetensors"), *Path(folder).glob("pytorch_lora_weights.safetensors")]
+    (file,) = [
+        *Path(folder).glob("transformer/*.safetensors"),
+        *Path(folder).glob("pytorch_lora_weights.safetensors"),
+    ] or Path(folder).glob("*model.safetensors")
     return np.concatenate([tensor.ravel() for _, tensor in sorted(load_file(file).items())])
 
 

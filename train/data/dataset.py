@@ -4,17 +4,19 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from spotfit.console import size_text
 from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.inputs.shards import Shard
-from spotfit.recipe.schema import Data, Source
+from spotfit.recipe.schema import Data, Recipe, Source, TaskName
 from spotfit.storage.listing import File
 from train.data.buckets import bucket_sizes, nearest_buckets
-from train.data.plan import Visit, mixed, plan_batches, plan_windows
+from train.data.plan import Visit, balanced, mixed, plan_batches, plan_windows
 from train.data.staging import StagedShard, Stager, footprint
+from train.data.texts.staging import TextStager
 from train.threads import Workers
 
 WINDOW_BYTES = 4 * 10**9
@@ -52,12 +54,25 @@ class Dataset:
         batch_size: int,
         window: int | None = None,
         sources: list[Source] | None = None,
+        task: TaskName = "sd3",
+        held_out: bool = False,
     ) -> None:
+        """With `held_out` it gives the rows of `data.holdout`, and no others."""
         self.data, self.shards, self.seed, self.batch_size = data, shards, seed, batch_size
         self.sources = sources or data.source
-        self.stager = Stager(data, self.sources, table, scratch)
+        self.is_text, self.held_out = task != "sd3", held_out
+        self.stager = (
+            TextStager(data, self.sources, scratch, is_classifier=task == "text-classification")
+            if self.is_text
+            else Stager(data, self.sources, table, scratch)
+        )
         self.sizes = bucket_sizes(data.resolution, data.buckets)
         self.window_size = window or self._choose_window_size()
+
+    @classmethod
+    def of(cls, recipe: Recipe, shards: list[Shard], table: File | None, scratch: Path, **options: Any) -> Self:
+        options = {"seed": recipe.train.seed, "batch_size": recipe.train.batch_size, "task": recipe.task, **options}
+        return cls(options.pop("data", recipe.data), shards, table, scratch, **options)
 
     def _choose_window_size(self) -> int:
         largest = max(self.shards, key=lambda shard: footprint(shard.file)).file
@@ -92,16 +107,27 @@ class Dataset:
         shard_of, row_of, bucket_of, seed_of = (np.concatenate(column) for column in zip(*parts, strict=True))
         first_visits = [staged[visit.shard] for visit in visits if visit.copy == 0]
         batches = plan_batches(bucket_of, self.batch_size, self.seed, epoch, number)
+        if self.is_text:
+            sizes = np.concatenate(
+                [staged[v.shard].sizes[rows] for v, (_, rows, *_) in zip(visits, parts, strict=True)]
+            )
+            batches = [balanced(batch, sizes[batch]) for batch in batches]
         is_last = number == len(windows) - 1
         return Window(epoch, number, is_last, first_visits, staged, shard_of, row_of, bucket_of, seed_of, batches)
 
     def _entries(self, staged: StagedShard, visit: Visit, epoch: int) -> tuple[np.ndarray, ...]:
-        repeats = staged.rows["repeats"].to_numpy()[staged.usable]
-        rows = np.repeat(staged.usable, repeats)
+        chosen = staged.held_out[: None if visit.copy == 0 else 0] if self.held_out else staged.usable
+        repeats = staged.rows["repeats"].to_numpy()[chosen]
+        rows = np.repeat(chosen, repeats)
         turn = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
-        widths, heights = (staged.rows[side].to_numpy()[rows] for side in ("width", "height"))
         seeds = mixed(self.seed, epoch, visit.shard, visit.copy, rows, turn)
-        return np.full(len(rows), visit.shard), rows, nearest_buckets(widths, heights, self.sizes), seeds
+        return np.full(len(rows), visit.shard), rows, self._buckets(staged, rows), seeds
+
+    def _buckets(self, staged: StagedShard, rows: np.ndarray) -> np.ndarray:
+        if self.is_text:
+            return np.zeros(len(rows), int)
+        widths, heights = (staged.rows[side].to_numpy()[rows] for side in ("width", "height"))
+        return nearest_buckets(widths, heights, self.sizes)
 
     def check_fields(self, staged: Iterable[StagedShard]) -> None:
         """Refuses a template or filter that names a field which neither the table nor any of these samples has."""

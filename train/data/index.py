@@ -46,6 +46,8 @@ class Notes:
     warnings: list[str] = field(default_factory=list)
     fields: list[str] = field(default_factory=list)
     """The names of the fields that its samples have."""
+    labels: dict[str, int] = field(default_factory=dict)
+    is_multi_label: bool = False
 
 
 def index_rows(

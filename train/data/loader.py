@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from queue import Full, Queue
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from train.data.captions import caption_for_epoch
 from train.data.dataset import Dataset, Window
 from train.data.decode import CENTER, decode_to_size
 from train.data.plan import Position, Visit, rank_slots
+from train.data.skips import LOAD_FAULTS, UNDECODABLE
 from train.data.staging import StagedShard
 from train.threads import Workers
 
@@ -55,8 +56,10 @@ class Batch:
     after: Position
     ids: list[SampleId]
     """Of the global batch."""
-    samples: list[Sample]
-    """This process's share, without those that failed to decode."""
+    samples: list[Any]
+    """This process's share, without those that failed to load."""
+    faults: dict[int, str] = field(default_factory=dict)
+    """Why each of those failed, by slot."""
 
 
 def worker_count(setting: int | str, processes: int) -> int:
@@ -116,7 +119,9 @@ class Loader:
                         on_window(item)
                     else:
                         batch, decoding = item
-                        batch.samples = [sample for future in decoding if (sample := future.result())]
+                        loaded = {slot: future.result() for slot, future in decoding.items()}
+                        batch.faults = {slot: each for slot, each in loaded.items() if isinstance(each, str)}
+                        batch.samples = [each for each in loaded.values() if not isinstance(each, str)]
                         yield batch
             finally:
                 stopped.set()
@@ -143,7 +148,7 @@ class Loader:
 
     def _planned(
         self, start: Position, epochs: int | None, decoders: Workers, stager: Workers
-    ) -> Iterator[Window | tuple[Batch, list[Future[Sample | None]]]]:
+    ) -> Iterator[Window | tuple[Batch, dict[int, Future[Any]]]]:
         has_samples = start[1:] != (0, 0)
         for window in self._windows(start, epochs, stager):
             first = start.batch if (window.epoch, window.number) == start[:2] else 0
@@ -153,12 +158,12 @@ class Loader:
             for number, entries in enumerate(window.batches[first:], first + 1):
                 places = [(window.shards[window.shard_of[entry]], int(window.row_of[entry])) for entry in entries]
                 ids = [SampleId(shard.shard.name, shard.rows["key"][row].as_py()) for shard, row in places]
-                decoding = [
-                    decoders.submit(
+                decoding = {
+                    slot: decoders.submit(
                         self._load, slot, *places[slot], window.bucket_of[entries[slot]], window.seed_of[entries[slot]]
                     )
                     for slot in rank_slots(len(entries), self.rank, self.processes)
-                ]
+                }
                 after = following if number == len(window.batches) else Position(window.epoch, window.number, number)
                 yield Batch(window.epoch, after, ids, []), decoding
             has_samples |= bool(window.batches)
@@ -167,13 +172,13 @@ class Loader:
                     "data.source has no sample that can be trained on.\nRun `invoke inspect` to see why."
                 )
 
-    def _load(self, slot: int, shard: StagedShard, number: int, bucket: int, seed: int) -> Sample | None:
+    def _load(self, slot: int, shard: StagedShard, number: int, bucket: int, seed: int) -> Any:
         try:
             return self.sample(shard, number, bucket, int(seed), slot)
-        except BadSample:
-            return None  # its slot stays empty, and the ledger counts it
+        except BadSample as reason:  # its slot stays empty, and the tally counts it
+            return str(reason) if str(reason) in LOAD_FAULTS else UNDECODABLE
 
-    def sample(self, shard: StagedShard, number: int, bucket: int, seed: int, slot: int = 0) -> Sample:
+    def sample(self, shard: StagedShard, number: int, bucket: int, seed: int, slot: int = 0) -> Any:
         data, row, chance = self.dataset.data, shard.row(number), random.Random(seed)
         drops_caption, anchor = chance.random() < data.caption_dropout, (chance.random(), chance.random())
         anchor = anchor if data.crop == "random" else CENTER

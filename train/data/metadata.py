@@ -14,7 +14,8 @@ from spotfit.errors import SpotfitError
 from spotfit.storage.download import download
 from spotfit.storage.listing import File
 from spotfit.storage.locks import locked
-from train.data.tables import QuotesAreText, Row, Table
+from train.data.delimited import QuotesAreText
+from train.data.tables import Row, Table
 
 DUCKDB_SETTINGS: dict[str, Any] = {
     "memory_limit": "384MB",

@@ -4,6 +4,7 @@ It knows nothing of workers or processes, so they cannot change what a step trai
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +81,18 @@ def plan_batches(buckets: np.ndarray, batch_size: int, seed: int, epoch: int, wi
     order = np.concatenate(whole + remainders)
     batches = [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
     return [batches[at] for at in _shuffled(len(batches), seed, _BATCH_ORDER, epoch, window)]
+
+
+def balanced(batch: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Orders a batch so that its halves, quarters and so on hold about as much text: no process should wait."""
+    return batch[np.argsort(-sizes, kind="stable")[_snake(len(batch))]]
+
+
+@cache
+def _snake(count: int) -> np.ndarray:
+    """Deals 0, 1, 2… back and forth: each number's Gray code, read backwards, is its place."""
+    places = [int(f"{number ^ number >> 1:024b}"[::-1], 2) for number in range(count)]
+    return np.argsort(places)
 
 
 def rank_slots(count: int, rank: int, processes: int) -> range:

@@ -13,9 +13,16 @@ from train.data.metadata import Metadata
 from train.data.staging import StagedShard
 
 UNDECODABLE = "picture is damaged"
+CUT_OFF = "no target within data.max_length"
+NOT_RENDERED = "the chat template refuses it"
+UNKNOWN_LABEL = "a label that the training data lacks"
+LOAD_FAULTS = (UNDECODABLE, CUT_OFF, NOT_RENDERED, UNKNOWN_LABEL)
+"""Those that only loading a sample shows. Processes tell each other of them by number."""
 # In a handful of samples, one or two bad ones are a large share but no sign of a wrong recipe.
 FEW = 10
 _FIXES = {
+    CUT_OFF: "Raise data.max_length.",
+    NOT_RENDERED: "`invoke inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
     "no caption": "Add caption files, or set data.caption, data.metadata or data.trigger.",
     NO_ROW: "Check data.key. Keys are compared as text, so 7 is not 0007.",
 }
@@ -26,6 +33,8 @@ class Tally(BaseModel):
 
     samples: int = 0
     matched_rows: int = 0
+    cut: int = 0
+    """Texts that were longer than data.max_length."""
     bad: dict[str, int] = {}
     filtered: dict[str, int] = {}
     examples: dict[str, str] = {}

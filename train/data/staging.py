@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from spotfit.console import counted
@@ -31,9 +32,15 @@ class StagedShard:
     def __init__(self, shard: Shard, source: Source, content: Path, index: Path, lock: IO[bytes] | None) -> None:
         self.shard, self.weight, self.content, self.spill = shard, source.weight, content, index.with_suffix(".spill")
         self.rows, self.notes = read_index(index)
-        self.usable = np.flatnonzero(self.rows["reason"].is_null().to_numpy())
+        is_sound = self.rows["reason"].is_null().to_numpy()
+        is_held = self.rows["held_out"].to_numpy() if "held_out" in self.rows.column_names else np.False_
+        self.usable, self.held_out = np.flatnonzero(is_sound & ~is_held), np.flatnonzero(is_sound & is_held)
         if lock:
             weakref.finalize(self, lock.close)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.rows["size"].fill_null(0).to_numpy()
 
     def row(self, number: int) -> dict[str, Any]:
         return self.rows.slice(number, 1).to_pylist()[0]
@@ -65,7 +72,11 @@ class Stager:
         self.table = None
         if table_file:
             self.table = Metadata(table_file, data.key, self.captioner.fields, self.captioner.filter_fields, scratch)
-        self.settings = (INDEX_VERSION, data.model_dump(include=_INDEXED_SETTINGS), self.table and self.table.identity)
+        self.settings: object = (
+            INDEX_VERSION,
+            data.model_dump(include=_INDEXED_SETTINGS),
+            self.table and self.table.identity,
+        )
 
     def stage(self, shard: Shard) -> StagedShard:
         file, source = shard.file, self.sources[shard.source]
@@ -75,7 +86,10 @@ class Stager:
             with self.disk.building(folder):
                 content = Path(file.url) if shard.pictures else self._plain_tar(file, folder)
                 if not index.exists():
-                    self._write_index(shard, source, content, index)
+                    with index.with_suffix(".spill").open("wb") as spill:
+                        rows, notes = self.index(shard, source, content, spill)
+                    with replacing(index, durable=True) as partial:
+                        write_index(rows, notes, partial)
                     self.disk.reserve(folder, stored_bytes(folder))
         except BaseException:
             if lock:
@@ -92,7 +106,7 @@ class Stager:
         if not file.is_local and not fetched.exists():
             self.disk.reserve(folder, file.size)
             download(file, fetched)
-        if is_plain_tar(fetched):
+        if self.is_read_as_it_is(file, fetched):
             return fetched if file.is_local else fetched.replace(tar)
         self.disk.reserve(folder, footprint(file))
         for left_by_a_kill in folder.glob(".*.partial"):
@@ -102,27 +116,27 @@ class Stager:
         (folder / "download").unlink(missing_ok=True)
         return tar
 
-    def _write_index(self, shard: Shard, source: Source, content: Path, index: Path) -> None:
+    def is_read_as_it_is(self, file: File, fetched: Path) -> bool:
+        return is_plain_tar(fetched)
+
+    def index(self, shard: Shard, source: Source, content: Path, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
         notes = Notes()
         if shard.pictures:
-            rows = index_rows(
-                folder_records(content, shard.pictures), self.captioner, self.table, source.caption, notes
+            pictures = folder_records(content, shard.pictures)
+            return index_rows(pictures, self.captioner, self.table, source.caption, notes), notes
+        with content.open("rb") as tar:
+            records = TarRecords(tar, content, spill)
+            rows = index_rows(records, self.captioner, self.table, source.caption, notes)
+        notes.warnings = [
+            f"{shard.name} is {damage}. Its whole samples are used; copy it again for the rest."
+            for damage in records.shard.damage
+        ]
+        if extra := records.unused_pictures:
+            notes.warnings.append(
+                f"{shard.name}: {counted(len(extra), 'picture')} not used, because a sample has one: "
+                f"{first_few(extra, 3)}."
             )
-        else:
-            with content.open("rb") as tar, index.with_suffix(".spill").open("wb") as spill:
-                records = TarRecords(tar, content, spill)
-                rows = index_rows(records, self.captioner, self.table, source.caption, notes)
-            notes.warnings = [
-                f"{shard.name} is {damage}. Its whole samples are used; copy it again for the rest."
-                for damage in records.shard.damage
-            ]
-            if extra := records.unused_pictures:
-                notes.warnings.append(
-                    f"{shard.name}: {counted(len(extra), 'picture')} not used, because a sample has one: "
-                    f"{first_few(extra, 3)}."
-                )
-        with replacing(index, durable=True) as partial:
-            write_index(rows, notes, partial)
+        return rows, notes
 
 
 def footprint(file: File) -> int:

@@ -1,36 +1,18 @@
 """Reads the wanted columns of a table as people save it. Every cell stays text."""
 
-import codecs
-import csv
-import io
 import json
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
 
 from spotfit.errors import SpotfitError, did_you_mean, first_few
-from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
-from spotfit.inputs.text import detect_encoding
+from train.data.delimited import LINES_BEFORE_HEADER, Delimited, bounded_lines, opened
 from train.data.fields import MISSING, as_text, find_field, folded
-from train.data.unpacking import STREAM_ERRORS, decompressed
 
 Row = list[str | None]
-SEPARATORS = ",\t;|"
-LINES_BEFORE_HEADER = 50
 TOO_MANY_CELLS = "its table row has more cells than the header"
-
-# A file that is UTF-8 in its first megabyte may still hold rows pasted from Windows further down.
-codecs.register_error(
-    "windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[union-attr]
-)
-
-
-class QuotesAreText(Exception):
-    """A tab-separated file whose quotes do not pair up. Read it again with `plain_quotes`."""
 
 
 class Table:
@@ -44,35 +26,16 @@ class Table:
         self.separator: str | None = None
 
     def __iter__(self) -> Iterator[Row]:
-        try:
-            with self.path.open("rb") as file:
-                sample = decompressed(file).read(1 << 20)
+        with opened(self.path, self.name) as (sample, text):
             if sample.startswith(b"PAR1"):
                 yield from self._parquet()
                 return
-            if sample.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-                raise SpotfitError(f"{self.name} is a workbook or a zip file.\nSave the table as CSV.")
-            with self.path.open("rb") as file:
-                encoding = detect_encoding(sample, whole=len(sample) < 1 << 20)
-                errors = "windows" if encoding.startswith("utf-8") else "replace"
-                lines = self._lines(io.TextIOWrapper(decompressed(file), encoding, errors, newline=""))
-                head = list(islice(lines, LINES_BEFORE_HEADER))
-                first = "".join(head).lstrip()
-                if first.startswith("[") and first[1:].lstrip().startswith("{"):
-                    raise SpotfitError(
-                        f"{self.name} is one JSON list.\nSave it as JSONL, with one object on each line."
-                    )
-                yield from (
-                    self._json_lines(chain(head, lines)) if first.startswith("{") else self._separated(head, lines)
-                )
-        except STREAM_ERRORS as error:
-            raise SpotfitError(f"{self.name} cannot be read ({error}).\nDownload or write it again.") from None
-
-    def _lines(self, text: IO[str]) -> Iterator[str]:
-        while line := text.readline(MAX_TABLE_LINE_BYTES):
-            if len(line) == MAX_TABLE_LINE_BYTES:
-                raise SpotfitError(f"{self.name} has a line of over {MAX_TABLE_LINE_BYTES >> 20} MiB.\nName a table.")
-            yield line
+            lines = bounded_lines(text, self.name)
+            head = list(islice(lines, LINES_BEFORE_HEADER))
+            first = "".join(head).lstrip()
+            if first.startswith("[") and first[1:].lstrip().startswith("{"):
+                raise SpotfitError(f"{self.name} is one JSON list.\nSave it as JSONL, with one object on each line.")
+            yield from self._json_lines(chain(head, lines)) if first.startswith("{") else self._separated(head, lines)
 
     def _no_key(self, columns: Sequence[str]) -> SpotfitError:
         key = self.fields[0]
@@ -95,46 +58,22 @@ class Table:
         return positions
 
     def _separated(self, head: list[str], lines: Iterator[str]) -> Iterator[Row]:
-        csv.field_size_limit(MAX_TABLE_LINE_BYTES)
-        candidates = [
-            (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-            for number, line in enumerate(head)
-            for separator in SEPARATORS
-        ]
-        keyed = [each for each in candidates if folded(self.fields[0]) in map(folded, each[2])]
-        # The widest wins, so that a title row is not taken for the header.
-        skip, self.separator, header = max(
-            keyed or candidates, key=lambda each: sum(bool(cell.strip()) for cell in each[2]), default=(0, ",", [])
+        key = folded(self.fields[0])
+        table = Delimited(
+            self.name, head, lines, lambda cells: key in map(folded, cells), plain_quotes=self.plain_quotes
         )
-        positions = self._positions(header)
-        if not keyed:
+        self.separator, positions = table.separator, self._positions(table.header)
+        if not table.has_header:
             raise self._no_key(self.columns)
-        reader = csv.reader(
-            chain(head[skip + 1 :], lines),
-            delimiter=self.separator,
-            skipinitialspace=True,
-            strict=True,
-            quoting=csv.QUOTE_NONE if self.plain_quotes else csv.QUOTE_MINIMAL,
-        )
-        width, good_lines = len(header), 0
-        padding = [""] * width
-        try:
-            for cells in reader:
-                good_lines = reader.line_num
-                problem = TOO_MANY_CELLS if len(cells) > width and "".join(cells[width:]).strip() else None
-                if len(cells) < width:
-                    cells += padding
-                row: Row = [None if at is None else cells[at].strip() for at in positions]
-                if row[0]:
-                    row.append(problem)
-                    yield row
-        except csv.Error:
-            if self.separator == "\t" and not self.plain_quotes:
-                raise QuotesAreText from None
-            raise SpotfitError(
-                f"{self.name}, line {skip + good_lines + 2}: a quote is not closed, or text follows it.\n"
-                'Put the whole cell in quotes, and write each quote in it as "".'
-            ) from None
+        padding = [""] * len(table.header)
+        for _, cells in table:
+            problem = TOO_MANY_CELLS if table.has_extra(cells) else None
+            if len(cells) < len(padding):
+                cells += padding
+            row: Row = [None if at is None else cells[at].strip() for at in positions]
+            if row[0]:
+                row.append(problem)
+                yield row
 
     def _json_lines(self, lines: Iterator[str]) -> Iterator[Row]:
         columns: dict[str, None] = {}

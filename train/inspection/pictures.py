@@ -6,11 +6,11 @@ import io
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from PIL import Image
 
-from spotfit.runfolder.findings import Findings
 from spotfit.storage.store import replacing
 from train.data.loader import Sample
 
@@ -34,11 +34,14 @@ class ContactSheet:
         entry = (sample.seed, *sample.id, sample.caption, sample.size, base64.b64encode(file.getvalue()).decode())
         (heapq.heapreplace if is_full else heapq.heappush)(self.kept, entry)
 
-    def write(self, path: Path, name: str, findings: Findings) -> None:
-        template = jinja2.Template(Path(__file__).with_name("sheet.html").read_text("utf-8"), autoescape=True)
-        page = template.render(name=name, found=findings, pictures=sorted(entry[1:] for entry in self.kept))
-        with replacing(path) as partial:
-            partial.write_text(page, "utf-8", errors="replace")
+    def pictures(self) -> list[Any]:
+        return sorted(entry[1:] for entry in self.kept)
+
+
+def write_sheet(path: Path, **shown: Any) -> None:
+    template = jinja2.Template(Path(__file__).with_name("sheet.html").read_text("utf-8"), autoescape=True)
+    with replacing(path) as partial:
+        partial.write_text(template.render(shown), "utf-8", errors="replace")
 
 
 class Export:

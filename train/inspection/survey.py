@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +25,9 @@ from train.data.plan import Position, mixed
 from train.data.records import raw_mode
 from train.data.skips import UNDECODABLE, Tally
 from train.data.staging import StagedShard
+from train.data.texts.loader import TextLoader
 from train.inspection.cuts import CutCounter
-from train.inspection.pictures import ContactSheet, Export
+from train.inspection.pictures import ContactSheet, Export, write_sheet
 from train.threads import Workers
 
 MOST_REMOTE_BYTES = 2 * 10**9
@@ -34,41 +36,47 @@ GLANCE_PICTURES = 200
 
 def inspect(recipe: Recipe, inspection: Inspection) -> None:
     revisions: dict[str, str] = {}
-    shards, table = list_shards(recipe.data.source, revisions), find_table(recipe.data.metadata, revisions)
-    scratch, train = scratch_folder(recipe.compute.scratch), recipe.train
+    shards = list_shards(recipe.data.source, revisions, task=recipe.task)
+    table, scratch = find_table(recipe.data.metadata, revisions), scratch_folder(recipe.compute.scratch)
 
     def open_dataset(**changes: object) -> Dataset:
         data = recipe.data.model_copy(update=changes)
-        return Dataset(
-            data, shards, table.file if table else None, scratch, seed=train.seed, batch_size=train.batch_size
-        )
+        return Dataset.of(recipe, shards, table.file if table else None, scratch, data=data)
 
-    speed = loader_speed(open_dataset()) if inspection.speed else None
-    survey = Survey(open_dataset(crop="center"), CutCounter(recipe, scratch))
-    chosen = range(len(shards)) if inspection.everything or inspection.speed else _sample_of(shards)
+    chosen = list(range(len(shards))) if inspection.everything or inspection.speed else _sample_of(shards)
     if inspection.glance:
         chosen = sorted({shard.source: number for number, shard in enumerate(shards)}.values())
-        survey.most_decoded = GLANCE_PICTURES
-    sheet, export = ContactSheet(), Export(Path(inspection.export)) if inspection.export else None
-    with live_line() as show:
-        for number, sample in enumerate(survey.samples(list(chosen)), 1):
-            sheet.offer(sample)
-            if export:
-                export.add(sample)
-            show(f"Inspecting picture {number:,}")
-    findings = survey.findings(list(chosen))
+    shown: dict[str, Any]
+    if recipe.reads_text:
+        from train.inspection.texts import TextSurvey
+
+        texts = TextSurvey(recipe, open_dataset(), scratch, chosen)
+        speed = loader_speed(TextLoader(open_dataset(), 0, 1, texts.encoder)) if inspection.speed else None
+        findings, shown = texts.findings(inspection), {"texts": texts.shown}
+    else:
+        speed = loader_speed(Loader(open_dataset())) if inspection.speed else None
+        survey, sheet = Survey(open_dataset(crop="center"), CutCounter(recipe, scratch)), ContactSheet()
+        survey.most_decoded = GLANCE_PICTURES if inspection.glance else None
+        export = Export(Path(inspection.export)) if inspection.export else None
+        with live_line() as show:
+            for number, sample in enumerate(survey.samples(chosen), 1):
+                sheet.offer(sample)
+                if export:
+                    export.add(sample)
+                show(f"Inspecting picture {number:,}")
+        findings, shown = survey.findings(chosen), {"pictures": sheet.pictures()}
     findings.samples_per_second, findings.sheet = speed, inspection.sheet
     for warning in findings.warnings:
         log.warning("%s", warning)
-    sheet.write(Path(inspection.sheet), recipe.name, findings)
+    write_sheet(Path(inspection.sheet), name=recipe.name, found=findings, **shown)
     Path(inspection.result).write_text(findings.model_dump_json(), "utf-8")
 
 
-def loader_speed(dataset: Dataset) -> float:
+def loader_speed(loader: Loader) -> float:
     """Staging, indexing and decoding count. Importing `datasets`, once for a whole run, does not."""
     raw_mode()
     started, samples = time.perf_counter(), 0
-    with closing(Loader(dataset).batches(Position(), epochs=1)) as batches:
+    with closing(loader.batches(Position(), epochs=1)) as batches:
         samples = sum(len(batch.samples) for batch in batches)
     return round(samples / (time.perf_counter() - started), 2)
 

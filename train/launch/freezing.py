@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import xxhash
 
 from spotfit.console import counted, log
@@ -14,6 +13,7 @@ from spotfit.runfolder.records import Frozen, FrozenFile
 from train.data.captions import caption_for_epoch
 from train.data.dataset import Dataset
 from train.data.skips import Tally
+from train.data.texts.freezing import freeze_text
 
 MOST_BYTES_HASHED = 4 * 10**9
 FEWEST_USEFUL_STEPS = 100
@@ -23,7 +23,8 @@ def freeze(dataset: Dataset, recipe: Recipe, table: Shard | None) -> Frozen:
     """Stages and checks the first window, so that bad data is refused before a run folder exists."""
     windows = dataset.windows(0)
     window = dataset.open(0, 0, windows)
-    dataset.check_fields(shard for shard in window.shards.values() if shard.rows["width"].to_numpy().any())
+    if not dataset.is_text:
+        dataset.check_fields(shard for shard in window.shards.values() if shard.rows["width"].to_numpy().any())
     tally = Tally()
     for shard in window.first_visits:
         list(tally.add_shard(shard))
@@ -44,22 +45,26 @@ def freeze(dataset: Dataset, recipe: Recipe, table: Shard | None) -> Frozen:
         counted(len({shard.name for shard in dataset.shards}), "shard"),
         counted(steps_per_epoch, "step"),
     )
-    first = window.batches[0] if window.batches else np.empty(0, int)
-    captions = (window.shards[window.shard_of[at]].row(window.row_of[at])["caption"] for at in first)
+    first = [(window.shards[window.shard_of[at]], window.row_of[at]) for batch in window.batches[:1] for at in batch]
+    if dataset.is_text:
+        own = freeze_text(dataset, recipe, window, first)
+    else:
+        captions = (caption_for_epoch(shard.row(row)["caption"], recipe.data.tags, 0) for shard, row in first)
+        own = {"preview_prompts": list(dict.fromkeys(captions))[:2]}
     hashes = sum(shard.file.size for shard in dataset.shards) <= MOST_BYTES_HASHED
     return Frozen(
         window=dataset.window_size,
         steps_per_epoch=steps_per_epoch,
         schedule_steps=recipe.train.steps or recipe.train.epochs * steps_per_epoch,
         repeats=max(1.0, len(window.row_of) / max(1, usable)),
-        preview_prompts=list(dict.fromkeys(caption_for_epoch(text, recipe.data.tags, 0) for text in captions))[:2],
+        **own,
         shards=[_frozen_file(shard, hashes) for shard in dataset.shards],
         metadata=_frozen_file(table, table.file.size <= MOST_BYTES_HASHED) if table else None,
     )
 
 
 def warn_if_short(recipe: Recipe, frozen: Frozen) -> None:
-    if frozen.schedule_steps < FEWEST_USEFUL_STEPS:
+    if recipe.task == "sd3" and frozen.schedule_steps < FEWEST_USEFUL_STEPS:
         epochs = -(-500 // frozen.steps_per_epoch)
         log.warning(
             "This run has only %s, too few steps to learn much. "

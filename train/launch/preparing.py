@@ -11,8 +11,10 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.models import ModelSource, find_model
 from spotfit.inputs.pipeline_files import wanted_parts
+from spotfit.inputs.scripts import script_digest
 from spotfit.inputs.shards import Shard, find_table, list_shards
 from spotfit.paths import scratch_folder
+from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import LOCK, RunFolder
 from spotfit.runfolder.job import Job, run_id
@@ -21,9 +23,11 @@ from spotfit.storage.locks import take_lock
 from train.data.dataset import Dataset
 from train.gpu.preflight import find_hardware
 from train.launch.freezing import check_unchanged, freeze, warn_if_short
+from train.launch.refits import Refits
 from train.saving.checkpoints import fetch_newest, restore_logs
 from train.session import Progress, Session
 from train.tasks.sd3.files import model_files
+from train.tasks.text.files import model_folder
 from train.threads import Workers
 
 LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die
@@ -41,16 +45,16 @@ class Preparation:
         stored = self.run.continued_by(self.recipe)
         self.frozen: Frozen | None = stored[1] if stored else None
         revisions = self.revisions = dict(self.frozen.dataset_revisions) if self.frozen else {}
-        self.shards = list_shards(self.recipe.data.source, revisions)
+        self.shards = list_shards(self.recipe.data.source, revisions, task=self.recipe.task)
         self.table: Shard | None = find_table(self.recipe.data.metadata, revisions)
-        if self.frozen:
+        if self.frozen and self.recipe.task != "script":
             check_unchanged(self.frozen, self.shards, self.table, self.run.location)
-        self.finished_at = self._finished_at() if self.frozen else None
+        self.finished_at = self._finished_at(stored[0]) if stored else None
         if self.finished_at is not None:
             return
-        self.validation = list_shards(self.recipe.data.validation, revisions, "data.validation")
+        self.validation = list_shards(self.recipe.data.validation, revisions, "data.validation", self.recipe.task)
         self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)
-        self.model = self._find_model()
+        self.model, self.refits = self._find_model(), Refits(self.run, self.recipe, self.hardware)
         self.scratch = scratch_folder(self.recipe.compute.scratch)
         self.work = self._take_work_folder()
 
@@ -67,17 +71,19 @@ class Preparation:
         self.cleanup.enter_context(lock)
         self.is_locked = True
 
-    def _finished_at(self) -> int | None:
+    def _finished_at(self, stored: Recipe) -> int | None:
         status, model = self.run.read_status(), self.run.read_manifest("model")
-        if not (status and model and status.state == "finished"):
+        if not (status and model and status.state == "finished") or changes_the_result(stored, self.recipe):
             return None
+        if self.recipe.task == "script":
+            return model.step if model.details["script"] == script_digest(self.recipe.script) else None
         progress = Progress(step=model.step, position=model.details["position"])
         self._refuse_shorter(progress)
         return model.step if progress.is_done(self.recipe.train) else None
 
     def _refuse_shorter(self, progress: Progress) -> None:
         train = self.recipe.train
-        if progress.is_past(train):
+        if progress.is_past(train) and self.recipe.task != "script":
             length = f"train.steps is {train.steps}" if train.steps else f"train.epochs is {train.epochs}"
             raise SpotfitError(
                 f"{length}, but {self.run.location} is already past that, at step {progress.step}.\n"
@@ -110,7 +116,10 @@ class Preparation:
         recipe, run = self.recipe, self.run
         if self.model.kind == "hub":  # it downloads while the data is staged; the workers report any fault
             downloads = self.cleanup.enter_context(Workers(1))
-            downloads.submit(model_files, self.model, wanted_parts(recipe.sd3.t5), self.scratch)
+            if recipe.reads_text:
+                downloads.submit(model_folder, self.model, recipe.task, self.scratch)
+            else:
+                downloads.submit(model_files, self.model, wanted_parts(recipe.sd3.t5), self.scratch)
         table = self.table.file if self.table else None
         frozen = self.frozen or self._first_start(recipe)
         self._lock_run()
@@ -143,13 +152,15 @@ class Preparation:
             logs=logs,
             checkpoint=checkpoint,
             progress=progress,
+            refit=self.refits.latest(),
         )
 
     def _first_start(self, recipe: Recipe) -> Frozen:
-        train, table = recipe.train, self.table.file if self.table else None
-        dataset = Dataset(recipe.data, self.shards, table, self.scratch, seed=train.seed, batch_size=train.batch_size)
-        frozen = freeze(dataset, recipe, self.table)
-        warn_if_short(recipe, frozen)
+        if recipe.task == "script":
+            frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=recipe.train.steps or 0, shards=[])
+        else:
+            dataset = Dataset.of(recipe, self.shards, self.table.file if self.table else None, self.scratch)
+            warn_if_short(recipe, frozen := freeze(dataset, recipe, self.table))
         gpu = self.hardware.gpus[0].name if self.hardware.gpus else None
         fixed = {"image": self.job.image, "model_revision": self.model.revision, "gpu": gpu}
         return frozen.model_copy(update=fixed | {"dataset_revisions": self.revisions})

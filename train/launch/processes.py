@@ -7,9 +7,10 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from spotfit.paths import usable_cores
+from spotfit.recipe.schema import Recipe
 from train.gpu.preflight import Hardware
 from train.session import SESSION, Session
 
@@ -26,13 +27,16 @@ class WorkerGroup(Protocol):
 class Accelerate:
     """The workers start at once and import their libraries while the launcher prepares the session."""
 
-    def __init__(self, hardware: Hardware, work: Path) -> None:
+    def __init__(self, recipe: Recipe, hardware: Hardware, work: Path, **changes: Any) -> None:
+        """`changes` are for `accelerate_command`, and `stdout`."""
         (work / "accelerate.yaml").write_text("compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\n")
+        output = changes.pop("stdout", sys.stderr.fileno())
         self.process = subprocess.Popen(
-            accelerate_command(hardware, work),
-            env=worker_environment(hardware, work),
+            accelerate_command(hardware, work, **changes),
+            env=worker_environment(hardware, work) | {"SPOTFIT_TASK": recipe.task},
             stdin=subprocess.PIPE,
-            stdout=sys.stderr.fileno(),
+            stdout=output,
+            stderr=subprocess.STDOUT,
             start_new_session=True,  # Ctrl-C must reach the launcher alone, which lets the workers save
         )
 
@@ -52,13 +56,16 @@ class Accelerate:
         self.process.wait()
 
 
-def accelerate_command(hardware: Hardware, work: Path) -> list[str]:
+def accelerate_command(
+    hardware: Hardware, work: Path, python: str = sys.executable, module: str = "train", precision: str = "no"
+) -> list[str]:
+    """Spotfit's own workers choose their precision from their device."""
     options = {
         "config_file": work / "accelerate.yaml",  # in place of any that the user has saved
         "num_machines": 1,
         "num_processes": hardware.processes,
         "num_cpu_threads_per_process": _threads(hardware),
-        "mixed_precision": "no",  # each worker chooses it from its device
+        "mixed_precision": precision,
         "dynamo_backend": "no",
     }
     flags = ["--quiet"]
@@ -67,8 +74,8 @@ def accelerate_command(hardware: Hardware, work: Path) -> list[str]:
         flags.append("--multi_gpu")  # the flag for several processes, on CPUs too
     elif not hardware.gpus:
         flags.append("--cpu")
-    launch = [sys.executable, "-m", "accelerate.commands.launch"]
-    return [*launch, *flags, *(f"--{name}={value}" for name, value in options.items()), "-m", "train"]
+    launch = [python, "-m", "accelerate.commands.launch"]
+    return [*launch, *flags, *(f"--{name}={value}" for name, value in options.items()), "-m", module]
 
 
 def worker_environment(hardware: Hardware, work: Path) -> dict[str, str]:

@@ -5,8 +5,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from spotfit.console import live_line, log, on_stop_signals
+from spotfit.console import counted, live_line, log, on_stop_signals
 from spotfit.errors import PassingError, SpotfitError
+from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job
 from spotfit.storage.store import replacing
 from train.gpu.preflight import Hardware
@@ -14,13 +15,21 @@ from train.launch.preparing import Preparation, empty_work_folder
 from train.launch.processes import Accelerate, WorkerGroup
 from train.launch.stopping import StoppedEarly, StopRequests
 from train.launch.watching import Watcher
+from train.script.group import ScriptGroup
 from train.session import FINAL, REPORT, STOP, Outcome, Session
 
 POLL_SECONDS = 0.1
+StartWorkers = Callable[[Recipe, Hardware, Path], WorkerGroup]
 
 
-def launch(job: Job, start_workers: Callable[[Hardware, Path], WorkerGroup] = Accelerate) -> None:
+def launch(job: Job, start_workers: StartWorkers | None = None) -> None:
     """Returns only if the run has finished."""
+    while _start(job, start_workers or (ScriptGroup if job.recipe.task == "script" else Accelerate)):
+        pass
+
+
+def _start(job: Job, start_workers: StartWorkers) -> bool:
+    """Whether another start should follow at once."""
     stops = StopRequests()
     with on_stop_signals(stops.on_signal), contextlib.ExitStack() as cleanup:
         try:
@@ -32,9 +41,9 @@ def launch(job: Job, start_workers: Callable[[Hardware, Path], WorkerGroup] = Ac
                     run.location,
                     preparation.finished_at,
                 )
-                return
+                return False
             cleanup.callback(empty_work_folder, preparation.work)
-            workers = start_workers(preparation.hardware, preparation.work)
+            workers = start_workers(job.recipe, preparation.hardware, preparation.work)
             cleanup.callback(workers.kill)
             session = preparation.session()
             stops.interrupts_at_once = False
@@ -46,6 +55,11 @@ def launch(job: Job, start_workers: Callable[[Hardware, Path], WorkerGroup] = Ac
         workers.begin(session)
         outcome = _supervise(session, workers, watcher, stops)
         workers.kill()
+        if outcome.refit and not stops.reason():
+            log.warning("%s", outcome.reason)
+            preparation.refits.add(session.attempt, outcome.refit)
+            watcher.end("running", None)
+            return True
         try:
             watcher.end(outcome.state, outcome.reason)
         except (PassingError, OSError) as error:
@@ -55,6 +69,7 @@ def launch(job: Job, start_workers: Callable[[Hardware, Path], WorkerGroup] = Ac
         if outcome.state == "finished":
             shutil.rmtree(session.work / "encoded", ignore_errors=True)
     _announce(outcome, watcher)
+    return False
 
 
 def _supervise(session: Session, workers: WorkerGroup, watcher: Watcher, stops: StopRequests) -> Outcome:
@@ -105,6 +120,8 @@ def _announce(outcome: Outcome, watcher: Watcher) -> None:
     if status.skipped:
         counts = ", ".join(f"{count:,} × {reason}" for reason, count in status.skipped.items())
         log.info("Skipped: %s. They are listed in %s/skipped.jsonl.", counts, location)
+    if status.cut:
+        log.info("%s cut to data.max_length or the model's limit.", counted(status.cut, "row was", "rows were"))
     if outcome.state == "finished":
         if status.verdict:
             log.info("%s", status.verdict)

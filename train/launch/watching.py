@@ -33,6 +33,7 @@ class Watcher:
         self.recent: deque[dict[str, Any]] = deque(maxlen=20)
         self.total_steps = session.frozen.schedule_steps
         self.supervisor = Path(named) if (named := os.environ.get("SPOTFIT_SUPERVISOR")) else None
+        self.told = (-1, -1)
         self.shipped: dict[str, int] = {}
         self.superseded: Superseded | None = None
         self.ended = threading.Event()
@@ -48,6 +49,10 @@ class Watcher:
         if report := Report.read(self.session.work / REPORT):
             self.total_steps, self.status.processes = report.total_steps, report.processes
             self.status.skipped, self.status.verdict = report.skipped, report.verdict
+            self.status.cut = report.cut
+        if self.session.recipe.task == "script":
+            self._follow_script(report)
+            return None
         if not (lines := self._new_lines()):
             return None
         self.recent.extend(map(json.loads, lines))
@@ -67,6 +72,12 @@ class Watcher:
             f"{duration_text(seconds_left)} left",
         ]
         return " | ".join(parts)
+
+    def _follow_script(self, report: Report | None) -> None:
+        """A script prints its own progress, and need not count steps to be alive."""
+        if report and (report.step, report.activity) != self.told:
+            self.status.step, self.told = report.step, (report.step, report.activity)
+            self._tell_supervisor({"step": report.step, "activity": report.activity})
 
     def _tell_supervisor(self, progress: dict[str, float]) -> None:
         if self.supervisor:

@@ -12,27 +12,24 @@ from typing import Any
 import psutil
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from spotfit.console import duration_text, log, size_text
 from spotfit.errors import PassingError, SpotfitError, explain_os_error
 from spotfit.inputs.folders import walk
 from spotfit.runfolder.folder import RunFolder, Superseded
-from spotfit.runfolder.records import LOGS
+from spotfit.runfolder.records import LOGS, Entry
 from train.saving.checkpoints import OPTIMIZER, STATE, WEIGHTS, Checkpoint, prune
 from train.saving.interval import checkpoint_interval
+from train.saving.parts import part_name
 from train.session import Progress, Session
+from train.sharding import part_number, whole
 from train.stepper import Stepper
 from train.threads import Workers
 
 Tensors = dict[str, torch.Tensor]
 MAX_FAILED_SAVES = 3
 MAX_WAITING_SAVES = 2
-
-
-def load_checkpoint(stepper: Stepper, folder: Path) -> None:
-    rest = json.loads((folder / STATE).read_text())["stepper"]
-    stepper.load_state(load_file(folder / WEIGHTS), load_file(folder / OPTIMIZER), rest)
 
 
 class HostCopy:
@@ -54,11 +51,17 @@ class HostCopy:
 
 
 class Writer:
-    """Saves are committed in order. A step's snapshot goes before its checkpoint, so a resume never skips one."""
+    """Saves are committed in order. A step's snapshot goes before its checkpoint, so a resume never skips one.
+
+    Of a sharded model, each process writes its own part, and the first commits them all.
+    """
 
     def __init__(self, session: Session, stepper: Stepper) -> None:
         self.session, self.stepper, self.run = session, stepper, RunFolder(session.recipe.run_location)
-        self.staging = session.work / "saving"
+        self.ranks, self.part = stepper.ranks, part_number(next(iter(stepper.parameters.values())))
+        self.has_own_part = self.ranks.rank < self.part[1]  # the other nodes' replicas hold the same
+        self.exchange = self.ranks.side_channel() if stepper.is_sharded else None
+        self.staging = session.work / ("saving" if self.ranks.is_first else f"saving-{self.ranks.rank}")
         self.thread = Workers(1)
         self.pending: deque[Future[None]] = deque()
         self.checkpointing: Future[None] | None = None
@@ -70,14 +73,17 @@ class Writer:
     def is_due(self, step: int) -> bool:
         """A save that falls due while the last one is still on its way is left out: the GPU does not wait for it."""
         self._collect(MAX_WAITING_SAVES + 1)
-        if self.checkpointing and not self.checkpointing.done():
-            return False
         every = self.session.recipe.checkpoint.every_steps
-        return step % every == 0 if every else time.monotonic() - self.saved_at >= self.interval
+        is_time = step % every == 0 if every else time.monotonic() - self.saved_at >= self.interval
+        is_due = is_time and not (self.checkpointing and not self.checkpointing.done())
+        return self.ranks.all_agree(is_due) if self.exchange else is_due
+
+    def _state(self) -> tuple[Tensors, Tensors, dict[str, Any]]:
+        return self.stepper.state() if self.has_own_part else ({}, {}, {})
 
     def try_out(self) -> None:
         """Takes the memory and checks the disk that saves need, in the first minute rather than hours in."""
-        weights, optimizer, _ = self.stepper.state()
+        weights, optimizer, _ = self._state()
         size = sum(each.nbytes for each in (*weights.values(), *optimizer.values()))
         if not self.weights.buffers and size > (available := psutil.virtual_memory().available):
             raise SpotfitError(
@@ -99,7 +105,7 @@ class Writer:
         if progress.step == self.committed_step or self.stepper.non_finite_steps:
             return
         started = time.monotonic()
-        weights, optimizer, rest = self.stepper.state()
+        weights, optimizer, rest = self._state()
         files = {WEIGHTS: self.weights.of(weights), OPTIMIZER: self.optimizer.of(optimizer)}
         random = {"seed": self.session.recipe.train.seed, "step": progress.step}  # every generator is seeded from these
         state = json.dumps({"progress": progress.model_dump(), "stepper": rest, "random": random})
@@ -114,35 +120,70 @@ class Writer:
         self, checkpoint: Checkpoint, files: dict[str, Tensors], state: str, logs: dict[Path, int], stall: float
     ) -> None:
         started = time.monotonic()
-        for name, tensors in files.items():
-            save_file(tensors, self.staging / name)
-        (self.staging / STATE).write_text(state)
-        for path, length in logs.items():  # they have grown since
-            with Path(shutil.copyfile(path, self.staging / path.name)).open("r+b") as copy:
-                copy.truncate(length)
-        self._commit(checkpoint.name, checkpoint.step, {})
+        parts = self._together(lambda: self._write_part(checkpoint, files))
+        uploaded = {file: entry for part in parts for file, entry in part.items()}
+        self._together(lambda: self._commit_checkpoint(checkpoint, state, logs, uploaded))
         self.committed_step, self.failures = checkpoint.step, 0
-        self._guard()
-        prune(self.run, checkpoint, self.session.recipe.checkpoint.keep, self.resumed_from)
+        if self.ranks.is_first:
+            self._guard()
+            prune(self.run, checkpoint, self.session.recipe.checkpoint.keep, self.resumed_from)
         is_first, self.interval = not self.interval, checkpoint_interval(stall, time.monotonic() - started)
         if is_first and not self.session.recipe.checkpoint.every_steps:
             log.info(
                 "A save holds training up for %.2f s, so there is one every %s.", stall, duration_text(self.interval)
             )
 
+    def _together(self, action: Callable[[], Any]) -> list[Any]:
+        """Every process's result. A fault in one is a fault in all, so that they agree on what is committed."""
+        if not self.exchange:
+            return [action()]
+        try:
+            result = action()
+        except (SpotfitError, OSError, SafetensorError) as error:
+            result = error if isinstance(error, SpotfitError | OSError) else SpotfitError(str(error))
+        for each in (results := self.exchange(result)):
+            if isinstance(each, Exception):
+                raise each
+        return results
+
+    def _write_part(self, checkpoint: Checkpoint, files: dict[str, Tensors]) -> dict[str, Entry]:
+        uploaded = {}
+        for name, tensors in files.items() if self.has_own_part else ():
+            save_file(tensors, path := self.staging / part_name(name, *self.part))
+            if self.exchange:
+                uploaded[path.name] = Entry.of(path)
+                self._guard()
+                self.run.store.upload(path, f"{checkpoint.name}/{path.name}", may_link=True)
+                path.unlink()
+        return uploaded
+
+    def _commit_checkpoint(
+        self, checkpoint: Checkpoint, state: str, logs: dict[Path, int], uploaded: dict[str, Entry]
+    ) -> None:
+        if not self.ranks.is_first:
+            return
+        (self.staging / STATE).write_text(state)
+        for path, length in logs.items():  # they have grown since
+            with Path(shutil.copyfile(path, self.staging / path.name)).open("r+b") as copy:
+                copy.truncate(length)
+        self.run.commit(checkpoint.name, self._staged(), checkpoint.step, {}, self._guard, uploaded)
+
     def snapshot(
         self, progress: Progress, previews: dict[str, bytes], scores: dict[str, Any], *, is_final: bool
     ) -> None:
         self._collect(MAX_WAITING_SAVES - 1)
-        weights = {name: each.detach().to("cpu", copy=True) for name, each in self.stepper.parameters.items()}
-        details = scores | {"position": progress.position}
-        self._submit(self._write_snapshot, progress.step, weights, previews, details, is_final, is_needed=is_final)
+        gathered = ((name, whole(each)) for name, each in self.stepper.parameters.items())
+        weights = {name: each.to("cpu", copy=True) for name, each in gathered if self.ranks.is_first}
+        details = scores | {"position": progress.position, "is_whole": not self.stepper.task.frozen_files()}
+        if self.ranks.is_first:
+            self._submit(self._write_snapshot, progress.step, weights, previews, details, is_final, is_needed=is_final)
 
     def _write_snapshot(
         self, step: int, weights: Tensors, previews: dict[str, bytes], details: dict[str, Any], is_final: bool
     ) -> None:
         task, details = self.stepper.task, json.loads(json.dumps(details))
         task.export(weights, self.staging)
+        weights.clear()
         self._guard()
         for name, content in previews.items():
             self.run.store.write(f"samples/step-{step:08}-{name}", content)
@@ -150,15 +191,15 @@ class Writer:
             self.run.commit("base", frozen, 0, {}, self._guard)
             self.has_base = True
         if self.session.recipe.checkpoint.snapshot_every:
-            self._commit(f"snapshots/step-{step:08}", step, details)
+            self.run.commit(f"snapshots/step-{step:08}", self._staged(), step, details, self._guard)
         if is_final:
-            self._commit("model", step, details, task.frozen_files())
+            task.finish_export(self.staging)
+            self.run.commit("model", self._staged() | task.frozen_files(), step, details, self._guard)
             self.run.store.remove("base/manifest.json")
             self.run.store.remove("base")  # `model` holds the same files
 
-    def _commit(self, name: str, step: int, details: dict[str, Any], more: dict[str, Path] | None = None) -> None:
-        files = {file: self.staging / file for file in walk(str(self.staging))}
-        self.run.commit(name, files | (more or {}), step, details, self._guard)
+    def _staged(self) -> dict[str, Path]:
+        return {file: self.staging / file for file in walk(str(self.staging))}
 
     def _guard(self) -> None:
         self.run.check_latest(self.session.attempt)

@@ -5,16 +5,13 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-import xxhash
-
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folders import walk
 from spotfit.inputs.models import ADAPTER_FILE, PIPELINE, ModelSource, safetensors_header
 from spotfit.inputs.pipeline_files import INDEX, PARTS, T5_PARTS, TOKENIZERS, VARIANT, chosen_files
-from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locks import locked
-from spotfit.storage.retry import patiently
 from spotfit.storage.store import replacing
+from train.tasks.files import hub_files, run_output
 
 SINGLE_FILE_PREFIXES = {
     "vae": "first_stage_model.",
@@ -53,7 +50,8 @@ def model_files(
 ) -> dict[str, Path]:
     """Downloads, builds or converts what is missing."""
     if source.kind == "hub":
-        return _from_hub(source, parts, without_weights)
+        choice = (sorted(parts), sorted(without_weights))
+        return hub_files(source, INDEX, lambda names: chosen_files(names, parts, without_weights), choice)
     if source.kind == "adapter":
         assert source.base
         return model_files(source.base, parts, scratch, without_weights)
@@ -64,39 +62,12 @@ def model_files(
 
         root = tiny_model(tokenizers_only=set(parts) <= set(TOKENIZERS))
     else:
-        root = _run_output(source, scratch) if source.kind == "run" else Path(source.location)
+        root = run_output(source, scratch) if source.kind == "run" else Path(source.location)
     return {name: root / name for name in chosen_files(list(walk(str(root))), parts, without_weights)}
 
 
 def earlier_adapter(source: ModelSource, scratch: Path) -> Path | None:
-    return _run_output(source, scratch) / ADAPTER_FILE if source.kind == "adapter" else None
-
-
-def _run_output(source: ModelSource, scratch: Path) -> Path:
-    with locked(scratch / "models" / f"{source.revision}.lock"):
-        return RunFolder(source.location).fetch("model", scratch / "models" / str(source.revision))[1]
-
-
-def _from_hub(source: ModelSource, parts: Collection[str], without_weights: Collection[str]) -> dict[str, Path]:
-    from huggingface_hub import HfApi, constants, snapshot_download, try_to_load_from_cache
-
-    index = try_to_load_from_cache(source.location, INDEX, revision=source.revision)
-    key = xxhash.xxh3_64_hexdigest(repr((sorted(parts), sorted(without_weights))).encode())
-    listing = Path(constants.HF_HUB_CACHE).parent / "spotfit" / f"{source.revision}-{key}.json"
-    if isinstance(index, str) and listing.exists():  # a whole copy needs no network
-        files = {name: Path(index).parent / name for name in json.loads(listing.read_text())}
-        if all(path.exists() for path in files.values()):
-            return files
-
-    def fetch() -> dict[str, Path]:
-        names = chosen_files(HfApi().list_repo_files(source.location, revision=source.revision), parts, without_weights)
-        root = snapshot_download(source.location, revision=source.revision, allow_patterns=names)
-        return {name: Path(root, name) for name in names}
-
-    files = patiently(f"hf://{source.location}", fetch)
-    with replacing(listing) as partial:
-        partial.write_text(json.dumps(list(files)))
-    return files
+    return run_output(source, scratch) / ADAPTER_FILE if source.kind == "adapter" else None
 
 
 def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path) -> dict[str, Path]:

@@ -15,15 +15,18 @@ from spotfit.console import log
 from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.folders import walk
 from spotfit.inputs.pipeline_files import wanted_parts
-from train.data.loader import Sample
+from train.data.dataset import Dataset
+from train.data.loader import Loader, Sample
 from train.gpu.device import Device, is_out_of_memory
 from train.gpu.fitting import Fit
 from train.session import Session
+from train.sharding import put_on_device
 from train.tasks.caches import OutputCache, Place, Tensors, choose_place, room_for_caches
 from train.tasks.sd3.adapter import add_adapter, merge_adapter
 from train.tasks.sd3.encoders import TextEncoders, Vae
 from train.tasks.sd3.export import export_adapter, export_transformer
 from train.tasks.sd3.files import assemble, earlier_adapter
+from train.tasks.task import Task
 
 T = TypeVar("T")
 
@@ -42,7 +45,7 @@ def draw(seed: int, shape: Sequence[int]) -> Draw:
     return Draw(torch.randn(shape, generator=generator), torch.randn(shape, generator=generator), time)
 
 
-class Sd3Task:
+class Sd3Task(Task):
     def __init__(self, session: Session, device: Device) -> None:
         self.recipe, self.device = session.recipe, device
         self.nominal_count = float(self.recipe.train.batch_size)
@@ -62,7 +65,7 @@ class Sd3Task:
             for prompt in ("", *self.preview_prompts)
         }
         self.text.park()
-        self.model.to(device.place).train()
+        self.sharding = put_on_device(self.model.train(), self.model.transformer_blocks, session, device)
         self.buffers = {
             name: each.cpu() for name, each in self.model.state_dict().items() if name == "pos_embed.pos_embed"
         }
@@ -79,8 +82,6 @@ class Sd3Task:
         if train.method == "lora":
             add_adapter(model.requires_grad_(False), train.lora, adapter)
             return model
-        for parameter in model.parameters():
-            parameter.data = parameter.data.clone()  # off the mapped file, and aligned the same way at every start
         if adapter:
             merge_adapter(model, adapter)
         return model
@@ -119,22 +120,32 @@ class Sd3Task:
         log.info("%s", " ".join(said))
         return caches
 
-    def skips_pixels(self, picture_id: str) -> bool:
-        return picture_id in self.latent_cache
+    def loader(self, dataset: Dataset, rank: int, processes: int) -> Loader:
+        def pinned(pixels: Any) -> torch.Tensor:
+            with torch.cuda.device(self.device.place):  # a new thread starts on GPU 0, and would take memory there
+                return torch.from_numpy(pixels).pin_memory()
+
+        hold = pinned if self.device.is_gpu else torch.from_numpy
+        return Loader(dataset, rank, processes, skips_pixels=self.latent_cache.__contains__, hold=hold)
 
     def end_epoch(self) -> None:
         for encoder, cache in ((self.vae, self.latent_cache), (self.text, self.prompt_cache)):
             if cache.takes_all:
                 encoder.park()
 
+    def micro_batches(self, samples: Sequence[Sample], fit: Fit) -> list[list[Sample]]:
+        shapes = groupby(samples, lambda sample: sample.size)
+        return [part for _, same in shapes for part in _chunks(list(same), fit.micro_batch)]
+
+    def idle_loss(self) -> torch.Tensor:
+        side, place = self.model.config.patch_size, self.device.place
+        latents = torch.zeros(1, self.vae.channels, side, side, device=place)
+        return self._predict(latents, torch.zeros(1, device=place), [self.fixed_prompts[""]]).mean() * 0
+
     def losses(self, samples: Sequence[Sample], fit: Fit) -> Iterator[tuple[torch.Tensor, float]]:
         if fit.checkpointing and not self.model.is_gradient_checkpointing:
             self.model.enable_gradient_checkpointing()
-        groups = [
-            part
-            for _, same in groupby(samples, lambda sample: sample.size)
-            for part in _chunks(list(same), fit.micro_batch)
-        ]
+        groups = self.micro_batches(samples, fit)
         prompts = self._prompts(samples, fit)
         posteriors = self._posteriors(groups, fit)
         for group in groups:

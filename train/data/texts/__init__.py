@@ -1,0 +1,1 @@
+"""From files of text to examples: rows, their forms, and their index."""

@@ -1,0 +1,1 @@
+"""`task: script`: the user's own program, under `accelerate launch`."""

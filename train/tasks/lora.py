@@ -1,0 +1,41 @@
+"""Adds LoRA to a model's layers, through peft."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from spotfit.errors import SpotfitError, did_you_mean
+from spotfit.recipe.schema import Lora
+
+
+def inject_lora(model: Any, lora: Lora, layers: Sequence[str], usual: Sequence[str], **settings: Any) -> Any:
+    """`usual` are the endings that `targets: auto` means. Returns peft's config. The caller fills the new weights."""
+    from peft import LoraConfig, inject_adapter_in_model
+
+    targets = usual if lora.targets == "auto" else lora.targets
+    for target in targets if lora.targets != "auto" else ():
+        if not any(f".{name}".endswith(f".{target}") for name in layers):
+            hint = did_you_mean(target, [*usual, *(name.split(".", 2)[-1] for name in layers)])
+            raise SpotfitError(
+                f"train.lora.targets: the model has no layer {target}.{hint}\nSet it to auto, or name linear layers."
+            )
+    chosen = [name for name in layers if f".{name}".endswith(tuple(f".{target}" for target in targets))]
+    config = LoraConfig(
+        r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=chosen, **settings
+    )
+    inject_adapter_in_model(config, model)
+    for module in model.modules():
+        if hasattr(module, "cast_input_dtype_enabled"):
+            module.cast_input_dtype_enabled = False  # it would keep an fp32 copy of each input, for autocast to undo
+    return config
+
+
+def continue_lora(trained: dict[str, torch.nn.Parameter], earlier: dict[str, torch.Tensor]) -> None:
+    if {name: each.shape for name, each in trained.items()} != {name: each.shape for name, each in earlier.items()}:
+        raise SpotfitError(
+            "model: the earlier run's adapter has another rank or other targets than train.lora.\n"
+            "Copy train.lora from that run's recipe.yaml, or set train.method to full."
+        )
+    for name, parameter in trained.items():
+        parameter.data = earlier[name].float()

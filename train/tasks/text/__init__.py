@@ -1,0 +1,1 @@
+"""Language models and text classifiers, from transformers."""

@@ -1,0 +1,61 @@
+"""Cross-entropy over a vocabulary, a chunk of targets at a time. No more than one chunk's logits ever exist."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 27}
+Head = Callable[[torch.Tensor], torch.Tensor]
+
+
+def head_of(model: Any) -> Head:
+    """From hidden states to logits, with the scaling and capping that some families add."""
+    layer, config = model.get_output_embeddings(), model.config.get_text_config()
+    scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+    cap = getattr(config, "final_logit_softcapping", None)
+
+    def head(hidden: torch.Tensor) -> torch.Tensor:
+        logits = layer(hidden).float()
+        logits = logits if scale == 1 else logits * scale
+        return torch.tanh(logits / cap) * cap if cap else logits
+
+    return head
+
+
+def summed_loss(logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return (F.cross_entropy(logits, targets, reduction="none") * weights).sum()
+
+
+def chunked_loss(model: Any, hidden: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    rows = max(1, LOGITS_AT_ONCE[hidden.device.type] // model.config.get_text_config().vocab_size)
+    chunks = list(zip(targets.split(rows), weights.split(rows), strict=True))
+    head, trained = head_of(model), [each for each in model.get_output_embeddings().parameters() if each.requires_grad]
+    if torch.is_grad_enabled():
+        return _Chunked.apply(head, chunks, hidden, *trained)
+    parts = zip(hidden.split(rows), chunks, strict=True)
+    return torch.stack([summed_loss(head(part), *chunk) for part, chunk in parts]).sum()
+
+
+class _Chunked(torch.autograd.Function):
+    """It takes each chunk's gradients at once, so that its logits are neither kept nor computed again."""
+
+    @staticmethod
+    def forward(context: Any, head: Head, chunks: list[Any], hidden: torch.Tensor, *trained: Any) -> torch.Tensor:
+        total, of_hidden = hidden.new_zeros((), dtype=torch.float32), []
+        of_trained = [torch.zeros_like(each, dtype=torch.float32) for each in trained]
+        for part, chunk in zip(hidden.detach().split(len(chunks[0][0])), chunks, strict=True):
+            with torch.enable_grad():
+                loss = summed_loss(head(part := part.detach().requires_grad_()), *chunk)
+            of_part, *others = torch.autograd.grad(loss, [part, *trained])
+            for held, gradient in zip(of_trained, others, strict=True):
+                held += gradient
+            of_hidden.append(of_part)
+            total += loss.detach()
+        context.save_for_backward(torch.cat(of_hidden), *of_trained)
+        return total
+
+    @staticmethod
+    def backward(context: Any, *of_total: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, None, *(each.mul_(of_total[0]) for each in context.saved_tensors)
