@@ -17,7 +17,7 @@ from spotfit.recipe.schema import Train
 from train.gpu.choices import choose
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BATCH, HELD_OUT, MOST_CHARACTERS = 8, 96, 800
+BATCH, HELD_OUT, MOST_CHARACTERS = 8, 64, 800
 _FAST = {"gradient_checkpointing": False}
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
     "TRL, defaults": {},
@@ -74,7 +74,7 @@ def validation_loss(adapter: Path | None, rows: list[dict[str, str]]) -> float:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fortunes", type=Path, default=FOLDER)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=16)
     options = parser.parse_args(arguments)
     rows = [
         {"prompt": f"A saying about {topic}:", "completion": f" {text}"}

@@ -85,6 +85,8 @@ def worker_environment(hardware: Hardware, work: Path) -> dict[str, str]:
         "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # needed for train.deterministic
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
+    if not hardware.gpus:  # glibc would hand each step's activations back to the kernel, and fault them in again
+        defaults |= {"MALLOC_MMAP_THRESHOLD_": str(64 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ACCELERATE_")}
     on_cpu = {} if hardware.gpus else {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
     return defaults | inherited | on_cpu | {"SPOTFIT_WORK": str(work), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

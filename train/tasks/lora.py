@@ -25,9 +25,6 @@ def inject_lora(model: Any, lora: Lora, layers: Sequence[str], usual: Sequence[s
         r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=chosen, **settings
     )
     inject_adapter_in_model(config, model)
-    for module in model.modules():
-        if hasattr(module, "cast_input_dtype_enabled"):
-            module.cast_input_dtype_enabled = False  # it would keep an fp32 copy of each input, for autocast to undo
     return config
 
 

@@ -24,6 +24,7 @@ from train.ranks import Ranks
 from train.session import Session
 from train.sharding import put_on_device
 from train.tasks.files import run_output
+from train.tasks.kernels import speed_up
 from train.tasks.lora import continue_lora
 from train.tasks.task import Task
 from train.tasks.text.decoder import Decoder
@@ -53,6 +54,7 @@ class CausalTask(Task):
         self.folder = model_folder(session.model, "causal-lm", session.scratch)
         self.encoder = ReplyEncoder(self.folder, self.recipe.data)
         self.net = self._load(session.model, session.scratch)
+        speed_up(self.net, device, train.compile)
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
         self.sharding = put_on_device(self.model, blocks_of(self.net), session, device)
         self.model.find_route(self.encoder.max_length, Ranks(session.processes, device.is_gpu).all_agree)

@@ -19,6 +19,7 @@ from train.gpu.fitting import Fit
 from train.session import Session
 from train.sharding import put_on_device
 from train.tasks.files import run_output
+from train.tasks.kernels import speed_up
 from train.tasks.task import Task
 from train.tasks.text.embeddings import Embeddings
 from train.tasks.text.encoding import LabelEncoder
@@ -50,6 +51,7 @@ class ClassifierTask(Task):
             merge_adapter(self.model, run_output(session.model, session.scratch))
         self.buffers = stored_buffers(self.model)
         self._choose_trained()
+        speed_up(self.model, device, train.compile)
         put_on_device(self.model.train(), (), session, device)
         for block in blocks_of(self.model) if train.compile else ():
             block.compile(dynamic=True)

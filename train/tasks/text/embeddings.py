@@ -27,6 +27,7 @@ class Embeddings:
     def __init__(self, model: Any, session: Session, device: Device) -> None:
         self.model, self.device, self.cache = model, device, _cache(model, session, device)
         self.token = int(model.config.pad_token_id == 0)
+        self.pooling: Callable[[torch.Tensor], torch.Tensor] = _POOLINGS[0]
         self._find_pooling()
 
     def _find_pooling(self) -> None:

@@ -45,14 +45,17 @@ class _Chunked(torch.autograd.Function):
     def forward(context: Any, head: Head, chunks: list[Any], hidden: torch.Tensor, *trained: Any) -> torch.Tensor:
         total, of_hidden = hidden.new_zeros((), dtype=torch.float32), []
         of_trained = [torch.zeros_like(each, dtype=torch.float32) for each in trained]
-        for part, chunk in zip(hidden.detach().split(len(chunks[0][0])), chunks, strict=True):
+        for part, (targets, weights) in zip(hidden.detach().split(len(chunks[0][0])), chunks, strict=True):
             with torch.enable_grad():
-                loss = summed_loss(head(part := part.detach().requires_grad_()), *chunk)
-            of_part, *others = torch.autograd.grad(loss, [part, *trained])
+                logits = head(part := part.detach().requires_grad_())
+            chances, at_targets = logits.log_softmax(1), (torch.arange(len(targets), device=targets.device), targets)
+            total -= (chances[at_targets] * weights).sum()
+            chances.exp_()[at_targets] -= 1  # now the gradient of the logits, made in place
+            of_part, *others = torch.autograd.grad(logits, [part, *trained], chances.mul_(weights[:, None]))
+            del logits, chances
             for held, gradient in zip(of_trained, others, strict=True):
                 held += gradient
             of_hidden.append(of_part)
-            total += loss.detach()
         context.save_for_backward(torch.cat(of_hidden), *of_trained)
         return total
 

@@ -1,0 +1,45 @@
+"""Faster forms of two common layers. Each gives the layer's own result, to rounding."""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from train.gpu.device import Device
+
+
+def speed_up(model: torch.nn.Module, device: Device, is_compiled: bool) -> None:
+    uses_onednn = not device.is_gpu and device.dtype == torch.float32 and not is_compiled
+    for module in model.modules():
+        if hasattr(module, "lora_A"):
+            module.forward = partial(_lora_forward, module)
+        elif uses_onednn and type(module) is torch.nn.Linear and _suits_onednn(module):
+            module.forward = partial(_frozen_forward, module)
+
+
+def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """peft scales and adds in two passes over the output, and keeps an fp32 copy of the input."""
+    outputs, narrow = layer.base_layer(inputs), layer.lora_A.default(layer.lora_dropout.default(inputs))
+    wide, scale = layer.lora_B.default.weight.T, layer.scaling["default"]
+    return torch.addmm(outputs.flatten(0, -2), narrow.flatten(0, -2), wide, alpha=scale).view(outputs.shape)
+
+
+def _suits_onednn(layer: torch.nn.Linear) -> bool:
+    return torch.backends.mkldnn.is_available() and not any(each.requires_grad for each in layer.parameters())
+
+
+def _frozen_forward(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
+    return _FrozenLinear.apply(inputs, layer.weight, layer.bias)
+
+
+class _FrozenLinear(torch.autograd.Function):
+    """Through oneDNN, which on AMD cores is a tenth faster than MKL on a block's layers, and twice on the head."""
+
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        context.save_for_backward(weight)
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return of_outputs[0] @ context.saved_tensors[0], None, None
