@@ -21,10 +21,10 @@ demo: setup
 	$(BIN)/invoke train --recipe recipes/demo.yaml --on native
 
 test: setup
-	$(BIN)/pytest -n 2 -m "not slow and not servers"
+	$(BIN)/pytest -n 2 -m "not slow and not servers and not models"
 
 test-slow: setup
-	$(BIN)/pytest -n 2 -m "slow or servers"
+	$(BIN)/pytest -n 2 -m "slow or servers or models"
 
 test-gpu: setup
 	$(BIN)/pytest -m gpu

@@ -14,7 +14,6 @@ RECIPE_INTRODUCTION = """# Recipe keys
 
 A recipe is a YAML file; `invoke init` writes one. Paths are relative to it, and those of a shipped recipe to the
 current folder. `--set train.lr=1e-4` replaces a key, and `--set 'data.source=[a, b]'` gives a list.
-Keys for clusters and text tasks are accepted, but this version has no such target or task.
 
 | Key | Default | Meaning |
 |---|---|---|

@@ -1,5 +1,6 @@
 """Every test runs in a folder of its own, and every endpoint points at loopback."""
 
+import json
 import logging
 import os
 
@@ -10,6 +11,9 @@ from tests.support.web import Web
 from train.libraries import forbid_hub_kernels
 
 pytest_plugins = ["tests.support.stores", "tests.support.clouds"]
+
+OUTSIDE = json.loads(os.environ.setdefault("TEST_OUTSIDE", json.dumps(dict(os.environ))))
+"""The environment as it was, for the few downloads that the `models` tests make."""
 
 # huggingface_hub reads its settings when it is imported, so these come before any test module.
 _WEB = Web()

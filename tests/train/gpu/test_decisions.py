@@ -1,5 +1,6 @@
 """GPU decisions, from descriptions of devices as NVML gives them."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pynvml
@@ -36,6 +37,11 @@ def nvml(monkeypatch):
         "DeviceGetHandleByIndex": lambda index: gpus[index],
         "DeviceGetHandleByUUID": lambda uuid: next(gpu for gpu in gpus if gpu.uuid == uuid),
         "DeviceGetName": lambda gpu: gpu.name,
+        "DeviceGetP2PStatus": lambda one, other, link: (
+            pynvml.NVML_P2P_STATUS_OK
+            if "SXM" in one.name and "SXM" in other.name and link == pynvml.NVML_P2P_CAPS_INDEX_NVLINK
+            else pynvml.NVML_P2P_STATUS_NOT_SUPPORTED
+        ),
         "DeviceGetUUID": lambda gpu: gpu.uuid,
         "DeviceGetCudaComputeCapability": lambda gpu: gpu.capability,
         "DeviceGetMemoryInfo": lambda gpu: SimpleNamespace(total=gpu.memory, used=gpu.memory // 2),
@@ -89,6 +95,11 @@ def test_cuda_visible_devices_is_followed(nvml, monkeypatch, setting, wanted):
     nvml += [V100, A100]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
     assert find_gpus() == wanted
+
+
+def test_the_links_between_gpus_are_read(nvml):
+    nvml += [V100, replace(V100, uuid="GPU-ee"), T4]
+    assert [gpu.nvlink_peers for gpu in find_gpus()] == [1, 1, 0]
 
 
 def hardware(monkeypatch, *overrides, started_on=None, **probe):

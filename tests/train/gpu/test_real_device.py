@@ -52,3 +52,19 @@ def test_a_deterministic_run_resumes_to_the_same_weights(precision):
         runs.invoke("train", "--on", "native", sets=[*settings, f"name={name}", f"train.steps={steps}"])
     runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
     assert "gpu_utilization" in runs.lines("runs/run/metrics.jsonl")[-1]
+
+
+def test_packed_attention_in_one_kernel_gives_each_samples_own_gradients():
+    pytest.importorskip("transformers")
+    from train.tasks.text.packing import Pack, packed_attention
+
+    if (device := set_up(PLACE, choose(Train(), find_gpus()[:1]), deterministic=False)).dtype != torch.bfloat16:
+        pytest.skip("this GPU has no flash attention")
+    inputs, gradients = [torch.randn(1, heads, 90, 64, device=PLACE, requires_grad=True) for heads in (8, 2, 2)], []
+    for in_one_kernel in (True, False):
+        with device.autocast():
+            pack = Pack.of([7, 60, 23], PLACE, in_one_kernel)
+            output, _ = packed_attention(None, *inputs, None, pack=pack, sliding_window=16)
+        gradients.append(torch.autograd.grad(output.float().square().sum(), inputs))
+    for fused, plain in zip(*gradients, strict=True):
+        assert (fused - plain).norm() < 0.03 * plain.norm()

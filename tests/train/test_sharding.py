@@ -1,0 +1,118 @@
+"""torch's `fully_shard`, on CPU processes."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from spotfit.errors import SpotfitError
+from spotfit.gpus import Gpu
+from tests.support import data, runs
+from tests.support.texts import LANGUAGE, chats, column, jsonl
+from train.gpu.fitting import choose_sharding, slow_link_warning
+
+SHARDED = ("compute.processes=2", "train.sharding=full")
+SPY = """
+import json, os
+if "RANK" in os.environ:
+    import torch
+    step, backward = torch.optim.AdamW.step, torch.Tensor.backward
+    def held(tensor):
+        return getattr(tensor, "_local_tensor", tensor).numel()
+    def recording(self):
+        step(self)
+        trained = self.param_groups[0]["params"]
+        parts = [trained, [each.grad for each in trained], [self.state[each]["exp_avg"] for each in trained]]
+        shares = [sum(map(held, part)) / sum(each.numel() for each in trained) for part in parts]
+        open(f"shares-{os.environ['RANK']}.json", "w").write(json.dumps(shares))
+    def failing(self):
+        if os.environ["RANK"] == "1" and int(open("room").read()) > len(__import__("glob").glob("runs/run/refits/*/*")):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        backward(self)
+    torch.optim.AdamW.step, torch.Tensor.backward = recording, failing
+"""
+
+
+@pytest.fixture(autouse=True)
+def spy(monkeypatch):
+    runs.write_recipe()
+    jsonl(chats())  # 13 rows in batches of 4 end on a batch of one, which leaves a process idle
+    data.files(".", {"inject/sitecustomize.py": SPY, "room": "0"})
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
+
+
+def assert_halved():
+    for rank in (0, 1):
+        assert json.loads(Path(f"shares-{rank}.json").read_text()) == pytest.approx([0.5] * 3, abs=0.01)
+
+
+def assert_close(run, wanted):
+    assert runs.history(run)[1] == runs.history(wanted)[1]
+    assert np.allclose(runs.history(run)[0], runs.history(wanted)[0], rtol=1e-3)
+    assert np.abs(runs.weights(run / "model") - runs.weights(wanted / "model")).mean() < 1e-6
+    assert column(run, "eval_loss")[-1] == pytest.approx(column(wanted, "eval_loss")[-1], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_sharded_language_model_resumes_on_any_number_of_processes():
+    settings = (*LANGUAGE, "data.validation=rows.jsonl", "train.micro_batch=1")
+    runs.train(*settings, "train.steps=2")
+    runs.invoke("train", sets=[*settings, *SHARDED, "train.steps=5"])
+    assert_halved()
+    (checkpoint,) = Path("runs/run/checkpoints").glob("step-00000005*")
+    parts = [load_file(path) for path in sorted(checkpoint.glob("optimizer-*-of-00002.safetensors"))]
+    assert [part["net.model.embed_tokens.weight/exp_avg"].shape for part in parts] == [(129, 64)] * 2
+    runs.invoke("train", sets=[*settings, *SHARDED, "compute.processes=3", "train.steps=7"])
+    assert_close(runs.train(*settings, "train.steps=9"), runs.train(*settings, "name=one", "train.steps=9"))
+
+
+@pytest.mark.slow
+def test_a_sharded_lora_in_fp16_resumes_to_the_same_weights():
+    settings = (*LANGUAGE, *SHARDED, "train.method=lora", "train.precision=fp16", "train.activation_checkpointing=true")
+    for name, steps in (("run", 2), ("run", 5), ("unbroken", 5)):
+        runs.invoke("train", sets=[*settings, f"name={name}", f"train.steps={steps}"])
+    assert_halved()
+    runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["full", "lora"])
+def test_sharded_sd3_agrees_with_one_process(method):
+    data.shards("shards", [7, 1, 5], ((32, 32), (32, 32), (64, 24)))
+    settings = (f"train.method={method}", "data.validation=shards", "preview.steps=1")
+    runs.invoke("train", sets=[*settings, *SHARDED])
+    assert_halved()
+    assert_close(Path("runs/run"), runs.train(*settings, "name=one"))
+
+
+@pytest.mark.slow
+def test_a_replica_that_does_not_fit_is_sharded_and_then_made_smaller():
+    Path("room").write_text("2")
+    said = runs.invoke("train", sets=[*LANGUAGE, "compute.processes=2"], timeout=400).stderr
+    assert "The next start has micro-batch 2, sharding full" in said
+    assert_halved()
+    assert set(column(Path("runs/run"), "micro_batch")) == {1}
+    assert_close(Path("runs/run"), runs.train(*LANGUAGE, "name=one"))
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "each_node", "nodes", "wanted"),
+    [(20, 8, 2, "none"), (122, 8, 1, "full"), (122, 8, 2, "node"), (400, 8, 2, "full"), (122, 1, 1, "none")],
+)
+def test_the_least_sharding_that_fits_is_chosen(gigabytes, each_node, nodes, wanted):
+    gpus = [Gpu("A100", 40 << 30, (8, 0))] * each_node
+    assert choose_sharding(runs.recipe(), gigabytes * 10**9, gpus, each_node, nodes, None) == wanted
+
+
+def test_only_a_large_model_over_pcie_is_warned_about():
+    v100s, a100s = [Gpu("V100", 0, (7, 0))] * 6, [Gpu("A100", 0, (8, 0), nvlink_peers=7)] * 8
+    assert "over PCIe" in slow_link_warning(7 * 10**9, v100s)
+    assert slow_link_warning(7 * 10**9, a100s) is slow_link_warning(10**8, v100s) is None
+
+
+def test_what_cannot_be_sharded_is_refused():
+    with pytest.raises(SpotfitError, match="adafactor cannot be sharded"):
+        runs.recipe("train.sharding=true", "train.optimizer=adafactor")
