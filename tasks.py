@@ -13,7 +13,7 @@ RECIPE = {
     "set": "key=value, in place of the recipe's. Repeatable.",
 }
 ON = {
-    "on": "The target: native, local, ssh://user@host, azure, gcp or aws. "
+    "on": "The target: native, local, ssh://user@host, azure, gcp, aws or cheapest. "
     "Default: the recipe's, else local if Docker answers."
 }
 RUN = RECIPE | ON | {"run": "A run's name or folder, in place of a recipe."}
@@ -123,6 +123,79 @@ def inspect(
 
     findings = run_inspection(request_for("inspect", recipe, set_, on), export, sheet, speed=speed, everything=all_)
     print_json(findings.model_dump()) if json else print(describe(findings))
+
+
+@task(
+    iterable=["set_"],
+    help=RECIPE
+    | JSON
+    | {
+        "on": "Rank only this cloud's machines.",
+        "params": "A language model's size, as in 7B, in place of a recipe.",
+        "method": "full, lora, qlora or head. Default without a recipe: full.",
+        "optimizer": "adamw, adamw8bit or adafactor.",
+        "precision": "bf16, fp16 or fp32; or, as a what-if, fp8 or pure-bf16.",
+        "seq-len": "Tokens in a sample. Default without a recipe: 2048.",
+        "micro-batch": "Samples on a GPU at once. Default: as many as fit.",
+        "checkpointing": "Recompute activations, even where they would fit.",
+        "tokens": "The job's length, as in 1B. Default without a recipe: 100M.",
+        "gpu": "Only this GPU, as in A100, A100-80, H100 or A10G.",
+        "gpus": "Only this many GPUs. Over 8 means several nodes.",
+        "machines": "A YAML list of your own machines and rates. Default: machines.yaml, if it is there.",
+        "offline": "Contact nothing, and use the bundled prices.",
+    },
+)
+def plan(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    json: bool = False,
+    params: str | None = None,
+    method: str | None = None,
+    optimizer: str | None = None,
+    precision: str | None = None,
+    seq_len: str | None = None,
+    micro_batch: str | None = None,
+    checkpointing: bool = False,
+    tokens: str | None = None,
+    gpu: str | None = None,
+    gpus: str | None = None,
+    machines: str | None = None,
+    offline: bool = False,
+) -> None:
+    """Show whether a job fits, how long it takes, and where it is cheapest."""
+    flags = {name: value for name, value in locals().items() if name not in ("_", "recipe", "set_", "on", "json")}
+    from spotfit.planning.plan import make_plan
+    from spotfit.planning.wording import plan_text
+
+    made = make_plan(recipe, set_ or (), on, **flags)
+    print_json(made) if json else print(plan_text(made))
+
+
+@task(
+    iterable=["set_"],
+    help=RECIPE
+    | ON
+    | JSON
+    | {"minutes": "The time for all trials together. Default: 5.", "yes": "Rent without asking."},
+)
+def tune(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    json: bool = False,
+    minutes: str = "5",
+    yes: bool = False,
+) -> None:
+    """Time short trials on the target, and write the fastest settings into the recipe."""
+    from spotfit.chain import forget_request
+    from spotfit.tuning import results
+
+    tuning = results.tune(recipe, set_ or (), on, minutes, yes)
+    forget_request()
+    print_json(tuning) if json else print(results.tuning_text(tuning))
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
@@ -235,6 +308,30 @@ def pull(
     from spotfit.managing import find_run
 
     print(find_run(run, recipe, set_ or (), on).pull(out, all_))
+
+
+@task(
+    iterable=["set_", "compare"],
+    help=RUN
+    | {
+        "compare": "Another run to show beside it, by name or folder. Repeatable.",
+        "out": "The file to write. Default: report.html in a local run's folder, else NAME-report.html.",
+    },
+)
+def report(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
+    compare: Settings = None,
+    out: str | None = None,
+) -> None:
+    """Write a run's report as one HTML file, or compare runs."""
+    from spotfit.managing import find_run, write_report
+
+    names = [name or None for listed in (run or "", *(compare or ())) for name in listed.split(",")]
+    print(write_report([find_run(name, recipe, set_ or (), on) for name in names], out))
 
 
 @task(iterable=["set_"], help=RUN)

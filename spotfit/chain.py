@@ -96,6 +96,12 @@ def request_for(
     return running.request
 
 
+def forget_request() -> None:
+    """The recipe has changed, so the tasks that follow must read it again."""
+    if running := _running.get():
+        running.request = None
+
+
 def count_flag(flag: str, text: str | int) -> int:
     if not (str(text).isascii() and str(text).isdigit() and 0 < len(str(text)) < 13 and int(text)):
         raise SpotfitError(f"--{flag} is {text}.\nGive a whole number above 0.")

@@ -17,9 +17,10 @@ from spotfit.image.engine import connect, engine_errors
 from spotfit.image.registry import check_login
 from spotfit.inputs.models import find_model
 from spotfit.paths import scratch_folder
+from spotfit.planning.choosing import Planner, cheapest_cloud
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.loading import find_recipe
-from spotfit.request import target_name
+from spotfit.request import CHEAPEST, target_name
 from spotfit.targets.native import has_trainer
 from spotfit.targets.ssh import Ssh
 from spotfit.targets.target import Options, check_data, check_run_and_model, gpus_for
@@ -45,7 +46,7 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
     if docker.state == "ok" and find_gpus():
         checks.append(_check("container toolkit", target in (None, "local"), _toolkit))
     checks += [_check("hub login", False, _hub_login), _check("disk", False, lambda: _disk(recipe))]
-    checks.append(_check("opentofu", target in CLOUDS, check_tofu))
+    checks.append(_check("opentofu", target in (*CLOUDS, CHEAPEST), check_tofu))
     if not recipe:
         return checks
     if docker.state == "ok" and recipe.image.registry:
@@ -120,8 +121,13 @@ def _registry(recipe: Recipe) -> str:
 
 
 def _target(recipe: Recipe, name: str) -> str:
+    if name == CHEAPEST:
+        name = cheapest_cloud([recipe], offline=False)
     if name in CLOUDS:
-        return str(find_offers(provider_class(name).logged_in(), [recipe], {recipe.name: 0})[0])
+        provider = provider_class(name).logged_in()
+        return str(
+            find_offers(provider, [recipe], {recipe.name: 0}, {recipe.name: Planner.of(recipe).machines(name)})[0]
+        )
     if name.startswith("ssh://"):
         return f"{name} answers, and the {Ssh(name, recipe, (), Options()).flavour} flavour suits it."
     gpus = gpus_for(recipe, ["train"])

@@ -15,17 +15,21 @@ from spotfit.clouds.runs import CloudRun, reachable_estates, remove_everything, 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.image.engine import EngineDown, connect, engine_errors
-from spotfit.recipe import load_recipe
+from spotfit.planning.measured import measured_in, remember
+from spotfit.recipe import Recipe, load_recipe
 from spotfit.remote.box import BoxRun, Site
 from spotfit.remote.records import poll_seconds
 from spotfit.remote.watching import RemoteRun
-from spotfit.request import target_name
+from spotfit.report.history import History
+from spotfit.report.page import REPORT_PAGE, report_page
+from spotfit.request import CHEAPEST, target_name
 from spotfit.runfolder.finding import existing_run, remember_target, remembered_target
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import run_id
 from spotfit.runfolder.pulling import pull_run
 from spotfit.runfolder.records import METRICS
 from spotfit.storage.locations import scheme_of
+from spotfit.storage.store import replacing
 from spotfit.targets.local import STOP_SECONDS
 
 
@@ -36,6 +40,8 @@ class FoundRun:
     """Where the recipe puts it. A cloud or a box keeps it in a place of its own."""
     target: str | None = None
     remote: RemoteRun | None = None
+    recipe: Recipe | None = None
+    """The user's own, if it is this run's."""
 
     def folder(self) -> RunFolder:
         return existing_run(self.remote.launch.run_location if self.remote else self.location)
@@ -64,6 +70,8 @@ class FoundRun:
     def pull(self, out: str | None, everything: bool) -> Path:
         default = Path("runs", self.name) if scheme_of(self.location) else Path(self.location)
         folder = pull_run(self.folder(), Path(out).expanduser() if out else default, everything=everything)
+        if self.remote and (measured := measured_in(RunFolder(str(folder)))) and self.recipe:
+            remember(self.recipe, measured)
         if self.target:
             remember_target(self.location, self.target)
         return folder
@@ -96,7 +104,9 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
         return FoundRun(location.rpartition("/")[2], location)
     recipe = load_recipe(recipe_name, overrides)
     found = FoundRun(name := run or recipe.name, location := f"{recipe.output.rstrip('/')}/{name}")
-    found.target = target_name(on or remembered_target(location), recipe)
+    found.recipe = recipe if name == recipe.name else None
+    found.target = target_name(on if on and on != CHEAPEST else remembered_target(location), recipe)
+    found.target = None if found.target == CHEAPEST else found.target
     if found.target and found.target.startswith("ssh://"):
         if launches := (site := Site(found.target)).launches(name):
             found.remote = BoxRun(site, launches[-1])
@@ -106,6 +116,17 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
             if launches and not (found.remote and found.remote.launch.created > launches[-1].created):
                 found.target, found.remote = estate.provider.name, CloudRun(estate, launches[-1])
     return found
+
+
+def write_report(runs: Sequence[FoundRun], out: str | None) -> Path:
+    folders = [run.folder() for run in runs]
+    beside = folders[0].path / REPORT_PAGE if folders[0].path and len(runs) == 1 else None
+    path = (
+        Path(out).expanduser() if out else beside or Path("-vs-".join(run.name for run in runs)[:200] + "-report.html")
+    )
+    with replacing(path) as partial:
+        partial.write_bytes(report_page([History(folder).read() for folder in folders]))
+    return path
 
 
 def _cloud_named(on: str | None) -> str | None:

@@ -7,6 +7,7 @@ from spotfit.clouds import CLOUDS
 from spotfit.console import log
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.image.engine import EngineDown, connect
+from spotfit.planning.choosing import cheapest_cloud
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.sweeps import swept_recipes
 from spotfit.runfolder.finding import remember_target
@@ -15,8 +16,10 @@ from spotfit.targets.local import Local
 from spotfit.targets.native import Native
 from spotfit.targets.ssh import Ssh
 from spotfit.targets.target import Options, Target
+from spotfit.tuning.trials import trial_recipe
 
-ALL_TARGETS = "native, local, ssh://user@host, azure, gcp or aws"
+ALL_TARGETS = "native, local, ssh://user@host, azure, gcp, aws or cheapest"
+CHEAPEST = "cheapest"
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,11 @@ def checked_request(
     recipes = (
         swept_recipes(recipe_name, overrides, options.sweep) if options.sweep else [load_recipe(recipe_name, overrides)]
     )
+    if options.tune_minutes:
+        recipes = [trial_recipe(recipes[0], options.tune_minutes)]
     name = target_name(on, recipes[0]) or _default_target(tasks, options)
+    if name == CHEAPEST:
+        name = cheapest_cloud(recipes, offline=bool(options.dry_run))
     targets = _targets(name, recipes, tasks, options)
     for target in targets:
         target.check()
@@ -71,8 +78,8 @@ def target_name(on: str | None, recipe: Recipe | None) -> str | None:
     name = (on or (recipe.compute.target if recipe else None) or "").strip()
     if name.startswith("ssh://") or not name:
         return name or None
-    if name.lower() not in ("native", "local", *CLOUDS):
-        hint = did_you_mean(name, ("native", "local", *CLOUDS))
+    if name.lower() not in (known := ("native", "local", *CLOUDS, CHEAPEST)):
+        hint = did_you_mean(name, known)
         raise SpotfitError(
             f"{'--on' if on else 'compute.target'} is {name}, which is no target of this version.{hint}\n"
             f"Use {ALL_TARGETS}."

@@ -15,7 +15,7 @@ from spotfit.reference import PAGES
 from tests.support import runs
 from tests.support.runs import ROOT
 
-SHARED_WITH_THE_TRAINER = {"recipe", "runfolder", "errors", "storage", "inputs", "console", "paths", "gpus"}
+SHARED_WITH_THE_TRAINER = {"recipe", "runfolder", "errors", "storage", "inputs", "console", "paths", "gpus", "report"}
 
 
 def imports_of(package):

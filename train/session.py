@@ -68,6 +68,7 @@ class Session(Message):
     checkpoint: Path | None
     progress: Progress
     refit: Refit | None = None
+    trial_batches: int | None = None
     nodes: int = 1
     node: int = 0
 

@@ -27,7 +27,7 @@ class Snapshots:
         self.every = (
             max(FEWEST_AUTO_STEPS, -(-session.frozen.schedule_steps // AUTO_SNAPSHOTS)) if every == "auto" else every
         )
-        self.is_scored = bool(session.validation or session.recipe.data.holdout)
+        self.is_scored = bool(session.validation or session.recipe.data.holdout) and not session.trial_batches
         self.validation = _validation_samples(session, stepper) if self.is_scored else []
         if self.is_scored and not stepper.ranks.most(len(self.validation)):
             raise SpotfitError("No sample of the validation data can be scored.\nSee the warnings above.")

@@ -78,6 +78,7 @@ def _train(session: Session) -> Outcome:
     log.info("Training %s on %s: %s, %s.", counted(stepper.size, "parameter"), where, choices, optimizer)
 
     dataset = Dataset.of(recipe, session.shards, session.table, session.scratch, window=session.frozen.window)
+    dataset.only_batches = session.trial_batches
     gpu_uuid = str(torch.cuda.get_device_properties(device.place).uuid) if device.is_gpu else None
     monitor = Monitor(session, dataset, progress, gpu_uuid) if ranks.is_first else None
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spotfit.clouds import access, provider_class
 from spotfit.clouds.estate import Base
-from spotfit.clouds.machines import choose_machine
+from spotfit.clouds.machines import Machine
 from spotfit.clouds.offers import Offer, Place, regions_for
 from spotfit.clouds.provider import Provider
 from spotfit.clouds.tofu import Stack
@@ -61,7 +61,7 @@ def _utc(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def write_dry_run(cloud: str, recipes: list[Recipe], folder: Path) -> None:
+def write_dry_run(cloud: str, recipes: list[Recipe], folder: Path, machines: dict[str, list[Machine]]) -> None:
     kind = provider_class(cloud)
     provider = kind(kind.example_account)
     region = regions_for(provider, recipes[0].compute)[0]
@@ -69,7 +69,7 @@ def write_dry_run(cloud: str, recipes: list[Recipe], folder: Path) -> None:
     base.stack(provider).write(folder / "base")
     for recipe in recipes:
         place = Place(region, [f"{region}-a"], recipe.compute.price_per_hour or 0)
-        offer = Offer(recipe, choose_machine(cloud, recipe.compute), [place], 0)
+        offer = Offer(recipe, machines[recipe.name][0], [place], 0)
         image = recipe.image.name or f"{provider.registry(region)}/spotfit@sha256:{'0' * 64}"
         entry = (access.EXAMPLE_KEY, [recipe.compute.ssh_from or access.EXAMPLE_RANGE])
         launch = describe_launch(provider, base, offer, place, 1, image, entry)

@@ -20,6 +20,11 @@ class Machine:
     local_ssds: int = 0
     """On GCP, those that must be asked for."""
 
+    @property
+    def has_nvlink(self) -> bool:
+        """Between all its GPUs. Azure's NC sizes bridge only pairs."""
+        return self.gpu.startswith(("A100", "H100")) and (self.gpus <= 2 or not self.name.startswith("Standard_NC"))
+
     def __str__(self) -> str:
         return f"{self.name} ({self.gpus} × {self.gpu})"
 
@@ -54,6 +59,11 @@ MACHINES = (
 
 
 def choose_machine(cloud: str, compute: Compute) -> Machine:
+    """The smallest that the recipe allows, for a job that the planner cannot size."""
+    return min(matching_machines(cloud, compute), key=lambda machine: machine.gpus)
+
+
+def matching_machines(cloud: str, compute: Compute) -> list[Machine]:
     offered = {machine.name.lower(): machine for machine in MACHINES if machine.cloud == cloud}
     count = compute.processes if isinstance(compute.processes, int) and not compute.wants_cpu else 1
     if named := compute.instance or (compute.gpu if (compute.gpu or "").lower() in offered else None):
@@ -64,14 +74,16 @@ def choose_machine(cloud: str, compute: Compute) -> Machine:
             )
         if machine.gpus < count:
             raise SpotfitError(f"compute.processes is {count}, but {machine} has fewer GPUs.\nSet it to auto.")
-        return machine
+        return [machine]
     gpu = re.sub(r"GB$|^A100-40(GB)?$", lambda found: "A100" * ("-" in found[0]), (compute.gpu or "any").upper())
     matching = [
         machine
         for machine in offered.values()
         if machine.gpus >= count and (gpu in ("ANY", machine.gpu, machine.gpu.partition("-")[0]) or compute.wants_cpu)
     ]
+    matching = [machine for machine in matching if machine.gpu == gpu] or matching
     if not matching:
         gpus = ", ".join(dict.fromkeys(machine.gpu for machine in offered.values()))
         raise SpotfitError(f"compute.gpu: {cloud} has no machine with {count} × {compute.gpu}.\nIt has {gpus}.")
-    return min(matching, key=lambda machine: machine.gpus)
+    fewest = min(machine.gpus for machine in matching)
+    return [machine for machine in matching if compute.processes == "auto" or machine.gpus == fewest]

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spotfit.clouds.machines import Machine, choose_machine
@@ -12,6 +13,8 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Compute, Recipe
 
+MOST_FALLBACKS = 2
+DEAREST_FALLBACK = 3.0  # times the first machine's hourly price
 FEWEST_HOURS = 0.25  # a boot, a pull and a save
 
 
@@ -27,6 +30,8 @@ class Offer:
     machine: Machine
     places: list[Place]
     spent: float
+    fallbacks: list["Offer"] = field(default_factory=list)
+    """Other machines, for when this one cannot be had."""
 
     def hours_at(self, price: float) -> tuple[float, str]:
         """How long a launch may live, and which limit decides that."""
@@ -36,17 +41,21 @@ class Offer:
 
     @property
     def most(self) -> float:
-        return max(place.price * self.hours_at(place.price)[0] for place in self.places)
+        own = (place.price * self.hours_at(place.price)[0] for place in self.places)
+        return max(*own, *(each.most for each in self.fallbacks), 0)
 
     def __str__(self) -> str:
         first, *others = self.places
         hours, cause = self.hours_at(first.price)
-        fallback = ", ".join(f"{place.region} (${place.price:.2f})" for place in others)
+        elsewhere = [f"{place.region} (${place.price:.2f})" for place in others]
+        fallback = ", ".join(
+            [*elsewhere, *(f"{each.machine} (${each.places[0].price:.2f})" for each in self.fallbacks)]
+        )
         return (
             f"{self.recipe.name}: {self.machine}, {'spot' if self.recipe.compute.spot else 'on demand'}, "
             f"in {first.region}, at ${first.price:.2f} an hour."
             + f" With no capacity there: {fallback}."
-            * bool(others)
+            * bool(fallback)
             + f" It ends within {hours:.1f} hours, by compute.{'budget_usd' if cause == 'budget' else 'max_hours'}, "
             f"so it costs at most ${self.most:.2f}" + f", after ${self.spent:.2f} so far" * bool(self.spent) + "."
         )
@@ -62,37 +71,66 @@ def regions_for(provider: Provider, compute: Compute) -> list[str]:
     return named or list(provider.regions)
 
 
-def find_offers(provider: Provider, recipes: list[Recipe], spent: dict[str, float]) -> list[Offer]:
-    """Each run's first region must have room for all the runs that want it. A fallback without room is left out."""
-    offers = [Offer(each, choose_machine(provider.name, each.compute), [], spent[each.name]) for each in recipes]
-    keys = [(offer.machine, regions_for(provider, offer.recipe.compute), offer.recipe.compute.spot) for offer in offers]
-    wanted = {(machine, region, spot) for machine, regions, spot in keys for region in regions}
-    quotas = {key: provider.quotas(*key) for key in wanted}
-    zones = {key: provider.zones(*key) for key in {key[:2] for key in wanted}}
-    needed: Counter[tuple[str, str]] = Counter()
-    for machine, regions, spot in keys:
-        needed.update(
-            {(region, quota.name): quota.each for region in regions for quota in quotas[machine, region, spot]}
-        )
-
-    for offer, (machine, regions, spot) in zip(offers, keys, strict=True):
-        compute, refusals = offer.recipe.compute, []
-        for region in regions:
-            price = compute.price_per_hour or hourly_price(machine, region, spot)
-            listed = quotas[machine, region, spot]
-            if not zones[machine, region] or not price:
-                fix = "Choose another compute.region" + ", or set compute.price_per_hour" * bool(zones[machine, region])
-                refusals.append(f"{machine} is not listed in {region}{' as spot' * spot}.\n{fix}.")
-            elif any(quota.limit - quota.used < needed[region, quota.name] for quota in listed):
-                refusals.append(_shortage(provider, region, listed, needed))
-            else:
-                offer.places.append(Place(region, zones[machine, region], price))
-        if not offer.places:
-            raise SpotfitError(refusals[0])
-        if offer.places[0].region != regions[0]:
-            log.warning("%s", refusals[0])
-        _check_limits(offer)
+def find_offers(
+    provider: Provider,
+    recipes: list[Recipe],
+    spent: dict[str, float],
+    machines: Mapping[str, list[Machine]] | None = None,
+) -> list[Offer]:
+    """`machines` are each run's candidates, best first. The quota must have room for all the runs together."""
+    offers: list[Offer] = []
+    for number, recipe in enumerate(recipes):
+        found, refusals = list[Offer](), []
+        for machine in (machines or {}).get(recipe.name) or [choose_machine(provider.name, recipe.compute)]:
+            alike = sum(each.compute == recipe.compute for each in recipes[number:])
+            try:
+                offer = _offer(provider, Offer(recipe, machine, [], spent[recipe.name]), offers, alike)
+            except SpotfitError as error:
+                refusals.append(error)
+                continue
+            if refusals and not found:
+                log.warning("%s\nSo this takes %s.", refusals[0], machine)
+            if not found or offer.places[0].price <= DEAREST_FALLBACK * found[0].places[0].price:
+                found.append(offer)
+            if len(found) > MOST_FALLBACKS:
+                break
+        if not found:
+            raise refusals[0]
+        found[0].fallbacks = found[1:]
+        offers.append(found[0])
     return offers
+
+
+def _offer(provider: Provider, offer: Offer, earlier: list[Offer], vms: int) -> Offer:
+    """Gives it the regions that have a price, and quota for `vms` more beside the earlier offers."""
+    machine, compute, refusals = offer.machine, offer.recipe.compute, []
+    for region in (regions := regions_for(provider, compute)):
+        price, zones = (
+            compute.price_per_hour or hourly_price(machine, region, compute.spot),
+            provider.zones(machine, region),
+        )
+        if not zones or not price:
+            fix = "Choose another compute.region" + ", or set compute.price_per_hour" * bool(zones)
+            refusals.append(f"{machine} is not listed in {region}{' as spot' * compute.spot}.\n{fix}.")
+            continue
+        listed = provider.quotas(machine, region, compute.spot)
+        needed = Counter({(region, quota.name): vms * quota.each for quota in listed})
+        for other in earlier:
+            if any(place.region == region for place in other.places):
+                quotas = provider.quotas(other.machine, region, other.recipe.compute.spot)
+                needed.update({(region, quota.name): quota.each for quota in quotas})
+        if any(quota.limit - quota.used < needed[region, quota.name] for quota in listed):
+            refusals.append(_shortage(provider, region, listed, needed))
+        else:
+            offer.places.append(Place(region, zones, price))
+    if not offer.places:
+        raise SpotfitError(refusals[0])
+    if offer.places[0].region != regions[0] and (compute.region or "quota" in refusals[0]):
+        log.warning("%s", refusals[0])
+    if not compute.region:
+        offer.places.sort(key=lambda place: place.price)
+    _check_limits(offer)
+    return offer
 
 
 def _shortage(provider: Provider, region: str, quotas: list[Quota], needed: Counter[tuple[str, str]]) -> str:

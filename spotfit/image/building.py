@@ -25,7 +25,7 @@ class Image:
         self.arguments: dict[str, str] = {"FLAVOUR": flavour}
         if recipe.image.base:
             self.arguments["BASE"] = recipe.image.base
-        if recipe.train.compile:
+        if recipe.train.compile or recipe.train.trial_minutes:
             self.arguments["COMPILER"] = "g++"
         self.files = context_files(extra_requirements(recipe))
         self.tag = content_tag(self.files, self.arguments)

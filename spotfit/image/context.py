@@ -21,7 +21,8 @@ def _bundled(patterns: tuple[str, ...]) -> dict[str, Path]:
 
 def context_files(requirements: Sequence[str] = ()) -> dict[str, bytes]:
     """Listed outright, so that no data, weights or secrets beside them can reach the image."""
-    own = {f"spotfit/{path.relative_to(PACKAGE).as_posix()}": path for path in PACKAGE.rglob("*.py")}
+    code = (path for kind in ("py", "html", "csv") for path in PACKAGE.rglob(f"*.{kind}"))
+    own = {f"spotfit/{path.relative_to(PACKAGE).as_posix()}": path for path in code}
     files = _bundled(_ENVIRONMENT + _CODE) | {name: path for name, path in own.items() if "/_bundle/" not in name}
     contents = {name: files[name].read_bytes() for name in sorted(files) if "/." not in name}
     return contents | {EXTRAS: "".join(f"{line}\n" for line in requirements).encode()}

@@ -51,13 +51,17 @@ def changes_the_result(before: Recipe, after: Recipe) -> bool:
 
 
 def altering_changes(before: Recipe, after: Recipe) -> list[str]:
-    old, new = _flat(public_settings(before)), _flat(public_settings(after))
+    old, new = flat_settings(before), flat_settings(after)
     unused = ("train.lora",) if before.train.method == after.train.method != "lora" else ()
     return [
         f"{key} was {old[key]} and is now {new[key]}"
         for key in old
         if old[key] != new[key] and not any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS + unused)
     ]
+
+
+def flat_settings(recipe: Recipe) -> dict[str, Any]:
+    return _flat(public_settings(recipe))
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -221,6 +221,8 @@ class Train(Section):
     """Slower GPU kernels that give bit-equal weights after a resume. A CPU needs none."""
     compile: bool = False
     """Runs the model's blocks through `torch.compile`."""
+    trial_minutes: Annotated[float, Field(gt=0)] | None = None
+    """Times other settings for this long, in place of training. `tune` sets it."""
     log_samples: bool = False
     """Writes `samples-seen.jsonl`."""
 
@@ -279,7 +281,7 @@ class Checkpoint(Section):
 
 class Compute(Section):
     target: Text | None = None
-    """`native`, `local`, `ssh://user@host`, `azure`, `gcp` or `aws`.
+    """`native`, `local`, `ssh://user@host`, `azure`, `gcp`, `aws` or `cheapest`.
     Default: `local` if Docker answers, else `native`."""
     gpu: Text | None = None
     """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there.
@@ -293,7 +295,7 @@ class Compute(Section):
     spot: bool = True
     """For clouds: rent spot VMs."""
     instance: Text | None = None
-    """For clouds: the VM's size. Default: the smallest with `compute.gpu` and `compute.processes`."""
+    """For clouds: the VM's size. Default: the cheapest for the job that `compute.gpu` and `processes` allow."""
     region: Text | None = None
     """For clouds: where to rent, or several with commas, tried in turn. Default: three in the USA."""
     budget_usd: Annotated[float, Field(gt=0)] | None = None

@@ -21,26 +21,28 @@ from spotfit.targets.target import Options
 HEAD_BYTES = 32 << 20
 
 
-def check_sample(recipe: Recipe) -> None:
+def glance_at(recipe: Recipe) -> Findings | None:
     """With the training loader if this interpreter has it. Installing it only for this would take gigabytes."""
-    native = Native(recipe, ["inspect"], Options())
-    if recipe.task == "script":
-        return
-    if not native.starts_at_once and recipe.reads_text:
-        list_shards(recipe.data.source, {}, task=recipe.task)
-        log.info("The data is there. `invoke inspect` would check its rows too.")
-        return
-    if not native.starts_at_once:
-        shards = list_shards(recipe.data.source, {})
+    if not (native := Native(recipe, ["inspect"], Options())).starts_at_once:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
+        return Findings.model_validate_json(Path(folder, "found.json").read_bytes())
+
+
+def check_sample(recipe: Recipe) -> Findings | None:
+    if recipe.task != "script" and (found := glance_at(recipe)):
+        if found.refusal:
+            raise SpotfitError("The data would stop the run, as the warning above says.\nSee `invoke inspect`.")
+        return found
+    shards = list_shards(recipe.data.source, {}, task=recipe.task)
+    if recipe.task == "sd3":
         for shard in {shard.source: shard for shard in reversed(shards)}.values():
             _check_head(shard)
         log.info("The data holds pictures. `invoke inspect` would check its captions too.")
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
-        found = Findings.model_validate_json(Path(folder, "found.json").read_bytes())
-    if found.refusal:
-        raise SpotfitError("The data would stop the run, as the warning above says.\nSee `invoke inspect`.")
+    elif recipe.reads_text:
+        log.info("The data is there. `invoke inspect` would check its rows too.")
+    return None
 
 
 def _check_head(shard: Shard) -> None:

@@ -8,6 +8,7 @@ import xxhash
 from pydantic import BaseModel
 
 from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.records import Quote
 
 
 class Inspection(BaseModel):
@@ -27,6 +28,7 @@ class Job(BaseModel):
     """Asks for `inspect` in place of training."""
     image: str | None = None
     flavour: Literal["cuda", "cu126", "cpu"] | None = None
+    quote: Quote | None = None
 
     def write(self, path: Path) -> None:
         """Only its owner may read it: a source may be a signed address."""

@@ -12,6 +12,8 @@ MANIFEST = "manifest.json"
 METRICS = "metrics.jsonl"
 SAMPLES_SEEN = "samples-seen.jsonl"
 SKIPPED = "skipped.jsonl"
+QUOTE = "quote.json"
+TUNING = "tuning.json"
 LOGS = (METRICS, SAMPLES_SEEN, SKIPPED)
 State = Literal["running", "interrupted", "finished", "failed"]
 
@@ -58,6 +60,30 @@ class Status(BaseModel):
     skipped: dict[str, int] = {}
     cut: int = 0
     verdict: str | None = None
+
+
+class Quote(BaseModel):
+    """What a cloud launch was expected to cost."""
+
+    machine: str
+    price_per_hour: float
+    on_demand: float | None = None
+    planned: tuple[float, float] | None = None
+
+
+class Trial(BaseModel):
+    settings: dict[str, Any]
+    samples_per_second: float | None = None
+    fault: str | None = None
+
+
+class Tuning(BaseModel):
+    gpu: str | None
+    processes: int
+    trials: list[Trial] = []
+    best: Trial | None = None
+    untried: list[str] = []
+    """The keys that the time did not reach."""
 
 
 class Entry(BaseModel):

@@ -163,6 +163,6 @@ class Bucket:
         return sorted(path.removeprefix(top) for path in found if path.startswith(top) and not path.endswith("/"))
 
     def remove(self, name: str) -> None:
-        for each in [f"{name}/{inner}" for inner in self.names(name)] or [name]:
+        for each in [f"{name}/{inner}".lstrip("/") for inner in self.names(name)] or [name]:
             with contextlib.suppress(FileNotFoundError):
                 self._call(each, self.files.rm_file)

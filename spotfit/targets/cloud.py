@@ -13,13 +13,16 @@ from spotfit.clouds import access, provider_class
 from spotfit.clouds.estate import Estate
 from spotfit.clouds.launches import describe_launch, write_dry_run
 from spotfit.clouds.machines import choose_machine
-from spotfit.clouds.offers import Offer, find_offers, regions_for
+from spotfit.clouds.offers import Offer, Place, find_offers, regions_for
+from spotfit.clouds.prices import hourly_price
 from spotfit.clouds.runs import CloudRun
 from spotfit.clouds.tofu import check_tofu
 from spotfit.console import confirm, log
 from spotfit.errors import PassingError, SpotfitError
 from spotfit.image.building import Image
 from spotfit.inputs.models import ModelSource
+from spotfit.planning.choosing import Planner
+from spotfit.planning.ranking import shortfall
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot import CLOUD_SCRATCH
 from spotfit.remote.checks import check_sample, has_finished
@@ -27,10 +30,16 @@ from spotfit.remote.records import Launch, poll_seconds
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.shipping import Shipment
 from spotfit.remote.watching import Detached
+from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.records import Quote
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import open_store
 from spotfit.targets.target import Options, PublishedImage, remote_image
+
+
+class NoQuota(SpotfitError):
+    pass
 
 
 @dataclass
@@ -41,6 +50,10 @@ class Order:
     model: ModelSource
     secrets: dict[str, Any]
     earlier: list[Launch]
+    found: Findings | None
+    planner: Planner
+    done: float
+    """The share of its steps that it has trained."""
 
 
 class Cloud:
@@ -76,6 +89,7 @@ class Cloud:
                     f"compute.nodes is {recipe.compute.nodes}, but {self.name} rents one VM.\nSet it to 1."
                 )
         if self.options.dry_run:
+            self.planned = {each.name: Planner.of(each, offline=True).machines(self.name) for each in self.recipes}
             return
         if "train" in self.tasks or ("push" in self.tasks and not self.recipe.image.name):
             log.info("Using the %s account %s.", self.name, self.estate.provider.account)
@@ -93,16 +107,18 @@ class Cloud:
             self.running.append(run)
             return
         shipment = Shipment(recipe, estate.bucket, CLOUD_SCRATCH)
-        folder, revision = RunFolder(shipment.recipe.run_location), None
+        folder, revision, done = RunFolder(shipment.recipe.run_location), None, 0.0
         has_bucket = (estate.base and estate.base.outputs) or earlier or scheme_of(recipe.output)
         if has_bucket and (stored := folder.continued_by(shipment.recipe)):
             if has_finished(folder, stored[0], shipment.recipe):
                 return
-            revision = stored[1].model_revision
+            revision, status = stored[1].model_revision, folder.read_status()
+            done = min(1, status.step / max(1, recipe.train.steps or stored[1].schedule_steps)) if status else 0
         secrets = gather_secrets(recipe, self._grant(shipment))
-        self.orders[recipe.name] = Order(shipment, shipment.find_model(revision), secrets, earlier)
-        if not any(recipe.data == order.shipment.local.data for order in list(self.orders.values())[:-1]):
-            check_sample(recipe)
+        model = shipment.find_model(revision)
+        alike = [order.found for order in self.orders.values() if recipe.data == order.shipment.local.data]
+        found = alike[0] if alike else check_sample(recipe)
+        self.orders[recipe.name] = Order(shipment, model, secrets, earlier, found, Planner.of(recipe, found), done)
 
     def _grant(self, shipment: Shipment) -> set[str]:
         """Notes the user's own buckets that VMs must reach. Returns the kinds of store that no grant can open."""
@@ -126,13 +142,35 @@ class Cloud:
             name: sum(vm.spend for vm in CloudRun(self.estate, order.earlier[-1]).control.vms()) if order.earlier else 0
             for name, order in self.orders.items()
         }
-        self.offers = find_offers(self.estate.provider, [order.shipment.local for order in self.orders.values()], spent)
+        recipes = [order.shipment.local for order in self.orders.values()]
+        machines = {name: order.planner.machines(self.name) for name, order in self.orders.items()}
+        self.offers = find_offers(self.estate.provider, recipes, spent, machines)
         for offer in self.offers:
             log.info("%s", offer)
+            self._forecast(offer)
             if offer.recipe.compute.wants_cpu:
                 log.warning("compute.gpu is none, so the GPU that you rent would stay idle.")
         log.info("Disks, storage and transfer come on top, and a spot price can move.")
         confirm(f"Rent on {self.name}, for at most ${sum(offer.most for offer in self.offers):.2f}?", self.options.yes)
+
+    def _forecast(self, offer: Offer) -> None:
+        order, place = self.orders[offer.recipe.name], offer.places[0]
+        option, workload = order.planner.option(offer.machine, place.region, place.price), order.planner.workload
+        if option and option.fits and workload and not offer.recipe.compute.wants_cpu:
+            figures = (*option.hours_range, *option.cost_range, option.speed_from)
+            log.info("The whole job should take %.1f to %.1f hours and $%.2f to $%.2f, by the speed of %s.", *figures)
+            if warning := shortfall(option, workload, offer.recipe.compute, offer.spent, order.done):
+                log.warning("%s", warning)
+
+    def _quote(self, offer: Offer, place: Place) -> Quote:
+        option, on_demand = (
+            self.orders[offer.recipe.name].planner.option(offer.machine, place.region, place.price),
+            None,
+        )
+        with contextlib.suppress(SpotfitError):
+            on_demand = hourly_price(offer.machine, place.region, spot=False)
+        planned = option.cost_range if option and option.fits else None
+        return Quote(machine=str(offer.machine), price_per_hour=place.price, on_demand=on_demand, planned=planned)
 
     def build(self) -> None:
         if not self.options.dry_run:
@@ -152,7 +190,7 @@ class Cloud:
 
     def train(self) -> None:
         if self.options.dry_run:
-            return write_dry_run(self.name, self.recipes, Path(self.options.dry_run))
+            return write_dry_run(self.name, self.recipes, Path(self.options.dry_run), self.planned)
         if self.offers and isinstance(self.image, Image):
             self.push()
         faults = []
@@ -189,13 +227,20 @@ class Cloud:
         for launch in order.earlier:
             if not launch.ended:
                 estate.remove(launch)
-        for number, place in enumerate(offer.places, len(order.earlier) + 1):
+        first, candidates = offer, [(each, place) for each in (offer, *offer.fallbacks) for place in each.places]
+        without_quota = set()
+        for number, (offer, place) in enumerate(
+            candidates, max((each.number for each in order.earlier), default=0) + 1
+        ):
+            if offer.machine in without_quota:
+                continue
             base = estate.ensure_base(place.region, self.reads, self.writes)
             order.shipment.send(bucket := open_store(estate.bucket))
             image = self.image.runnable()
             job = order.shipment.job(
                 order.model, image, self.flavour, estate.provider.container_env(base.home, base.outputs)
             )
+            job["job"]["quote"] = self._quote(offer, place).model_dump()
             entry = (access.public_key(), access.own_ranges(offer.recipe.compute.ssh_from))
             launch = describe_launch(estate.provider, base, offer, place, number, image, entry)
             launch.run_location = order.shipment.recipe.run_location
@@ -209,7 +254,12 @@ class Cloud:
                 estate.record(launch)
                 if not (reason := self._wait_for_vm(launch, offer.recipe.compute.capacity_minutes)):
                     return CloudRun(estate, launch)
-            except BaseException:
+            except BaseException as error:
+                if isinstance(error, NoQuota) and offer is not candidates[-1][0]:
+                    log.warning("%s\nTrying the next machine.", error)
+                    without_quota.add(offer.machine)
+                    estate.remove(launch)
+                    continue
                 log.info("Taking back what was made for %s.", launch.name)
                 with contextlib.suppress(SpotfitError):
                     estate.remove(launch)
@@ -217,10 +267,10 @@ class Cloud:
                     log.warning("Some of it may be left, until its deadline. Run `down --run %s`.", launch.name)
                 raise
             log.warning("No VM came in %s: %s", place.region, reason)
-            reasons.append(f"\n  {place.region}: {reason}")
+            reasons.append(f"\n  {place.region}: {reason}" + f" ({offer.machine.name})" * (offer is not first))
             estate.remove(launch)
         raise PassingError(
-            f"There is no capacity for {offer.machine}:{''.join(reasons)}\n"
+            f"There is no capacity for {first.machine}:{''.join(reasons)}\n"
             "Nothing is left running. Try later, another compute.region or compute.gpu, or compute.spot: false."
         )
 
@@ -230,7 +280,7 @@ class Cloud:
         log.info("Waiting up to %g minutes for a VM in %s.", minutes, launch.region)
         while not ((group := run.group()) and group.vms) and not run.control.ending(launch):
             if group and group.lacks_quota:
-                raise SpotfitError(
+                raise NoQuota(
                     f"The quota in {launch.region} is too small: {group.error}\n"
                     f"Ask for more at {self.estate.provider.quota_page}"
                 )

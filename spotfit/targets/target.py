@@ -34,6 +34,7 @@ class Options:
     detach: bool = False
     dry_run: str | None = None
     sweep: Sequence[str] = ()
+    tune_minutes: float | None = None
 
 
 class Target(Protocol):

@@ -67,6 +67,8 @@ class Dataset:
             else Stager(data, self.sources, table, scratch)
         )
         self.sizes = bucket_sizes(data.resolution, data.buckets)
+        self.only_batches: int | None = None
+        """For a timed trial: every epoch is the first one's first few batches."""
         self.window_size = window or self._choose_window_size()
 
     @classmethod
@@ -90,7 +92,8 @@ class Dataset:
 
     def windows(self, epoch: int) -> list[list[Visit]]:
         repeats = [source.repeats for source in self.sources]
-        return plan_windows([shard.source for shard in self.shards], repeats, self.window_size, self.seed, epoch)
+        sources, epoch = [shard.source for shard in self.shards], 0 if self.only_batches else epoch
+        return plan_windows(sources, repeats, self.window_size, self.seed, epoch)[: 1 if self.only_batches else None]
 
     def stage(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
         wanted = {number: self.shards[number] for number in numbers}
@@ -101,12 +104,12 @@ class Dataset:
             return {number: future.result() for number, future in staged.items()}
 
     def open(self, epoch: int, number: int, windows: list[list[Visit]]) -> Window:
-        visits = windows[number]
+        visits, planned = windows[number], 0 if self.only_batches else epoch
         staged = self.stage(visit.shard for visit in visits)
-        parts = [self._entries(staged[visit.shard], visit, epoch) for visit in visits]
+        parts = [self._entries(staged[visit.shard], visit, planned) for visit in visits]
         shard_of, row_of, bucket_of, seed_of = (np.concatenate(column) for column in zip(*parts, strict=True))
         first_visits = [staged[visit.shard] for visit in visits if visit.copy == 0]
-        batches = plan_batches(bucket_of, self.batch_size, self.seed, epoch, number)
+        batches = plan_batches(bucket_of, self.batch_size, self.seed, planned, number)[: self.only_batches]
         if self.is_text:
             sizes = np.concatenate(
                 [staged[v.shard].sizes[rows] for v, (_, rows, *_) in zip(visits, parts, strict=True)]

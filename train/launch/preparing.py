@@ -18,7 +18,7 @@ from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import LOCK, RunFolder
 from spotfit.runfolder.job import Job, run_id
-from spotfit.runfolder.records import Frozen
+from spotfit.runfolder.records import QUOTE, Frozen
 from spotfit.storage.locks import take_lock
 from train.data.dataset import Dataset
 from train.gpu.preflight import find_hardware
@@ -128,6 +128,8 @@ class Preparation:
                 raise SpotfitError(f"{run.location} has just been started elsewhere.\nRun this again to take it over.")
             run.write_recipe(recipe, frozen)
         attempt = run.claim_attempt()
+        if self.job.quote:
+            run.store.write(QUOTE, self.job.quote.model_dump_json().encode())
         checkpoint, progress = fetch_newest(run, self.work / "resume")
         self._refuse_shorter(progress)
         if self.frozen:

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +23,9 @@ class WorkerGroup(Protocol):
         """Whether they have all ended."""
 
     def kill(self) -> None: ...
+
+
+StartWorkers = Callable[[Recipe, Hardware, Path], WorkerGroup]
 
 
 class Accelerate:

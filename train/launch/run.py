@@ -2,24 +2,20 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable
-from pathlib import Path
 
 from spotfit.console import counted, live_line, log, on_stop_signals
 from spotfit.errors import PassingError, SpotfitError
-from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job
 from spotfit.storage.store import replacing
-from train.gpu.preflight import Hardware
 from train.launch.preparing import Preparation, empty_work_folder
-from train.launch.processes import Accelerate, WorkerGroup
+from train.launch.processes import Accelerate, StartWorkers, WorkerGroup
 from train.launch.stopping import StoppedEarly, StopRequests
 from train.launch.watching import Watcher
 from train.script.group import ScriptGroup
 from train.session import FINAL, REPORT, STOP, Outcome, Session
+from train.tuning.trials import Trials
 
 POLL_SECONDS = 0.1
-StartWorkers = Callable[[Recipe, Hardware, Path], WorkerGroup]
 
 
 def launch(job: Job, start_workers: StartWorkers | None = None) -> None:
@@ -43,6 +39,10 @@ def _start(job: Job, start_workers: StartWorkers) -> bool:
                 )
                 return False
             cleanup.callback(empty_work_folder, preparation.work)
+            if job.recipe.train.trial_minutes:
+                trials = Trials(preparation.session(), preparation.hardware, start_workers, stops.reason)
+                trials.run_all(run)
+                return False
             workers = start_workers(job.recipe, preparation.hardware, preparation.work)
             cleanup.callback(workers.kill)
             session = preparation.session()

@@ -12,12 +12,15 @@ from typing import Any
 from spotfit.console import duration_text, log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folders import walk
+from spotfit.report.history import History
+from spotfit.report.page import REPORT_PAGE, report_page
 from spotfit.runfolder.folder import RunFolder, Superseded
 from spotfit.runfolder.records import LOGS, METRICS, Status
 from spotfit.storage.store import replacing
 from train.session import REPORT, Report, Session
 
 HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
+FIRST_PAGE_SECONDS, PAGE_SECONDS = 5, 30
 
 
 class Watcher:
@@ -33,6 +36,7 @@ class Watcher:
         self.recent: deque[dict[str, Any]] = deque(maxlen=20)
         self.total_steps = session.frozen.schedule_steps
         self.supervisor = Path(named) if (named := os.environ.get("SPOTFIT_SUPERVISOR")) else None
+        self.history, self.page_due = History(run), time.monotonic() + FIRST_PAGE_SECONDS
         self.told = (-1, -1)
         self.shipped: dict[str, int] = {}
         self.superseded: Superseded | None = None
@@ -122,6 +126,17 @@ class Watcher:
             with contextlib.suppress(OSError, ValueError):
                 self.status.spend = round(float((self.supervisor / "spend").read_text()), 4)
         self.run.write_status(self.status)
+        if self.status.state != "running" or time.monotonic() > self.page_due:
+            self._write_page()
+
+    def _write_page(self) -> None:
+        started = time.monotonic()
+        try:
+            metrics = self.metrics.read_bytes() if self.metrics.exists() else b""
+            self.run.store.write(REPORT_PAGE, report_page([self.history.read(metrics)]))
+        except Exception as error:  # a page is never worth a run
+            log.warning("%s cannot be written: %s", REPORT_PAGE, error)
+        self.page_due = time.monotonic() + max(PAGE_SECONDS, 50 * (time.monotonic() - started))
 
     def end(self, state: Any, reason: str | None) -> None:
         self.ended.set()

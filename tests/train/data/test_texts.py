@@ -44,7 +44,10 @@ def test_the_chat_forms_give_the_same_tokens_and_mask_and_a_chat_without_a_reply
         ("a.jsonl", "\n\n".join(json.dumps(row, indent=1) for row in PAIRS)),
         ("a.jsonl.gz", gzip.compress("\r\n\r\n".join(map(json.dumps, PAIRS)).encode("utf-8-sig"))),
         ("a.csv", TABLE),
-        ("a.csv", ("My chats\n\n" + TABLE.replace("prompt,c", "Prompt,C") + ",\n").replace("\n", "\r\n").encode("utf-16")),
+        (
+            "a.csv",
+            ("My chats\n\n" + TABLE.replace("prompt,c", "Prompt,C") + ",\n").replace("\n", "\r\n").encode("utf-16"),
+        ),
         ("a.csv", 'prompt;completion\nCafé, or tea?;" ""Tea"".\nThanks"\n007;NA\n'.encode("cp1252")),
         ("a.parquet", None),
         ("a.tar", None),
@@ -123,7 +126,7 @@ def test_labelled_texts_are_read_from_every_format(name, content):
 
 
 def test_a_cell_lists_several_labels_only_as_a_list_or_when_told():
-    data.files(".", {"a.csv": 'text,labels\nx,"a, b"\ny,a\nz,"[\'b\', \'c\']"\n'})
+    data.files(".", {"a.csv": "text,labels\nx,\"a, b\"\ny,a\nz,\"['b', 'c']\"\n"})
     assert "set data.multi_label" in runs.inspected(*CLASSIFIER, "data.source=a.csv").warnings[0]
     labels = seen(*CLASSIFIER, "data.source=a.csv", "data.multi_label=true", field="labels")
     assert labels == [["a", "b"], ["a"], ["b", "c"]]

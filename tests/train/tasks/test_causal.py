@@ -54,7 +54,11 @@ def stock_loss(model, rows, targets):
         ("llama", GROUPED, True),
         ("gpt2", {}, True),
         ("mistral", GROUPED | {"sliding_window": 8}, True),
-        ("gemma2", GROUPED | {"sliding_window": 8, "attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0}, True),
+        (
+            "gemma2",
+            GROUPED | {"sliding_window": 8, "attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0},
+            True,
+        ),
         ("granite", GROUPED | {"logits_scaling": 4.0}, True),
         ("mixtral", GROUPED | {"num_local_experts": 4}, True),
         ("bloom", {}, False),

@@ -93,7 +93,9 @@ def test_the_flair_example_runs_on_its_own_older_transformers(topics, monkeypatc
     data.files("corpus", {f"{name}.txt": "".join(part) for name, part in parts.items()})
     settings = [f"model={real_model('distilbert/distilbert-base-uncased')}", "script.args=--epochs 1"]
     monkeypatch.setenv("SPOTFIT_CACHE", os.path.abspath("cache"))
-    runs.invoke("init", "--recipe", "flair", "build", "--on=native", env=OUTSIDE | {"SPOTFIT_CACHE": os.path.abspath("cache")})
+    runs.invoke(
+        "init", "--recipe", "flair", "build", "--on=native", env=OUTSIDE | {"SPOTFIT_CACHE": os.path.abspath("cache")}
+    )
     assert list(Path("cache/environments").glob("script-*/lib/*/site-packages/transformers-4.*"))
     runs.invoke("train", sets=settings)
     assert Path("runs/my-flair/model/epoch-001.pt").exists()

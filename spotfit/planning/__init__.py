@@ -1,0 +1,1 @@
+"""Memory, time and cost before anything is rented. docs/planning.md gives the method and its errors."""

@@ -1,0 +1,81 @@
+"""How fast a step goes, from its arithmetic and from what the GPUs must send each other."""
+
+from typing import NamedTuple
+
+from spotfit.planning.cards import Card
+from spotfit.planning.memory import Setup, trained_parameters
+from spotfit.planning.shapes import Shape
+
+# Fitted to llm-foundry's published table. Wide layers get nearer to a GPU's peak, as do GPUs with fast memory.
+HALF_SPEED_WIDTH = 400
+SLOWNESS = (0.95, 0.0037)  # peak over reached: a constant, and a part for each operation per byte of bandwidth
+CHECKPOINTING = 1.15
+FP8 = 1.3
+# Assumptions.
+PLAIN_KERNELS = 0.5  # the range's low end, against tuned kernels
+WITHOUT_FLASH = 0.85
+FOUR_BITS = 1.3
+FP32 = 0.4
+SECONDS_TO_LAUNCH_A_LAYER = 0.0008
+PCIE_GBPS, ETHERNET_GBPS, RDMA_GBPS = 8, 10, 150
+NVLINK_REACHED = 0.75
+VAE_OPERATIONS_A_PIXEL = 4.5e6
+
+
+class Layout(NamedTuple):
+    card: Card
+    each_node: int = 1
+    nodes: int = 1
+    has_nvlink: bool = True
+    has_rdma: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return self.each_node * self.nodes
+
+    def gbps(self, across_nodes: bool) -> float:
+        inside = self.has_nvlink * self.card.nvlink_gbps * NVLINK_REACHED or PCIE_GBPS
+        return min(inside, RDMA_GBPS if self.has_rdma else ETHERNET_GBPS) if across_nodes else inside
+
+
+def operations_a_token(shape: Shape, setup: Setup) -> float:
+    passes = {"full": 3, "lora": 2, "head": 1}[setup.method]
+    if setup.task == "sd3":
+        used = 12 * shape.layers * shape.width**2  # a token passes through one of the two streams
+    else:
+        idle = shape.layers * (2 + shape.is_gated) * shape.width * shape.inner * (shape.experts[1] - shape.experts[0])
+        used = shape.parameters - idle - shape.embedding_parameters * (setup.task == "text-classification")
+    attention = 4 * shape.layers * shape.width * setup.length * (1 if setup.method == "head" else 3)
+    vae = VAE_OPERATIONS_A_PIXEL * (shape.vae_width / 128) ** 2 * setup.resolution**2 / setup.length / FP32
+    return 2 * passes * used + attention + vae
+
+
+def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:
+    ceiling = 1 / (SLOWNESS[0] + SLOWNESS[1] * card.tflops * 1000 / card.memory_gbps)
+    factors = (
+        (WITHOUT_FLASH, card.capability < 8),
+        (FP8, setup.precision == "fp8" and card.capability >= 8.9),
+        (FP32, setup.precision == "fp32"),
+        (1 / CHECKPOINTING, setup.checkpointing),
+        (1 / FOUR_BITS, setup.quantized),
+    )
+    for factor, applies in factors:
+        ceiling *= factor if applies else 1
+    return card.tflops * 1e12 * ceiling * shape.width / (shape.width + HALF_SPEED_WIDTH)
+
+
+def step_seconds(shape: Shape, setup: Setup, layout: Layout, batch_size: int) -> tuple[float, float]:
+    """The least and the most."""
+    share = -(-batch_size // layout.gpus)
+    passes, trained = -(-share // setup.micro_batch), trained_parameters(shape, setup)
+    computing = (
+        share * setup.length * operations_a_token(shape, setup) / _operations_a_second(shape, setup, layout.card)
+    )
+    computing = max(computing, passes * shape.layers * SECONDS_TO_LAUNCH_A_LAYER)
+    gathered = passes * (2 * setup.value_bytes * shape.parameters + 4 * trained) * (1 - 1 / setup.shards)
+    gathering = gathered / layout.gbps(across_nodes=setup.shards > layout.each_node) / 1e9
+    replicas = layout.gpus // setup.shards
+    summed = 2 * 4 * trained * (1 - 1 / replicas) * (passes if setup.shards > 1 else 1)
+    summing = summed / layout.gbps(across_nodes=layout.nodes > 1) / 1e9
+    # Gathering overlaps the arithmetic. Replicas add up their gradients after it.
+    return max(computing, gathering) + summing, max(computing / PLAIN_KERNELS, gathering * 1.5) + summing * 1.5

@@ -1,0 +1,1 @@
+"""Timed trials of the settings that change only speed."""
