@@ -45,7 +45,7 @@ class Planner:
             spot=self.recipe.compute.spot,
             price_per_hour=price_per_hour,
         )
-        return self.workload and option_for(self.workload, price, layout_of(price), measured_for(self.recipe))
+        return option_for(self.workload, price, layout_of(price), measured_for(self.recipe)) if self.workload else None
 
     def ranked(self, cloud: str) -> list[Option]:
         """Those that the recipe allows and that fit, the cheapest first."""

@@ -58,4 +58,4 @@ def misfit(workload: Workload, layout: Layout, smallest: Setup) -> str:
     enough = (f"{n} of these GPUs" for n in more if fitted(workload, layout._replace(each_node=n))[1])
     cures += [next(enough, "GPUs with more memory")]
     needs, has = needed_bytes(workload, smallest) / 1e9, layout.card.room / 1e9
-    return f"It needs {needs:.0f} GB on each GPU, of {has:.0f}. It would fit with {', or '.join(cures)}."
+    return f"It needs {needs:.0f} GB on each GPU, of {has:.0f}. Any of these would fit: {'; '.join(cures)}."

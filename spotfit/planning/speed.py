@@ -77,5 +77,5 @@ def step_seconds(shape: Shape, setup: Setup, layout: Layout, batch_size: int) ->
     replicas = layout.gpus // setup.shards
     summed = 2 * 4 * trained * (1 - 1 / replicas) * (passes if setup.shards > 1 else 1)
     summing = summed / layout.gbps(across_nodes=layout.nodes > 1) / 1e9
-    # Gathering overlaps the arithmetic. Replicas add up their gradients after it.
-    return max(computing, gathering) + summing, max(computing / PLAIN_KERNELS, gathering * 1.5) + summing * 1.5
+    # At best, gathering overlaps the arithmetic. Replicas add up their gradients after it.
+    return max(computing, gathering) + summing, computing / PLAIN_KERNELS + gathering + summing

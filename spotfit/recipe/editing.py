@@ -17,11 +17,11 @@ def set_in_file(path: Path, settings: dict[str, Any]) -> None:
     content = path.read_bytes()
     text = content.decode(encoding := detect_encoding(content))
     wanted = yaml.safe_load(text)
-    for key, value in settings.items():
-        section, name = key.split(".")
-        text = _with(text, section, name, json.dumps(value).strip('"'))
-        wanted[section] = (wanted.get(section) or {}) | {name: value}
     try:
+        for key, value in settings.items():
+            section, name = key.split(".")
+            text = _with(text, section, name, json.dumps(value).strip('"'))
+            wanted[section] = (wanted.get(section) or {}) | {name: value}
         is_right = yaml.safe_load(text) == wanted
     except yaml.YAMLError:
         is_right = False
@@ -34,7 +34,8 @@ def set_in_file(path: Path, settings: dict[str, Any]) -> None:
 
 
 def _with(text: str, section: str, name: str, value: str) -> str:
-    root, newline = yaml.compose(text, Loader=yaml.SafeLoader), "\r\n" if "\r\n" in text else "\n"
+    root: Any = yaml.compose(text, Loader=yaml.SafeLoader)
+    newline = "\r\n" if "\r\n" in text else "\n"
     inner = next((node for key, node in root.value if key.value == section), None)
     if inner is None:
         if root.flow_style:

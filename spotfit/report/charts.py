@@ -29,10 +29,10 @@ def chart(
     title: str, series: Sequence[tuple[str, Points, int, bool]], span: tuple[float, float] | None = None
 ) -> Chart | None:
     """Each series has a name, its points, its colour's number, and whether it is dashed. `span` must be in view."""
-    drawn = [(name, _thinned(points), *style) for name, points, *style in series if points]
+    drawn = [(name, _thinned(points), colour, dash) for name, points, colour, dash in series if points]
     if not drawn:
         return None
-    everything = np.concatenate([points for _, points, *_ in drawn])
+    everything = np.concatenate([points for _, points, _, _ in drawn])
     across, up = _ticks(0, everything[:, 0].max(), 1), _ticks(*_extremes([*everything[:, 1], *(span or ())]), 0)
     across[-1] = max(across[-1], 1)
 

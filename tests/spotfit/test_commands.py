@@ -108,7 +108,7 @@ def test_an_interpreter_without_the_trainer_installs_one_copy(spotfit, monkeypat
     data.files("bin", {"bash": '#!/bin/sh\necho "$1 $3" >>installs\n[ -e works ] && mkdir -p "$2"\n'})
     os.chmod("bin/bash", 0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
-    assert "could not be installed" in spotfit("build --on native", ok=False)
+    assert "Installing the trainer failed" in spotfit("build --on native", ok=False)
     Path("works").touch()
     spotfit("build --on native")
     spotfit("build --on native")

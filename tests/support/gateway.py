@@ -23,7 +23,7 @@ class Gateway:
         self.groups, self.secrets, self.objects, self.made = {}, {}, {}, {}
         self.webhooks, self.requests, self.tofu_runs = [], [], []
         self.forward, self.quotas, self.used = {}, {}, {}
-        self.errors = {}  # by region: why no VM comes
+        self.errors = {}  # by region or size: why no VM comes
         self.refusals = {}  # by a pattern for the request: its status
         self.event = None
         self.ignores_delete = False
@@ -34,7 +34,10 @@ class Gateway:
         self.server.server_close()
 
     def has_vm(self, group):
-        return bool(group["wanted"]) and group["region"] not in self.errors
+        return bool(group["wanted"]) and not self.error(group)
+
+    def error(self, group):
+        return self.errors.get(group["region"]) or self.errors.get(group["instance"])
 
     def tofu(self, call):
         """What an apply or destroy would leave in the cloud. `tofu test` checks the stacks themselves."""
@@ -195,11 +198,7 @@ class _Handler(BaseHTTPRequestHandler):
             return NOT_FOUND
         if about[2] == "resize":
             group["wanted"] = int(self.query["size"])
-        errors = [
-            {"timestamp": "0", "error": {"code": code, "message": "."}}
-            for code in [world.errors.get(group["region"])]
-            if code
-        ]
+        errors = [{"timestamp": "0", "error": {"code": code, "message": "."}} for code in [world.error(group)] if code]
         return (
             self.delete_group(about[1])
             if self.command == "DELETE"
@@ -247,7 +246,7 @@ class _Handler(BaseHTTPRequestHandler):
                 ]
             }
         if path.endswith("/values"):
-            code = world.errors.get(world.groups[self.query["$filter"].rpartition("/")[2][:-1]]["region"])
+            code = world.error(world.groups[self.query["$filter"].rpartition("/")[2][:-1]])
             return 200, {"value": [{"status": {"value": "Failed"}, "properties": {"statusMessage": code}}] * bool(code)}
         if about := re.search(r"/(virtualMachineScaleSets|autoscalesettings)/([^/]+)/?(.*)", path):
             return self.scale_set(*about.groups())

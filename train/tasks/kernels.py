@@ -8,12 +8,12 @@ import torch
 from train.gpu.device import Device
 
 
-def speed_up(model: torch.nn.Module, device: Device, is_compiled: bool) -> None:
+def speed_up(model: Any, device: Device, is_compiled: bool) -> None:
     uses_onednn = not device.is_gpu and device.dtype == torch.float32 and not is_compiled
     for module in model.modules():
         if hasattr(module, "lora_A"):
             module.forward = partial(_lora_forward, module)
-        elif uses_onednn and type(module) is torch.nn.Linear and _suits_onednn(module):
+        elif uses_onednn and _suits_onednn(module):
             module.forward = partial(_frozen_forward, module)
 
 
@@ -24,8 +24,9 @@ def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     return torch.addmm(outputs.flatten(0, -2), narrow.flatten(0, -2), wide, alpha=scale).view(outputs.shape)
 
 
-def _suits_onednn(layer: torch.nn.Linear) -> bool:
-    return torch.backends.mkldnn.is_available() and not any(each.requires_grad for each in layer.parameters())
+def _suits_onednn(layer: torch.nn.Module) -> bool:
+    is_frozen = type(layer) is torch.nn.Linear and not any(each.requires_grad for each in layer.parameters())
+    return is_frozen and torch.backends.mkldnn.is_available()
 
 
 def _frozen_forward(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:

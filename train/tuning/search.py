@@ -8,7 +8,7 @@ from spotfit.runfolder.records import Trial, Tuning
 OUT_OF_MEMORY, OUT_OF_TIME = "out of memory", "out of time"
 MICRO_BATCH, CHECKPOINTING = "train.micro_batch", "train.activation_checkpointing"
 WORTH_A_CHANGE = 1.03  # less is noise
-SLOWER_IN_A_ROW = 2
+SLOWER_IN_A_ROW = 3
 
 
 def search(

@@ -40,6 +40,7 @@ from train.tasks.text.models import (
     load_in_4_bits,
     load_model,
     merge_adapter,
+    recompute_activations,
     save_model,
     stored_buffers,
 )
@@ -99,8 +100,8 @@ class CausalTask(Task):
         return packs(samples, fit.micro_batch, CPU_TOKENS if is_capped else sys.maxsize)
 
     def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[tuple[torch.Tensor, float]]:
-        if fit.checkpointing and self.net.supports_gradient_checkpointing and not self.net.is_gradient_checkpointing:
-            self.net.gradient_checkpointing_enable({"use_reentrant": False})
+        if fit.checkpointing:
+            recompute_activations(self.net)
         for group in self.micro_batches(samples, fit):
             rows, targets = [each.tokens.ids for each in group], [each.tokens.targets for each in group]
             yield self.model.loss(rows, targets, [each.weight for each in group]), int(sum(map(np.sum, targets)))

@@ -31,6 +31,7 @@ from train.tasks.text.models import (
     blocks_of,
     load_model,
     merge_adapter,
+    recompute_activations,
     save_model,
     stored_buffers,
 )
@@ -108,14 +109,13 @@ class ClassifierTask(Task):
             return self.model(input_ids=ids, attention_mask=attention_mask(rows, place)).logits.float()
 
     def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[tuple[torch.Tensor, float]]:
-        model = self.model
-        if fit.checkpointing and model.supports_gradient_checkpointing and not model.is_gradient_checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+        if fit.checkpointing:
+            recompute_activations(self.model)
         for group in self.micro_batches(samples, fit):
             logits, marks = self.logits(group), np.zeros((len(group), len(self.labels)), bool)
             for row, sample in zip(marks, group, strict=True):
                 row[sample.tokens.targets] = True
-            if not model.training:
+            if not self.model.training:
                 self.scorecard.add(logits.cpu().numpy(), marks)
             wanted = torch.from_numpy(marks).to(logits)
             if self.is_multi_label:

@@ -1,0 +1,201 @@
+import json
+import os
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from benchmarks import planner
+from spotfit.clouds import CLOUDS, prices
+from spotfit.errors import SpotfitError
+from spotfit.planning.cards import CARDS, card_in
+from spotfit.planning.choosing import Planner
+from spotfit.planning.memory import Setup, total_bytes
+from spotfit.planning.plan import make_plan
+from spotfit.planning.wording import plan_text
+from spotfit.recipe import load_recipe
+from tests.support import data, runs
+from tests.support.texts import LANGUAGE, chats, jsonl
+
+FLAGS = "params method optimizer precision seq_len micro_batch checkpointing tokens gpu gpus machines"
+HEADER = "instance_name,location,price,cpu,memory,gpu_count,gpu_name,gpu_memory,spot\n"
+
+
+def plan(recipe=None, sets=(), **flags):
+    return make_plan(recipe, sets, None, **dict.fromkeys(FLAGS.split()) | {"offline": True} | flags)
+
+
+def speed(gpu, **flags):
+    return plan(**{"params": "1B", "gpu": gpu, "gpus": "8"} | flags)["tokens_per_second_per_gpu"]["high"]
+
+
+def test_10b_in_full_needs_180_gb_and_its_lora_fits_one_gpu():
+    full = json.loads(runs.invoke("plan", "--params", "10B", "--method", "full", "--offline", "--json").stdout)
+    memory = full["memory_gb"]
+    assert memory["weights"] + memory["gradients"] + memory["optimizer"] == 180
+    assert memory["total"] == pytest.approx(180 + memory["activations"])
+    fits = {(each["gpu"], each["gpus"]): each["fits"] for each in full["options"]}
+    assert (fits["A100-80", 4], fits["A100-80", 2]) == (True, False)
+    assert "4 of these GPUs" in next(
+        each["why_not"] for each in full["options"] if each["gpu"] == "A100-80" and each["gpus"] == 2
+    )
+    lora = plan(params="10B", method="lora", gpu="A100", gpus="1")
+    assert (round(lora["memory_gb"]["weights"]), lora["machine"]["fits"]) == (20, True)
+
+
+@pytest.mark.parametrize("row", planner.FITTED_SPEEDS + planner.OTHER_SPEEDS)
+def test_the_top_speed_is_within_20_percent_of_each_published_one(row):
+    parameters, length, gpu, _, published = row
+    assert planner.planned_speed(*row[:4]) == pytest.approx(published, rel=0.2)
+    assert speed(gpu, params=str(parameters), seq_len=str(length)) == pytest.approx(published, rel=0.2)
+
+
+@pytest.mark.parametrize(("name", "shape", "setup", "published"), planner.PEAKS)
+def test_memory_is_within_20_percent_of_each_published_peak(name, shape, setup, published):
+    assert total_bytes(shape, setup) == pytest.approx(published, rel=0.2)
+    counted = {"params": str(shape.parameters), "seq_len": str(setup.length), "micro_batch": str(setup.micro_batch)}
+    if not setup.compiled:
+        total = plan(**counted, method=setup.method, precision=setup.precision)["memory_gb"]["total"]
+        assert total * 1e9 == pytest.approx(published, rel=0.2)
+
+
+def test_sd3_fits_where_others_report_that_it_does():
+    setup = Setup("sd3", length=4096 + 333, resolution=1024, checkpointing=True, parks_frozen=True)
+    assert total_bytes(planner.SD3_MEDIUM, replace(setup, optimizer="adafactor")) < CARDS["RTX4090"].room
+    assert total_bytes(planner.SD3_MEDIUM, replace(setup, method="lora", optimizer="adamw8bit")) < CARDS["T4"].room
+    assert total_bytes(planner.SD3_MEDIUM, setup) > CARDS["RTX4090"].room
+
+
+@pytest.mark.parametrize("case", [case for case in planner.CASES if case.width == 128], ids=str)
+def test_memory_is_within_15_percent_of_the_trainers_own_peak(case, tmp_path, monkeypatch):
+    monkeypatch.setattr("train.tasks.text.logits.LOGITS_AT_ONCE", {"cpu": 1})  # so that it is put back afterwards
+    planned, measured = planner.planned_and_measured(case, tmp_path)
+    assert planned == pytest.approx(measured, rel=0.15)
+
+
+def test_the_rules_of_thumb_for_speed():
+    assert 2 < speed("H100") / speed("A100-80") < 3
+    assert 1 < speed("H100", precision="fp8") / speed("H100") < 2
+    assert 2 < speed("A100-80", params="125M") / speed("V100", params="125M") < 3
+    assert speed("A100-80", params="7B") / 2 < speed("A100-80", params="7B", gpus="16") < speed("A100-80", params="7B")
+
+
+def test_own_machines_are_ranked_and_sharding_over_pcie_crawls():
+    box = "- {instance: %s, gpu: V100-32GB, gpus: 6, nvlink: %s, price_per_hour: 3}\n"
+    Path("machines.yaml").write_text(box % ("pcie", "false") + box % ("linked", "true"))
+    linked, pcie = plan(params="7B", gpu="V100-32", micro_batch="1")["options"]
+    assert (linked["instance"], pcie["price_source"]) == ("linked", "machines.yaml")
+    assert pcie["hours"] > 2 * linked["hours"]
+
+
+def test_machines_are_ranked_by_the_whole_job_and_not_by_the_hour():
+    short, long = (
+        [each for each in plan(params="1B", tokens=tokens)["options"] if each["fits"]] for tokens in ("1M", "10B")
+    )
+    assert [each["cost"] for each in long] == sorted(each["cost"] for each in long)
+    assert long[0]["price_per_hour"] > min(each["price_per_hour"] for each in long)
+    assert short[0]["gpus"] == 1
+    assert {each["cloud"] for each in long} == set(CLOUDS)
+    assert all(each["cost_range"][0] < each["cost"] > each["hours"] * each["price_per_hour"] for each in long)
+
+
+def test_evictions_make_spot_take_longer():
+    spot, steady = (plan("lm-125m", [f"compute.spot={on}"], tokens="10B", gpu="L4", gpus="1") for on in (True, False))
+    on_gcp = [next(each for each in made["options"] if each["cloud"] == "gcp") for made in (spot, steady)]
+    assert on_gcp[0]["hours"] > 1.05 * on_gcp[1]["hours"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "gpu", "gpus"), [("lm-125m", "T4", 1), ("lm-7b-lora", "L4", 1), ("lm-7b-full", "A100", 8)]
+)
+def test_the_shipped_recipes_fit_the_gpus_that_they_name(recipe, gpu, gpus):
+    length = str(load_recipe(recipe).data.max_length)
+    assert plan(recipe, gpu=gpu, gpus=str(gpus), seq_len=length)["machine"]["fits"]
+
+
+def test_a_recipes_own_tokens_are_counted():
+    runs.write_recipe()
+    jsonl(chats(12))
+    tokens = runs.inspected(*LANGUAGE).text.tokens
+    assert plan(sets=[*LANGUAGE, "train.epochs=3"]).items() >= {"steps": 9, "tokens": 3 * tokens}.items()
+
+
+def test_an_earlier_runs_speed_is_preferred_and_named():
+    data.shards("shards", [9, 7])
+    run = runs.train("train.epochs=2")
+    assert "Measured by the run run, on 1 × CPU" in plan_text(made := plan())
+    assert made["steps"] == 4
+    (run / "recipe.yaml").write_text(
+        (run / "recipe.yaml").read_text().replace("gpu: null\n  window", "gpu: Tesla T4\n  window")
+    )
+    sources = {each["gpu"]: each["speed_from"] for each in plan()["options"]}
+    assert (sources["T4"], sources["L4"]) == ("the run run", "the model")
+
+
+def test_a_budget_that_would_cut_the_job_short_says_where():
+    notes = plan("lm-7b-lora", ["train.steps=100000", "compute.budget_usd=5"])["notes"][-1]
+    assert "compute.budget_usd would stop it at about" in notes
+    assert "train.steps" in notes
+
+
+def test_every_bundled_price_has_its_source_and_date_and_their_use_is_said():
+    for price in (each for cloud in CLOUDS for each in prices.bundled_prices(cloud)):
+        assert price.machine and price.source and price.date.startswith("20")
+    assert "bundled table" in plan_text(plan(params="1B", offline=False))
+
+
+def test_the_catalogue_is_cached_and_has_a_time_limit(monkeypatch, tmp_path):
+    monkeypatch.setenv("SPOTFIT_CACHE", str(tmp_path))
+    data.files(
+        "list",
+        {"gcp.csv": HEADER + "".join(f"g2-standard-8,us-east1-{z},{p},8,32,1,L4,24,True\n" for z, p in ("b2", "c3"))},
+    )
+    with monkeypatch.context() as patch:
+        patch.setenv("GPUHUNT_CATALOG_DIR", os.path.abspath("list"))
+        listed = prices._ask_gpuhunt("gcp")
+    with monkeypatch.context() as patch:
+        patch.setattr(prices, "_ask_gpuhunt", lambda cloud: listed)
+        prices.listed_prices("gcp")
+    monkeypatch.setattr("gpuhunt.Catalog.query", lambda *_, **__: threading.Event().wait(30))
+    monkeypatch.setattr(prices, "CATALOGUE_SECONDS", 0.1)
+    assert [(each.region, each.price_per_hour) for each in prices.listed_prices("gcp")] == [("us-east1", 3)]
+    with pytest.raises(SpotfitError, match="out of reach"):
+        prices.listed_prices("aws")
+
+
+def test_a_run_that_cannot_fit_is_refused_even_in_a_dry_run():
+    settings = ["train.sharding=none", "compute.gpu=T4", "compute.processes=auto"]
+    said = runs.invoke("train", "--recipe=lm-7b-full", "--on=aws", "--dry-run=out", sets=settings, ok=False).stderr
+    assert "does not fit g4dn" in said
+    assert not Path("out").exists()
+
+
+def test_with_no_machine_named_the_planner_chooses():
+    small, large = (
+        load_recipe(name, ["compute.gpu=any", "compute.processes=auto"]) for name in ("classifier", "lm-7b-full")
+    )
+    assert Planner.of(small, offline=True).machines("azure")[0].gpu == "T4"
+    assert Planner.of(large, offline=True).machines("azure")[0].gpus > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "card"),
+    [("NVIDIA A100-SXM4-40GB", "A100"), ("NVIDIA A100 80GB PCIe", "A100-80"), ("NVIDIA GeForce RTX 4090", "RTX4090")],
+)
+def test_a_drivers_name_for_a_gpu_is_known(name, card):
+    assert card_in(name).name == card
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ({"params": "7"}, "7B"),
+        ({"params": "-1B"}, "--params"),
+        ({"gpu": "A1000"}, "Did you mean A100"),
+        ({"gpus": "0"}, "--gpus"),
+    ],
+)
+def test_a_bad_flag_is_named(flags, said):
+    with pytest.raises(SpotfitError, match=said):
+        plan(**{"params": "7B"} | flags)

@@ -1,0 +1,85 @@
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from spotfit.report.charts import chart
+from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.records import QUOTE, Quote
+from tests.support import data, runs
+from tests.support.texts import CLASSIFIER, LANGUAGE, chat, jsonl, labelled
+
+HOSTILE = "</figcaption><script>alert(1)</script><img src=x>"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.text = [], [], ""
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.text += text
+
+
+def test_the_report_is_one_file_with_previews_and_restarts_and_captions_stay_text():
+    data.shards("shards", [5, 3])
+    settings = (
+        "preview.steps=1",
+        f"preview.prompts={HOSTILE}",
+        "checkpoint.snapshot_every=2",
+        "data.validation=shards",
+    )
+    runs.train(*settings, "train.steps=2")
+    page = Page((run := runs.train(*settings, "train.steps=4")) / "report.html")
+    assert "script" not in page.tags
+    assert [address[:15] for address in page.addresses] == ["data:image/jpeg"] * 2
+    for said in (HOSTILE, "validation", "waiting for data", "Evicted or stopped after step 2", "Bound by the CPU"):
+        assert said in page.text
+
+    quote = Quote(machine="big", price_per_hour=1, on_demand=3, planned=(2, 4))
+    (run / QUOTE).write_text(quote.model_dump_json())
+    (folder := RunFolder(str(run))).write_status(folder.read_status().model_copy(update={"spend": 2.5}))
+    text = Page(runs.invoke("report").stdout.strip()).text
+    assert re.search(r"Spent\$2\.50.*\$2\.00 to \$4\.00.*on demand\$7\.50", text)
+
+
+def test_it_is_written_while_the_run_goes_on(monkeypatch):
+    from train.loop import Keeper
+
+    def waiting(*arguments):
+        real(*arguments)
+        runs.wait_for(Path("runs/run/report.html").exists, seconds=20)
+        pages.append(Page("runs/run/report.html").text)
+
+    jsonl([chat(HOSTILE, "b")])
+    real, pages = Keeper.after_step, []
+    monkeypatch.setattr("train.launch.watching.FIRST_PAGE_SECONDS", 0)
+    monkeypatch.setattr(Keeper, "after_step", waiting)
+    final = Page(runs.train(*LANGUAGE) / "report.html")
+    assert "running" in pages[0]
+    assert HOSTILE in final.text
+    assert "script" not in final.tags
+
+
+def test_runs_are_compared_with_the_settings_that_differ():
+    jsonl(labelled())
+    for name, rate in (("slow", 0.001), ("fast", 0.01)):
+        runs.train(*CLASSIFIER, "data.validation=rows.jsonl", f"name={name}", f"train.lr={rate}")
+    text = Page(runs.invoke("report", "--run", "slow", "--compare", "runs/fast").stdout.strip()).text
+    assert "train.lr0.0010.01" in text
+    assert "fast: accuracy" in text
+    assert "taken for bees" in text
+    assert "train.seed" not in text
+
+
+@pytest.mark.parametrize("values", [[0], [5], [-2, -2], [1e-12, 3e-12], list(range(100_000))])
+def test_any_series_stays_inside_its_chart(values):
+    (line,) = chart("", [("", list(enumerate(values, 1)), 0, False)]).lines
+    assert len(line.points) <= 300
+    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y in line.points)
