@@ -26,7 +26,7 @@ model, optimizer = accelerator.prepare(network, torch.optim.Adam(network.paramet
 
 done = 0
 if (output / "state.pt").exists():
-    state = torch.load(output / "state.pt", accelerator.device)
+    state = torch.load(output / "state.pt", "cpu")
     network.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])
     done = state["step"]

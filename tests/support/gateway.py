@@ -227,7 +227,7 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         path = self.found[1]
         if path.endswith("/usages"):
-            names = ("cores", "lowPriorityCores", "standard NCADSA100v4 Family")
+            names = ("cores", "lowPriorityCores", "standard NCADSA100v4 Family", "Standard NCASv3_T4 Family")
             return 200, {
                 "value": [
                     {

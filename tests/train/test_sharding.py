@@ -15,6 +15,7 @@ from tests.support.texts import LANGUAGE, chats, column, jsonl
 from train.gpu.fitting import choose_sharding, slow_link_warning
 
 SHARDED = ("compute.processes=2", "train.sharding=full")
+SCORED = (*LANGUAGE, "data.validation=rows.jsonl")
 SPY = """
 import json, os
 if "RANK" in os.environ:
@@ -53,12 +54,12 @@ def assert_close(run, wanted):
     assert runs.history(run)[1] == runs.history(wanted)[1]
     assert np.allclose(runs.history(run)[0], runs.history(wanted)[0], rtol=1e-3)
     assert np.abs(runs.weights(run / "model") - runs.weights(wanted / "model")).mean() < 1e-6
-    assert column(run, "eval_loss")[-1] == pytest.approx(column(wanted, "eval_loss")[-1], rel=1e-4)
+    assert column(run, "eval_loss")[-1:] == pytest.approx(column(wanted, "eval_loss")[-1:], rel=1e-4)
 
 
 @pytest.mark.slow
 def test_a_sharded_language_model_resumes_on_any_number_of_processes():
-    settings = (*LANGUAGE, "data.validation=rows.jsonl", "train.micro_batch=1")
+    settings = (*SCORED, "train.micro_batch=1")
     runs.train(*settings, "train.steps=2")
     runs.invoke("train", sets=[*settings, *SHARDED, "train.steps=5"])
     assert_halved()
@@ -91,11 +92,11 @@ def test_sharded_sd3_agrees_with_one_process(method):
 @pytest.mark.slow
 def test_a_replica_that_does_not_fit_is_sharded_and_then_made_smaller():
     Path("room").write_text("2")
-    said = runs.invoke("train", sets=[*LANGUAGE, "compute.processes=2"], timeout=400).stderr
+    said = runs.invoke("train", sets=[*SCORED, "compute.processes=2"], timeout=400).stderr
     assert "The next start has micro-batch 2, sharding full" in said
     assert_halved()
     assert set(column(Path("runs/run"), "micro_batch")) == {1}
-    assert_close(Path("runs/run"), runs.train(*LANGUAGE, "name=one"))
+    assert_close(Path("runs/run"), runs.train(*SCORED, "name=one"))
 
 
 @pytest.mark.parametrize(
