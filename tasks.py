@@ -13,7 +13,7 @@ RECIPE = {
     "set": "key=value, in place of the recipe's. Repeatable.",
 }
 ON = {
-    "on": "The target: native, local, ssh://user@host, azure, gcp, aws or cheapest. "
+    "on": "The target: native, local, ssh://user@host (or several, with commas), azure, gcp, aws, cheapest or slurm. "
     "Default: the recipe's, else local if Docker answers."
 }
 RUN = RECIPE | ON | {"run": "A run's name or folder, in place of a recipe."}
@@ -367,3 +367,39 @@ def down(
     from spotfit.managing import down_everything, find_run
 
     down_everything(on, yes) if all_ else find_run(run, recipe, set_ or (), on).down(now)
+
+
+@task(
+    iterable=["set_"],
+    help=RECIPE | {"yes": "Make it without asking.", "dry-run": "Only write the deployment file, to this folder."},
+)
+def cluster_up(
+    _: Context, recipe: str | None = None, set_: Settings = None, yes: bool = False, dry_run: str | None = None
+) -> None:
+    """Make the recipe's A4 High cluster on Google Cloud, after checking the quota."""
+    from pathlib import Path
+
+    from spotfit.clusters.a4 import A4Cluster, write_dry_run
+    from spotfit.recipe import load_recipe
+
+    loaded = load_recipe(recipe, set_ or ())
+    write_dry_run(loaded, Path(dry_run)) if dry_run else A4Cluster(loaded).up(yes)
+
+
+@task(iterable=["set_"], help=RECIPE | JSON)
+def cluster_status(_: Context, recipe: str | None = None, set_: Settings = None, json: bool = False) -> None:
+    """Show what of the cluster bills, even while it is idle."""
+    from spotfit.clusters.a4 import A4Cluster, status_text
+    from spotfit.recipe import load_recipe
+
+    found = A4Cluster(load_recipe(recipe, set_ or ())).status()
+    print_json(found) if json else print(status_text(found))
+
+
+@task(iterable=["set_"], help=RECIPE | {"yes": "Destroy it without asking."})
+def cluster_down(_: Context, recipe: str | None = None, set_: Settings = None, yes: bool = False) -> None:
+    """Destroy the cluster and its Filestore. Its bucket stays."""
+    from spotfit.clusters.a4 import A4Cluster
+    from spotfit.recipe import load_recipe
+
+    A4Cluster(load_recipe(recipe, set_ or ())).down(yes)

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.fortunes import FOLDER, fortunes
+from benchmarks.debian import FORTUNES, fortunes
 from benchmarks.processes import peak_bytes, python_with
 from spotfit.gpus import find_gpus
 from spotfit.recipe.schema import Train
@@ -73,7 +73,7 @@ def validation_loss(adapter: Path | None, rows: list[dict[str, str]]) -> float:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fortunes", type=Path, default=FOLDER)
+    parser.add_argument("--fortunes", type=Path, default=FORTUNES)
     parser.add_argument("--steps", type=int, default=16)
     options = parser.parse_args(arguments)
     rows = [

@@ -4,9 +4,11 @@
 ARG BASE=python:3.11-slim-bookworm
 FROM --platform=linux/amd64 ${BASE}
 
-# torch.compile needs COMPILER=g++. It is left out otherwise, because every new VM pulls the image again.
+# torch.compile needs COMPILER=g++, and NCCL needs RDMA="libibverbs1 ibverbs-providers" between nodes.
+# They are left out otherwise, because every new VM pulls the image again.
 ARG COMPILER=
-RUN packages="$COMPILER"; \
+ARG RDMA=
+RUN packages="$COMPILER${RDMA:+ $RDMA}"; \
     command -v python3 >/dev/null || packages="$packages python3 python3-venv ${COMPILER:+python3-dev}"; \
     if [ -n "$packages" ]; then \
       apt-get update && apt-get install --yes --no-install-recommends $packages && rm -rf /var/lib/apt/lists/*; \

@@ -20,8 +20,10 @@ from spotfit.paths import scratch_folder
 from spotfit.planning.choosing import Planner, cheapest_cloud
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.loading import find_recipe
-from spotfit.request import CHEAPEST, target_name
+from spotfit.remote.box import addresses_in
+from spotfit.request import CHEAPEST, SLURM, target_name
 from spotfit.targets.native import has_trainer
+from spotfit.targets.slurm import Slurm
 from spotfit.targets.ssh import Ssh
 from spotfit.targets.target import Options, check_data, check_run_and_model, gpus_for
 
@@ -41,7 +43,9 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
     recipe = load_recipe(recipe_name, overrides) if checks[0].state == "ok" else None
     target = target_name(on, recipe)
     is_remote = target not in (None, "native", "local")
-    docker = _check("docker", target == "local" or (is_remote and not (recipe and recipe.image.name)), _docker)
+    docker = _check(
+        "docker", target == "local" or (is_remote and target != SLURM and not (recipe and recipe.image.name)), _docker
+    )
     checks += [docker, _check("trainer", False, _trainer), _check("gpu", False, _gpu)]
     if docker.state == "ok" and find_gpus():
         checks.append(_check("container toolkit", target in (None, "local"), _toolkit))
@@ -128,8 +132,11 @@ def _target(recipe: Recipe, name: str) -> str:
         return str(
             find_offers(provider, [recipe], {recipe.name: 0}, {recipe.name: Planner.of(recipe).machines(name)})[0]
         )
+    if name == SLURM:
+        return f"Slurm answers, and the job would run by {Slurm(recipe, (), Options()).container}."
     if name.startswith("ssh://"):
-        return f"{name} answers, and the {Ssh(name, recipe, (), Options()).flavour} flavour suits it."
+        flavours = {Ssh(address, recipe, (), Options()).flavour for address in addresses_in(name)}
+        return f"{name} answers, and the {' or '.join(flavours)} flavour suits it."
     gpus = gpus_for(recipe, ["train"])
     return f"{name}, on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}."
 

@@ -12,17 +12,19 @@ from docker.errors import NotFound
 
 from spotfit.clouds import CLOUDS
 from spotfit.clouds.runs import CloudRun, reachable_estates, remove_everything, still_billing
+from spotfit.clusters.login import Login
+from spotfit.clusters.runs import SlurmRun
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.image.engine import EngineDown, connect, engine_errors
 from spotfit.planning.measured import measured_in, remember
 from spotfit.recipe import Recipe, load_recipe
-from spotfit.remote.box import BoxRun, Site
+from spotfit.remote.box import BoxRun, Site, addresses_in, node_name
 from spotfit.remote.records import poll_seconds
 from spotfit.remote.watching import RemoteRun
 from spotfit.report.history import History
 from spotfit.report.page import REPORT_PAGE, report_page
-from spotfit.request import CHEAPEST, target_name
+from spotfit.request import CHEAPEST, SLURM, target_name
 from spotfit.runfolder.finding import existing_run, remember_target, remembered_target
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import run_id
@@ -108,8 +110,13 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
     found.target = target_name(on if on and on != CHEAPEST else remembered_target(location), recipe)
     found.target = None if found.target == CHEAPEST else found.target
     if found.target and found.target.startswith("ssh://"):
-        if launches := (site := Site(found.target)).launches(name):
-            found.remote = BoxRun(site, launches[-1])
+        sites = enumerate(map(Site, addresses_in(found.target)))
+        runs = [BoxRun(site, each) for node, site in sites for each in site.launches(node_name(name, node))[-1:]]
+        if runs:
+            found.remote, runs[0].others = runs[0], runs[1:]
+    elif found.target == SLURM:
+        if launches := (login := Login(recipe.slurm)).launches(name):
+            found.remote = SlurmRun(login, launches[-1])
     elif found.target in CLOUDS or not (found.target or RunFolder(location).read_recipe()):
         for estate in reachable_estates(found.target)[0]:
             launches = estate.launches(name)

@@ -6,6 +6,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries tasks.py, train/, docker/ and the rest as data; a checkout has them beside the package.
 BUNDLE = PACKAGE / "_bundle" if (PACKAGE / "_bundle").is_dir() else PACKAGE.parent
+GIB = Path("/usr/local/gib")  # where Google's GPU clusters keep their plug-in for NCCL
 
 
 def cache_folder() -> Path:

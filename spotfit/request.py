@@ -1,5 +1,6 @@
 """What a command line asks for, checked before any slow work."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -10,16 +11,19 @@ from spotfit.image.engine import EngineDown, connect
 from spotfit.planning.choosing import cheapest_cloud
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.sweeps import swept_recipes
+from spotfit.remote.box import addresses_in
 from spotfit.runfolder.finding import remember_target
 from spotfit.targets.cloud import Cloud
+from spotfit.targets.hosts import Hosts
 from spotfit.targets.local import Local
 from spotfit.targets.native import Native
+from spotfit.targets.slurm import Slurm
 from spotfit.targets.ssh import Ssh
 from spotfit.targets.target import Options, Target
 from spotfit.tuning.trials import trial_recipe
 
-ALL_TARGETS = "native, local, ssh://user@host, azure, gcp, aws or cheapest"
-CHEAPEST = "cheapest"
+ALL_TARGETS = "native, local, ssh://user@host, azure, gcp, aws, cheapest or slurm"
+CHEAPEST, SLURM = "cheapest", "slurm"
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ def target_name(on: str | None, recipe: Recipe | None) -> str | None:
     name = (on or (recipe.compute.target if recipe else None) or "").strip()
     if name.startswith("ssh://") or not name:
         return name or None
-    if name.lower() not in (known := ("native", "local", *CLOUDS, CHEAPEST)):
+    if name.lower() not in (known := ("native", "local", *CLOUDS, CHEAPEST, SLURM)):
         hint = did_you_mean(name, known)
         raise SpotfitError(
             f"{'--on' if on else 'compute.target'} is {name}, which is no target of this version.{hint}\n"
@@ -103,8 +107,17 @@ def _default_target(tasks: Collection[str], options: Options) -> str:
 def _targets(name: str, recipes: list[Recipe], tasks: Collection[str], options: Options) -> list[Target]:
     if name in CLOUDS:
         return [Cloud(name, recipes, tasks, options)]
+    if name == SLURM:
+        return [Slurm(recipe, tasks, options) for recipe in recipes]
     if options.detach and (len(recipes) > 1 or not name.startswith("ssh://")):
-        raise SpotfitError(f"--detach needs a cloud, or one run over SSH.\nLeave it out for {name}.")
+        raise SpotfitError(f"--detach needs a cloud, Slurm, or one run over SSH.\nLeave it out for {name}.")
+    if name.startswith("ssh://") and "," in name:
+        return [Hosts(addresses_in(name), recipe, tasks, options) for recipe in recipes]
+    if recipes[0].compute.nodes > 1 and "train" in tasks and "SPOTFIT_LEADER" not in os.environ:
+        raise SpotfitError(
+            f"compute.nodes is {recipes[0].compute.nodes}, but {name} is one machine.\n"
+            "Use --on slurm, or --on ssh://one,ssh://other."
+        )
     if name.startswith("ssh://"):
         return [Ssh(name, recipe, tasks, options) for recipe in recipes]
     if name == "native" or options.dry_run:

@@ -101,4 +101,5 @@ class Outcome(Message):
     """Every process ended at the same step. Otherwise the others must be stopped."""
     is_secondary: bool = False
     """It may only follow from another process's fault."""
+    bytes_read: list[int] = []
     refit: Refit | None = None

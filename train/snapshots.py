@@ -73,11 +73,9 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
     """This process's share."""
     recipe, ranks, data = session.recipe, stepper.ranks, session.recipe.data
     most = VALIDATION_SAMPLES[recipe.task] if data.validation_samples == "auto" else data.validation_samples
-    dataset = Dataset.of(
-        recipe,
+    dataset = Dataset.of_session(
+        session,
         session.validation or session.shards,
-        session.table,
-        session.scratch,
         data=data.model_copy(update={"crop": "center", "caption_dropout": 0.0}),
         seed=0,
         batch_size=8 if recipe.task == "sd3" else 512,

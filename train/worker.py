@@ -14,6 +14,7 @@ from train.data.dataset import Dataset
 from train.gpu.choices import choose
 from train.gpu.device import Device, is_lost_device, is_out_of_memory, set_up
 from train.gpu.fitting import NeedsRefit, describe, nothing_fits
+from train.gpu.network import check_network
 from train.libraries import quieten
 from train.loop import Keeper, train
 from train.monitor import Monitor
@@ -63,6 +64,8 @@ def _train(session: Session) -> Outcome:
     recipe, progress = session.recipe, session.progress.model_copy(deep=True)
     stop_reason = _watch_for_stop(session)
     ranks = Ranks(session.processes, on_gpu=bool(session.gpus))
+    if session.nodes > 1:
+        check_network(ranks, session.nodes)
     choices = choose(recipe.train, session.gpus)
     device = set_up(ranks.device, choices, recipe.train.deterministic)
     task = make_task(session, device)
@@ -77,13 +80,16 @@ def _train(session: Session) -> Outcome:
     optimizer = "fused AdamW" if recipe.train.optimizer == "adamw" else recipe.train.optimizer
     log.info("Training %s on %s: %s, %s.", counted(stepper.size, "parameter"), where, choices, optimizer)
 
-    dataset = Dataset.of(recipe, session.shards, session.table, session.scratch, window=session.frozen.window)
-    dataset.only_batches = session.trial_batches
+    dataset = Dataset.of_session(session, session.shards, window=session.frozen.window)
     gpu_uuid = str(torch.cuda.get_device_properties(device.place).uuid) if device.is_gpu else None
     monitor = Monitor(session, dataset, progress, gpu_uuid) if ranks.is_first else None
     try:
         keeper = Keeper(session, stepper, progress, monitor)
-        return train(session, task.loader(dataset, ranks.rank, ranks.count), keeper, stop_reason)
+        outcome = train(session, task.loader(dataset, ranks.rank, ranks.count), keeper, stop_reason)
+        if session.nodes > 1:
+            own = [dataset.stager.traffic.total * (node == session.node) for node in range(session.nodes)]
+            outcome.bytes_read = [int(each) for each in ranks.total(own)]
+        return outcome
     finally:
         if monitor:
             monitor.close()

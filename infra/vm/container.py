@@ -39,7 +39,7 @@ class Container:
             env[name] = str(self.folder / name)
         options = ["--rm", "--init", f"--name={self.name}", "--network=host", "--shm-size=8g"]
         options += [f"--user={os.getuid()}:{os.getgid()}", "--env=USER=spotfit", f"--env=HOME={self.folder}"]
-        options += ["--gpus=all"] * config["gpus"]
+        options += ["--gpus=all"] * config["gpus"] + config.get("options", [])
         options += [f"--volume={folder}:{folder}" for folder in (machine.scratch, *config["volumes"])]
         options += [f"--env={name}" for name in env]  # by name, so that no value is on a command line
         with machine.log_file.open("ab") as log:

@@ -65,7 +65,7 @@ class Gcp(Provider):
             method, f"https://compute.googleapis.com/compute/v1/projects/{self.account}{path}", self.token, **options
         )
 
-    def _all(self, kind: str, condition: str) -> list[Any]:
+    def listed(self, kind: str, condition: str) -> list[Any]:
         found, page = [], {"nextPageToken": None}
         while "nextPageToken" in page:
             page = self._compute(
@@ -123,7 +123,7 @@ class Gcp(Provider):
 
     def zones(self, machine: Machine, region: str) -> list[str]:
         gpu = _accelerator(machine)
-        offered = self._all("acceleratorTypes" if gpu else "machineTypes", f'name = "{gpu or machine.name}"')
+        offered = self.listed("acceleratorTypes" if gpu else "machineTypes", f'name = "{gpu or machine.name}"')
         zones = (item["zone"].rpartition("/")[2] for item in offered)
         return sorted(zone for zone in zones if zone[:-2] == region)
 
@@ -148,7 +148,7 @@ class Gcp(Provider):
         found = self._compute("GET", _group_path(label, region), allow=(404,))
         vms = [
             vm["networkInterfaces"][0].get("accessConfigs", [{}])[0].get("natIP", "")
-            for vm in self._all("instances", f'labels.spotfit-launch = "{label}"')
+            for vm in self.listed("instances", f'labels.spotfit-launch = "{label}"')
             if vm["status"] not in ("PROVISIONING", "TERMINATED")  # while provisioning, it may still find no capacity
         ]
         if found is None:
@@ -167,7 +167,7 @@ class Gcp(Provider):
         self._compute("DELETE", _group_path(label, region), allow=(400, 404))  # 400: it is already going
 
     def labels(self, regions: list[str]) -> dict[str, str]:
-        groups = self._all("instanceGroupManagers", 'name eq "spotfit-.*"')
+        groups = self.listed("instanceGroupManagers", 'name eq "spotfit-.*"')
         # A group takes no labels, so its description holds them.
         return {
             each["name"]: each["region"].rpartition("/")[2]

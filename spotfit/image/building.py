@@ -27,6 +27,8 @@ class Image:
             self.arguments["BASE"] = recipe.image.base
         if recipe.train.compile or recipe.train.trial_minutes:
             self.arguments["COMPILER"] = "g++"
+        if recipe.compute.nodes > 1:
+            self.arguments["RDMA"] = "libibverbs1 ibverbs-providers"
         self.files = context_files(extra_requirements(recipe))
         self.tag = content_tag(self.files, self.arguments)
         self.local_name = f"spotfit:{self.tag}"

@@ -11,6 +11,8 @@ FREE_KEYS = (
     "output",
     "compute",
     "image",
+    "slurm",
+    "cluster",
     "log",
     "preview",
     "checkpoint",

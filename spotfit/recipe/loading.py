@@ -153,6 +153,7 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
     for section, key, resolve in (
         ("data", "metadata", place),
         ("compute", "scratch", place),
+        ("compute", "serving", place),
         ("sd3", "base", place_model),
     ):
         if settings[section][key]:

@@ -61,6 +61,8 @@ def _sentence(key: str, problems: list[Any]) -> str:
     if kind == "value_error":
         message = str(first["ctx"]["error"])
         return f"{key} {message}." if key else message
+    if kind == "string_pattern_mismatch":
+        return f"{key} is {_shown(value)}, which is not of the form that it takes. See docs/recipe.md."
     if kind == "model_type":
         return f"{key} is {_shown(value)}, but must hold indented `key: value` lines."
     if kind == "string_type" and isinstance(value, dict):

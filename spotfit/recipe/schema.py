@@ -40,6 +40,7 @@ Count = Annotated[int, Field(ge=1, le=10**12)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_as_list)]
+Name = Annotated[str, Field(pattern=r"^\w[\w.,-]*$")]
 Flavour = Literal["cuda", "cu126", "cpu"]
 Precision = Literal["bf16", "fp16", "fp32"]
 Sharding = Literal["none", "node", "full"]
@@ -281,17 +282,21 @@ class Checkpoint(Section):
 
 class Compute(Section):
     target: Text | None = None
-    """`native`, `local`, `ssh://user@host`, `azure`, `gcp`, `aws` or `cheapest`.
+    """`native`, `local`, `ssh://user@host`, `azure`, `gcp`, `aws`, `cheapest` or `slurm`.
     Default: `local` if Docker answers, else `native`."""
     gpu: Text | None = None
     """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there.
     On a cloud, a name such as `A100-80` or `L4` chooses the machine."""
     processes: Auto | Annotated[int, Field(ge=1, le=1024)] = "auto"
-    """`auto`: one for each GPU."""
+    """On each machine. `auto`: one for each GPU."""
     scratch: Text | None = None
     """A fast disk for shards, caches and checkpoints. Default: `$SPOTFIT_SCRATCH`, else the cache folder."""
     nodes: Count = 1
-    """For clusters: machines in the job."""
+    """For Slurm or a list of SSH hosts: machines in the job."""
+    leader: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
+    """For a list of SSH hosts: the first one's address, as the others reach it. Default: its host name."""
+    serving: Text | None = None
+    """A folder or bucket that also gets the finished model, as `NAME-step-N`."""
     spot: bool = True
     """For clouds: rent spot VMs."""
     instance: Text | None = None
@@ -335,6 +340,42 @@ class Compute(Section):
     @property
     def wants_cpu(self) -> bool:
         return (self.gpu or "").lower() in ("none", "cpu")
+
+
+class Slurm(Section):
+    login: Annotated[str, Field(pattern=r"^(\w[\w.-]*@)?\w[\w.-]*(:\d{1,5})?$")] | None = None
+    """`user@host` of the login node. Default: this machine is one."""
+    partition: Name | None = None
+    """Default: the cluster's own."""
+    account: Name | None = None
+    """The account to charge."""
+    container: Annotated[Literal["auto", "pyxis", "apptainer", "native"], Folded] = "auto"
+    """`auto`: the first that the cluster has, if `image.registry` or `image.name` is set; else `native`."""
+    python: Text | None = None
+    """For `native`: an interpreter there that has the trainer. Default: one that Spotfit installs."""
+    folder: Annotated[str, Field(pattern=r"^/[\w./-]+$")] | None = None
+    """A folder that every node sees, for the batch script, the log and uploads. Default: `~/spotfit`."""
+    minutes: Annotated[int, Field(ge=1)] | None = None
+    """One job's time limit. The run saves before it, and queues again. Default: `compute.max_hours`."""
+    options: Annotated[
+        list[Annotated[str, Field(pattern=r"^--[\w-]+(=[^\s\"'#\\]+)?$")]], BeforeValidator(_as_list)
+    ] = []
+    """More options for `sbatch`, as in `--qos=high`."""
+
+
+class Cluster(Section):
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,28}[a-z0-9]$")] = "spotfit-a4"
+    """The A4 High deployment that `cluster-up` makes, of `compute.nodes` machines."""
+    blueprint: Annotated[Literal["slurm", "vms"], Folded] = "slurm"
+    """A Slurm cluster, or plain VMs."""
+    zone: Annotated[str, Field(pattern=r"^[a-z]+-[a-z]+\d+-[a-z]$")] | None = None
+    """As in `us-central1-b`."""
+    reservation: Annotated[str, Field(pattern=r"^[a-z][\w/-]*$")] | None = None
+    """The reservation to use. Set exactly one of this, `spot` and `flex_start`."""
+    spot: bool = False
+    """Spot machines."""
+    flex_start: bool = False
+    """Machines that come when there is room, for at most seven days."""
 
 
 class Image(Section):
@@ -381,6 +422,8 @@ class Recipe(Section):
     log: Log = Log()
     compute: Compute = Compute()
     image: Image = Image()
+    slurm: Slurm = Slurm()
+    cluster: Cluster = Cluster()
 
     @model_validator(mode="before")
     @classmethod

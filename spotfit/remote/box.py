@@ -14,6 +14,15 @@ from spotfit.storage.store import open_store
 BILL = "Spotfit cannot stop this box's bill. If you rent it, end it yourself once the run has ended."
 
 
+def addresses_in(target: str) -> list[str]:
+    return [f"ssh://{each.strip().removeprefix('ssh://')}" for each in target.split(",")]
+
+
+def node_name(run: str, node: int) -> str:
+    """Hosts may share their folder, so each but the first keeps its records under a name that no run can have."""
+    return f"{run}@{node}" if node else run
+
+
 class Site:
     """Spotfit's folder on a box: the address's path, else ~/spotfit."""
 
@@ -39,6 +48,8 @@ class BoxRun(RemoteRun):
     def __init__(self, site: Site, launch: Launch) -> None:
         super().__init__(launch, site.store)
         self.site, self.home = site, f"{site.folder}/supervisors/{launch.label}"
+        self.others: list[BoxRun] = []
+        """The same job, on its other hosts."""
 
     def group(self) -> Group | None:
         script = f"cd {self.home} 2>/dev/null || exit 0; [ -f secret ] && echo wanted; flock -n lock true || echo alive"
@@ -54,6 +65,8 @@ class BoxRun(RemoteRun):
                 log.warning("%s", line.removeprefix("Warning: "))
 
     def remove(self) -> None:
+        for other in self.others:
+            other.remove()
         label = self.launch.label
         self.site.box.run(
             f"cd {self.home} 2>/dev/null || exit 0; rm -f secret; sh ./disable >/dev/null 2>&1; "

@@ -54,11 +54,15 @@ class Parcel:
 class Shipment:
     """`recipe` is the user's, with every path as the remote machine sees it. `root` is its name for the store."""
 
-    def __init__(self, recipe: Recipe, root: str, scratch: str, root_from_here: str | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe, root: str, scratch: str, root_from_here: str | None = None, theirs: tuple[str, ...] = ()
+    ) -> None:
+        """Paths in the folders `theirs` are the remote machine's own."""
+        self.theirs, self.has_paths_of_its_own = tuple(f"{folder}/" for folder in theirs), False
         self.root, self.scratch, self.local, self.root_from_here = root, scratch, recipe, root_from_here or root
         self.parcels: list[Parcel] = []
         self.fetched: list[dict[str, str]] = []
-        settings = recipe.model_dump()
+        settings, serving = recipe.model_dump(), recipe.compute.serving
         for key in ("source", "validation"):
             for source in settings["data"][key]:
                 source["path"] = self._source(source["path"], f"data.{key}")
@@ -66,22 +70,31 @@ class Shipment:
             folder, name = self._fetch(script_files(recipe.script)), Path(recipe.script.file).name
             settings["script"] |= {"file": f"{folder}/{name}", "requirements": extra_requirements(recipe)}
         if table := recipe.data.metadata:
-            found = find_table(table, {}) if not scheme_of(table) else None
+            found = find_table(table, {}) if not (scheme_of(table) or self._is_theirs(table)) else None
             settings["data"]["metadata"] = (
                 f"{self._add({'table': Path(found.name)})}/table" if found else _spelt_out(table)
             )
         settings["model"] = self._model(recipe.model)
         settings["sd3"]["base"] = recipe.sd3.base and self._model(recipe.sd3.base)
         settings["output"] = _spelt_out(recipe.output) if scheme_of(recipe.output) else f"{root}/runs"
-        settings["compute"] |= {"scratch": None, "webhook": None, "gpu": "none" if recipe.compute.wants_cpu else "any"}
+        settings["compute"] |= {
+            "scratch": None,
+            "webhook": None,
+            "serving": serving if scheme_of(serving or "") else None,
+            "gpu": "none" if recipe.compute.wants_cpu else "any",
+        }
         self.recipe = Recipe.model_validate(settings)
 
     def _add(self, files: dict[str, Path], pictures: tuple[Path, list[FolderSample]] | None = None) -> str:
         self.parcels.append(parcel := Parcel(files, pictures))
         return f"{self.root}/{parcel.key}"
 
+    def _is_theirs(self, path: str) -> bool:
+        self.has_paths_of_its_own |= (is_theirs := path.startswith(self.theirs))
+        return is_theirs
+
     def _source(self, path: str, key: str) -> str:
-        if scheme_of(path):
+        if scheme_of(path) or self._is_theirs(path):
             return _spelt_out(path)
         shards = list_shards([Source(path=path)], {}, key, self.local.task)
         if self.local.task == "script":  # it expects its own names
@@ -99,7 +112,7 @@ class Shipment:
 
     def _model(self, model: str) -> str:
         path, index = Path(model), index_file(self.local.task)
-        if not path.is_absolute():
+        if not path.is_absolute() or self._is_theirs(model):
             return _spelt_out(model)
         if not path.exists():  # an earlier run, whose folder is over there
             return f"{self.root}/runs/{path.name}" if str(path.parent) == self.local.output else model
@@ -155,6 +168,8 @@ class Shipment:
 
     def find_model(self, revision: str | None) -> ModelSource:
         model = self.local.model
+        if model.startswith(self.theirs):
+            return ModelSource("folder", model)
         if os.path.isabs(model) and not os.path.exists(model):
             model = self.recipe.model.replace(self.root, self.root_from_here, 1)
         found = find_model(self.local.model_copy(update={"model": model}), revision)

@@ -19,6 +19,8 @@ LOG_TAIL_BYTES = 2000
 
 
 class RemoteRun(ABC):
+    machine_word = "VM"
+
     def __init__(self, launch: Launch, store: Store) -> None:
         self.launch, self.control = launch, Control(store, launch.name)
 
@@ -130,7 +132,11 @@ class RemoteRun(ABC):
             else:
                 if ending or not follow:
                     return ending
-                waiting = f"Waiting for a VM. {group.error or ''}".strip() if group and not group.vms else None
+                waiting = (
+                    f"Waiting for a {self.machine_word}. {group.error or ''}".strip()
+                    if group and not group.vms
+                    else None
+                )
                 if waiting and waiting != said:
                     log.info("%s", waiting)
                 said = waiting

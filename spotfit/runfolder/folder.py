@@ -15,8 +15,7 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.changes import altering_changes, public_settings
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.records import FORMAT, MANIFEST, Entry, Frozen, Manifest, Status
-from spotfit.storage.locations import scheme_of
-from spotfit.storage.store import open_store
+from spotfit.storage.store import Folder, open_store
 
 LOCK = ".lock"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -35,7 +34,7 @@ class RunFolder:
     def __init__(self, location: str) -> None:
         self.location = location
         self.store = open_store(location)
-        self.path = None if scheme_of(location) else Path(location)
+        self.path = self.store.root if isinstance(self.store, Folder) else None
 
     def read_recipe(self) -> tuple[Recipe, Frozen] | None:
         if (content := self.store.read("recipe.yaml")) is None:

@@ -29,6 +29,8 @@ class Job(BaseModel):
     image: str | None = None
     flavour: Literal["cuda", "cu126", "cpu"] | None = None
     quote: Quote | None = None
+    token: str = ""
+    """By which the nodes of one job know each other."""
 
     def write(self, path: Path) -> None:
         """Only its owner may read it: a source may be a signed address."""

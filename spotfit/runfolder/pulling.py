@@ -20,7 +20,7 @@ def pull_run(run: RunFolder, folder: Path, *, everything: bool) -> Path:
         raise SpotfitError(f"{folder} already holds another run, or other files.\nName another folder with --out.")
     committed = [name.removesuffix(f"/{MANIFEST}") for name in names if name.endswith(f"/{MANIFEST}")]
     for name in sorted(names, key=lambda name: name != FIRST_CLAIM):
-        if name.partition("/")[0] not in (*_BULKY, "model", ".lock") and ".." not in name.split("/"):
+        if name.partition("/")[0] not in (*_BULKY, "model", "index", ".lock") and ".." not in name.split("/"):
             run.store.download(name, folder / name)
     for name in committed:
         if everything or name == "model":

@@ -59,6 +59,8 @@ class Status(BaseModel):
     spend: float = 0.0
     skipped: dict[str, int] = {}
     cut: int = 0
+    bytes_read: list[int] = []
+    """Of the data, by each node of several, in the last start."""
     verdict: str | None = None
 
 

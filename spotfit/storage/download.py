@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from spotfit.storage.retry import patiently
 RANGE_BYTES = 16 << 20
 PARALLEL_RANGES = 4
 CHECKSUM_TRIES = 3
+_connections = threading.local()
 
 
 def download(file: File, destination: Path) -> None:
@@ -50,21 +52,25 @@ def changed_under_run(name: str) -> SpotfitError:
     return SpotfitError(f"{name} has changed since the run listed it.\nPut the old one back, or start a new run.")
 
 
+def _request_for(url: str) -> tuple[str, dict[str, str]]:
+    headers = {"Accept-Encoding": "identity"}
+    if not (on_hub := re.fullmatch(r"hf://datasets/([^@]+)@(\w+)/(.+)", url)):
+        return url, headers
+    from huggingface_hub import hf_hub_url
+    from huggingface_hub.utils import build_hf_headers
+
+    return hf_hub_url(on_hub[1], on_hub[3], repo_type="dataset", revision=on_hub[2]), headers | build_hf_headers()
+
+
 def _from_web(file: File, partial: Path) -> None:
     import requests
 
-    url, headers = file.url, {"Accept-Encoding": "identity"}
-    if on_hub := re.fullmatch(r"hf://datasets/([^@]+)@(\w+)/(.+)", url):
-        from huggingface_hub import hf_hub_url
-        from huggingface_hub.utils import build_hf_headers
-
-        url = hf_hub_url(on_hub[1], on_hub[3], repo_type="dataset", revision=on_hub[2])
-        headers |= build_hf_headers()
+    url, headers = _request_for(file.url)
     if start := partial.stat().st_size:
         headers["Range"] = f"bytes={start}-"
     with requests.get(url, headers=headers, stream=True, timeout=HTTP_TIMEOUT) as reply:
         reply.raise_for_status()
-        if not on_hub and web_stamp(reply.headers) != file.stamp:
+        if url == file.url and web_stamp(reply.headers) != file.stamp:
             raise changed_under_run(file.name)
         with partial.open("ab" if reply.status_code == 206 else "wb") as stream:
             while stream.tell() <= file.size and (chunk := reply.raw.read1(1 << 20, decode_content=False)):
@@ -95,3 +101,33 @@ def read_head(file: File, most: int) -> bytes:
             patiently(file.name, lambda: _continue(replace(file, size=min(file.size, most)), path))
         with path.open("rb") as stream:
             return stream.read(most)
+
+
+def read_range(file: File, start: int, size: int) -> bytes:
+    """Of a remote file. No checksum covers a part of one, so only its length is checked."""
+
+    def from_web() -> bytes:
+        import requests
+
+        url, headers = _request_for(file.url)
+        session = _connections.session = getattr(_connections, "session", None) or requests.Session()
+        headers["Range"] = f"bytes={start}-{start + size - 1}"
+        with session.get(url, headers=headers, stream=True, timeout=HTTP_TIMEOUT) as reply:
+            reply.raise_for_status()
+            if url == file.url and web_stamp(reply.headers) != file.stamp:
+                raise changed_under_run(file.name)
+            if reply.status_code != 206:
+                raise SpotfitError(f"{file.name}: its server sends no ranges, which nodes need.\nCopy it to a bucket.")
+            return reply.content
+
+    def fetch() -> bytes:
+        if scheme_of(file.url) in ("http", "https", "hf"):
+            content = from_web()
+        else:
+            files, path = object_store(file.url)
+            content = files.cat_file(path, start=start, end=start + size)
+        if len(content) != size:
+            raise ConnectionError("the range came short")
+        return content
+
+    return patiently(file.name, fetch)

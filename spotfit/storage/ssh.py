@@ -12,7 +12,9 @@ from typing import IO, Any
 from spotfit.errors import SpotfitError
 from spotfit.storage.retry import patiently
 
-_ADDRESS = re.compile(r"ssh://(?P<login>(?:\w[\w.-]*@)?\w[\w.-]*)(?::(?P<port>\d{1,5}))?(?P<path>/.*)?")
+AS_USER = "ssh+user"  # never as root, even where sudo would allow it
+SCHEMES = ("ssh", AS_USER)
+_ADDRESS = re.compile(r"ssh(?:\+user)?://(?P<login>(?:\w[\w.-]*@)?\w[\w.-]*)(?::(?P<port>\d{1,5}))?(?P<path>/.*)?")
 ABSENT, TAKEN, SSH_FAILED = 44, 45, 255
 
 
@@ -21,6 +23,7 @@ class Box:
         if not (parts := _ADDRESS.fullmatch(address)):
             raise SpotfitError(f"{address} is no SSH address.\nWrite it as ssh://user@host, or ssh://user@host:port.")
         self.login, self.port, self.path = parts["login"], parts["port"], (parts["path"] or "").rstrip("/")
+        self.may_sudo = not address.startswith(AS_USER)
         self.address = f"ssh://{self.login}" + f":{self.port}" * bool(self.port)
 
     def command(self, *options: str) -> list[str]:
@@ -36,7 +39,7 @@ class Box:
         self, script: str, *, stdin: bytes | Path = b"", stdout: IO[bytes] | None = None, as_root: bool = True
     ) -> bytes:
         """As root where sudo asks for no password. A dropped connection is tried again: scripts must allow that."""
-        line = f"{'sudo -n ' * (as_root and _has_sudo(self.address))}sh -c {shlex.quote(script)}"
+        line = f"{'sudo -n ' * (as_root and self.may_sudo and _has_sudo(self.address))}sh -c {shlex.quote(script)}"
 
         def attempt() -> bytes:
             command = [*self.command("-oBatchMode=yes", "-T"), line]

@@ -10,8 +10,9 @@ from typing import Any, Protocol
 
 from spotfit.errors import SpotfitError
 from spotfit.storage.locations import object_store, scheme_of
+from spotfit.storage.mounts import bucket_behind
 from spotfit.storage.retry import patiently
-from spotfit.storage.ssh import BoxFolder
+from spotfit.storage.ssh import SCHEMES, BoxFolder
 
 
 class Store(Protocol):
@@ -38,9 +39,11 @@ class Store(Protocol):
 
 
 def open_store(location: str) -> Store:
-    if scheme_of(location) == "ssh":
+    if scheme_of(location) in SCHEMES:
         return BoxFolder(location)
-    return Bucket(location) if scheme_of(location) else Folder(location)
+    if scheme_of(location):
+        return Bucket(location)
+    return MountedBucket(address, Path(location)) if (address := bucket_behind(location)) else Folder(location)
 
 
 @contextlib.contextmanager
@@ -166,3 +169,30 @@ class Bucket:
         for each in [f"{name}/{inner}".lstrip("/") for inner in self.names(name)] or [name]:
             with contextlib.suppress(FileNotFoundError):
                 self._call(each, self.files.rm_file)
+
+
+class MountedBucket(Bucket):
+    """A mount may show a changed file stale for ever, and has no atomic create.
+
+    So only checkpoints, whose names are never used twice, take its fast path. All else goes through the store's API.
+    """
+
+    def __init__(self, address: str, mount: Path) -> None:
+        super().__init__(address)
+        self.mount = mount
+
+    def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
+        with contextlib.suppress(OSError):
+            if name.startswith("checkpoints/"):
+                (self.mount / name).parent.mkdir(parents=True, exist_ok=True)
+                _sync(Path(shutil.copyfile(file, self.mount / name)))
+                if self._call(name, self.files.size) == file.stat().st_size:
+                    return
+        super().upload(file, name)
+
+    def download(self, name: str, file: Path) -> None:
+        with contextlib.suppress(OSError):
+            # A second try follows a failed checksum, which the mount's cache would only repeat.
+            if name.startswith("checkpoints/") and not file.exists():
+                return Folder(str(self.mount)).download(name, file)
+        return super().download(name, file)

@@ -39,7 +39,7 @@ def mounts_for(recipe: Recipe, inspection: Inspection | None) -> list[dict[str, 
     for folder in written:
         folder.mkdir(parents=True, exist_ok=True)  # Docker would make it as root
 
-    wanted = dict.fromkeys(_read_paths(recipe, inspection), False) | dict.fromkeys(written, True)
+    wanted = dict.fromkeys(read_paths(recipe, inspection), False) | dict.fromkeys(written, True)
     mounts: dict[Path, tuple[Path, bool]] = {}
     for path in sorted(wanted):
         source, is_writable = path.resolve(), wanted[path]
@@ -60,7 +60,7 @@ def _locations(recipe: Recipe) -> list[str]:
     return [*sources, *filter(None, [recipe.data.metadata])]
 
 
-def _read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
+def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
     roots = [_fixed_part(location) for location in _locations(recipe) if not scheme_of(location)]
     files = list(roots)
     for source in (*recipe.data.source, *recipe.data.validation):

@@ -5,6 +5,7 @@ import shlex
 import tempfile
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour
 from spotfit.image.building import Image
 from spotfit.image.engine import engine_errors
 from spotfit.image.registry import check_login, saved_login
+from spotfit.paths import GIB
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot import CLOUD_SCRATCH, boot_script, vm_config
-from spotfit.remote.box import BILL, BoxRun, Site
+from spotfit.remote.box import BILL, BoxRun, Site, node_name
 from spotfit.remote.checks import check_sample, has_finished
 from spotfit.remote.records import Launch, recipe_digest
 from spotfit.remote.secrets import gather_secrets
@@ -29,9 +31,27 @@ from spotfit.targets.target import Options, PublishedImage, flavour_of, remote_i
 _GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap,driver_version --format=csv,noheader,nounits"
 
 
+@dataclass
+class Peers:
+    """What the hosts of one job must agree on."""
+
+    token: str = ""
+    leader: str = ""
+    scratch: str | None = None
+
+
 class Ssh:
-    def __init__(self, address: str, recipe: Recipe, tasks: Collection[str], options: Options) -> None:
+    def __init__(
+        self,
+        address: str,
+        recipe: Recipe,
+        tasks: Collection[str],
+        options: Options,
+        node: int = 0,
+        peers: Peers | None = None,
+    ) -> None:
         self.address, self.recipe, self.tasks, self.options = address, recipe, tasks, options
+        self.node, self.peers, self.name = node, peers or Peers(), node_name(recipe.name, node)
         self.running: BoxRun | None = None
         self.is_finished = False
         Box(address)
@@ -57,8 +77,10 @@ class Ssh:
         return remote_image(self.recipe, lambda: self.flavour)
 
     def _scratch(self, folder: str) -> str:
-        return self.recipe.compute.scratch or (
-            CLOUD_SCRATCH if self.recipe.compute.format_disks else f"{folder}/scratch"
+        return (
+            self.recipe.compute.scratch
+            or self.peers.scratch
+            or (CLOUD_SCRATCH if self.recipe.compute.format_disks else f"{folder}/scratch")
         )
 
     def check(self) -> None:
@@ -66,8 +88,9 @@ class Ssh:
             return
         site, recipe = self.site, self.recipe
         if "train" in self.tasks:
-            log.info("%s", BILL)
-            self.earlier = site.launches(recipe.name)
+            if not self.node:
+                log.info("%s", BILL)
+            self.earlier = site.launches(self.name)
             if self.earlier and not self.earlier[-1].ended and (run := BoxRun(site, self.earlier[-1])).is_live(recipe):
                 self.running = run
                 return
@@ -89,7 +112,8 @@ class Ssh:
             self.model = shipment.find_model(stored[1].model_revision if stored else None)
             self.secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
             _ = self.flavour
-            check_sample(recipe)
+            if not self.node:
+                check_sample(recipe)
 
     def build(self) -> None:
         if not self.options.dry_run:
@@ -123,7 +147,7 @@ class Ssh:
     def _launch(self, number: int, folder: str, image: str, location: str) -> Launch:
         recipe, now = self.recipe, time.time()
         launch = Launch(
-            name=recipe.name,
+            name=self.name,
             number=number,
             run_location=location,
             recipe_digest=recipe_digest(recipe),
@@ -134,8 +158,21 @@ class Ssh:
         home = f"{folder}/supervisors/{launch.label}"
         config = vm_config("box", launch, recipe, image, {"folder": folder, "secret": f"{home}/secret"})
         config |= {"scratch": self._scratch(folder), "volumes": [folder], "format_disks": recipe.compute.format_disks}
+        if recipe.compute.nodes > 1 and not self.options.dry_run:
+            config["options"] = self._network_options()
         launch.variables = {"boot_script": boot_script(config, home)}
         return launch
+
+    def _network_options(self) -> list[str]:
+        found = self.site.box.run(f"ls -d /dev/infiniband {GIB} 2>/dev/null || true").decode().split()
+        rdma = ["--device=/dev/infiniband", "--ulimit=memlock=-1"] * ("/dev/infiniband" in found)
+        return rdma + [f"--volume={GIB}:{GIB}:ro"] * (str(GIB) in found)
+
+    def start(self) -> BoxRun:
+        run = self.running or self._prepare()
+        if not ((group := run.group()) and group.vms):
+            run.install()
+        return run
 
     def train(self) -> None:
         if self.options.dry_run:
@@ -148,9 +185,9 @@ class Ssh:
             return
         if self.is_finished:
             return
-        run = self.running or self._prepare()
-        if not ((group := run.group()) and group.vms):
-            run.install()
+        self.watch(self.start())
+
+    def watch(self, run: BoxRun) -> None:
         if self.options.detach:
             log.info(
                 "%s runs on %s. Watch it with `status --run %s`.", self.recipe.name, self.address, self.recipe.name
@@ -167,7 +204,10 @@ class Ssh:
         launch = self._launch(len(self.earlier) + 1, site.folder, image, self.location)
         login = saved_login(self.image.name) if isinstance(self.image, Image) and self.image.registry else {}
         secrets = self.secrets | {"registry": login.get("password") and (login.get("username"), login["password"])}
-        site.store.write(launch.job, json.dumps(self.shipment.job(self.model, image, self.flavour, {})).encode())
+        place = {"SPOTFIT_NODE": str(self.node), "SPOTFIT_LEADER": self.peers.leader} if self.peers.leader else {}
+        job = self.shipment.job(self.model, image, self.flavour, place)
+        job["job"]["token"] = self.peers.token
+        site.store.write(launch.job, json.dumps(job).encode())
         site.store.write(f"supervisors/{launch.label}/secret", json.dumps(secrets).encode())
         site.record(launch)
         return BoxRun(site, launch)

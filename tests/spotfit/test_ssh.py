@@ -1,61 +1,42 @@
 """`--on ssh://` against a real sshd, whose sessions land on a stand-in VM."""
 
-import getpass
+import contextlib
 import json
-import os
-import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
-from benchmarks.servers import Server, free_port
 from spotfit.errors import SpotfitError
 from spotfit.storage.store import open_store
 from tests.support import data, runs
-from tests.support.stores import require
+from tests.support.sshd import sshd
+from tests.support.texts import LANGUAGE, chats, jsonl
 from tests.support.vms import Vm
 
 pytestmark = pytest.mark.servers
 STEPS = ["compute.gpu=none", "train.steps=300", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
 
 
-@pytest.fixture
-def box(tmp_path, monkeypatch):
-    require("sshd")
-    runs.write_recipe()
-    data.shards("shards", [7, 4, 2])
-    vm, port = Vm("box", container_env={"OMP_NUM_THREADS": "1"}), free_port()
+@contextlib.contextmanager
+def a_box(name, monkeypatch):
+    vm = Vm(name, container_env={"OMP_NUM_THREADS": "1"})
     vm.settings |= {"root": "", "pace": 0.1}  # the address names a folder of the test's
-    for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
-    env = " ".join(f"{name}={shlex.quote(value)}" for name, value in (vm.env | {"SPOTFIT_VM_ROOT": ""}).items())
-    (vm.root / "bin/id").unlink()
-    data.files(
-        ".",
-        {
-            "box/bin/id": "#!/bin/sh\necho 1000\n",  # not root, so it must not touch this machine's systemd
-            "session": f'export {env}\nexec /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n',
-            "sshd_config": f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nPidFile none\nStrictModes no\n"
-            f"AuthorizedKeysFile {tmp_path}/user.pub\nForceCommand /bin/sh {tmp_path}/session\n"
-            "PasswordAuthentication no\nUsePAM yes\n",
-            "config": f"IdentityFile {tmp_path}/user\nIdentitiesOnly yes\nUserKnownHostsFile {tmp_path}/known\n",
-            "known": f"[127.0.0.1]:{port} {Path('host.pub').read_text()}",
-        },
-    )
-    os.chmod("box/bin/id", 0o755)
-    if not os.getuid():
-        os.makedirs("/run/sshd", exist_ok=True)
-    monkeypatch.setenv("SPOTFIT_SSH_CONFIG", str(tmp_path / "config"))
-    monkeypatch.setenv("SPOTFIT_POLL_SECONDS", "2")
-    monkeypatch.setenv("SPOTFIT_PATIENCE", "20")
-    command = [os.path.realpath(shutil.which("sshd")), "-D", "-e", "-f", str(tmp_path / "sshd_config")]
-    with Server(command, port, tmp_path / "sshd") as vm.sshd:
-        vm.address = f"ssh://{getpass.getuser()}@127.0.0.1:{port}{vm.root}/spotfit"
+    (vm.root / "bin/id").write_text("#!/bin/sh\necho 1000\n")  # not root, so it must not touch this machine's systemd
+    vm.sshd, vm.login = sshd(name, vm.env | {"SPOTFIT_VM_ROOT": ""}, monkeypatch)
+    with vm.sshd:
+        vm.address = f"ssh://{vm.login}{vm.root}/spotfit"
         yield vm
         power_off(vm)
+
+
+@pytest.fixture
+def box(monkeypatch):
+    runs.write_recipe()
+    data.shards("shards", [7, 4, 2])
+    with a_box("box", monkeypatch) as vm:
+        yield vm
 
 
 def power_off(vm):
@@ -96,6 +77,21 @@ def test_a_run_survives_a_dropped_connection_and_a_reboot(box, engine, monkeypat
     runs.invoke("pull")
     assert runs.status("runs/run")["resumed_from"] > 0
     runs.assert_same_run(Path("runs/run"), runs.train(*STEPS, "name=unbroken"))
+
+
+def test_two_hosts_train_as_one_job(box, gateway, monkeypatch):
+    jsonl(chats())
+    settings = [*LANGUAGE, "compute.gpu=none", "train.epochs=2"]
+    own = ["image.name=ghcr.io/me/spotfit", "compute.leader=127.0.0.1", f"compute.scratch={box.root}/scratch"]
+    with a_box("other", monkeypatch) as other:
+        said = runs.invoke("train", "--on", f"{box.address},{other.address}", sets=settings + own, ok=False).stderr
+        assert "Name one path on all" in said
+        runs.invoke("train", "--on", f"{box.address},{other.login}{box.root}/spotfit", sets=settings + own, timeout=300)
+        assert any(line.startswith("docker run") for line in other.calls())
+        assert not list(box.root.glob("spotfit/supervisors/*"))
+        runs.invoke("pull")
+    assert runs.status("runs/run")["processes"] == 2
+    runs.assert_close(Path("runs/run"), runs.train(*settings, "name=one"))
 
 
 def test_down_stops_a_detached_run_and_can_be_repeated(box, gateway):

@@ -25,6 +25,7 @@ class Gateway:
         self.forward, self.quotas, self.used = {}, {}, {}
         self.errors = {}  # by region or size: why no VM comes
         self.refusals = {}  # by a pattern for the request: its status
+        self.replies = {}  # by a pattern for the request: a function from it to the body
         self.event = None
         self.ignores_delete = False
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
@@ -83,6 +84,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         host = self.path.split("/")[1]
+        for pattern, reply in self.world.replies.items():
+            if self.on(pattern):
+                return 200, reply(self)
         for service in (self.metadata, self.others):
             if reply := service():
                 return reply

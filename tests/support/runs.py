@@ -114,6 +114,14 @@ def assert_same_run(resumed, unbroken):
     assert weights(resumed / "model").tobytes() == weights(unbroken / "model").tobytes()
 
 
+def assert_close(run, wanted):
+    """The same samples in each step, and the same weights to rounding."""
+    (metrics, seen), (wanted_metrics, wanted_seen) = history(run), history(wanted)
+    assert seen == wanted_seen
+    assert np.allclose(metrics, wanted_metrics, rtol=1e-3)
+    assert np.abs(weights(run / "model") - weights(wanted / "model")).mean() < 1e-6
+
+
 def command(*arguments, sets=()):
     """`invoke`, as users run it."""
     flags = [part for setting in sets for part in ("--set", setting)]

@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.support import data, runs
 
 PROGRAMS = "docker systemctl lsblk findmnt mount mdadm mkfs.ext4 apt-get nvidia-smi nvidia-ctk id useradd chown crontab"
-HARMLESS = "sh env cat mkdir grep sleep rm mv ln wc find flock setsid true"
+HARMLESS = "sh env cat mkdir grep sleep rm mv ln wc find flock setsid true uname ls"
 HOST_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBBB"
 # Shell scripts to run in the container's place.
 STEP = (

@@ -4,7 +4,6 @@ import json
 import os
 from pathlib import Path
 
-import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
@@ -51,9 +50,7 @@ def assert_halved():
 
 
 def assert_close(run, wanted):
-    assert runs.history(run)[1] == runs.history(wanted)[1]
-    assert np.allclose(runs.history(run)[0], runs.history(wanted)[0], rtol=1e-3)
-    assert np.abs(runs.weights(run / "model") - runs.weights(wanted / "model")).mean() < 1e-6
+    runs.assert_close(run, wanted)
     assert column(run, "eval_loss")[-1:] == pytest.approx(column(wanted, "eval_loss")[-1:], rel=1e-4)
 
 

@@ -15,8 +15,10 @@ from spotfit.recipe.schema import Data, Recipe, Source, TaskName
 from spotfit.storage.listing import File
 from train.data.buckets import bucket_sizes, nearest_buckets
 from train.data.plan import Visit, balanced, mixed, plan_batches, plan_windows
+from train.data.sharing import SharedIndexes
 from train.data.staging import StagedShard, Stager, footprint
 from train.data.texts.staging import TextStager
+from train.session import Session
 from train.threads import Workers
 
 WINDOW_BYTES = 4 * 10**9
@@ -76,6 +78,14 @@ class Dataset:
         options = {"seed": recipe.train.seed, "batch_size": recipe.train.batch_size, "task": recipe.task, **options}
         return cls(options.pop("data", recipe.data), shards, table, scratch, **options)
 
+    @classmethod
+    def of_session(cls, session: Session, shards: list[Shard], **options: Any) -> Self:
+        dataset = cls.of(session.recipe, shards, session.table, session.scratch, **options)
+        dataset.only_batches = session.trial_batches
+        if session.nodes > 1:
+            dataset.stager.shared = SharedIndexes(session.recipe.run_location, session.node, session.nodes)
+        return dataset
+
     def _choose_window_size(self) -> int:
         largest = max(self.shards, key=lambda shard: footprint(shard.file)).file
         fitting = self.stager.disk.capacity // max(1, WINDOWS_ON_DISK * footprint(largest))
@@ -97,6 +107,8 @@ class Dataset:
 
     def stage(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
         wanted = {number: self.shards[number] for number in numbers}
+        if shared := self.stager.shared:  # its own come first, since other nodes wait for them
+            wanted = dict(sorted(wanted.items(), key=lambda item: not shared.is_mine(item[1])))
         if all(shard.file.is_local for shard in wanted.values()):
             return {number: self.stager.stage(shard) for number, shard in wanted.items()}
         with Workers(PARALLEL_DOWNLOADS) as pool:

@@ -6,7 +6,7 @@ Decoding runs in threads. The decoders release the GIL, and pixels need no copy 
 import random
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import count
@@ -27,6 +27,7 @@ from train.data.staging import StagedShard
 from train.threads import Workers
 
 MAX_AUTO_WORKERS = 8
+RANGE_WORKERS = 16  # they mostly wait for the store
 
 
 class SampleId(NamedTuple):
@@ -50,11 +51,25 @@ class Sample:
     """Height × width × RGB, uint8. Ready, unless the task said that it would not need them."""
 
 
+class _Ids(Sequence[SampleId]):
+    """Looked up when they are asked for. Of hundreds of processes, only the first ever asks."""
+
+    def __init__(self, window: Window, entries: Any) -> None:
+        self.window, self.entries = window, entries
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __getitem__(self, slot: Any) -> Any:
+        shard = self.window.shards[self.window.shard_of[entry := self.entries[slot]]]
+        return SampleId(shard.shard.name, shard.rows["key"][self.window.row_of[entry]].as_py())
+
+
 @dataclass
 class Batch:
     epoch: int
     after: Position
-    ids: list[SampleId]
+    ids: Sequence[SampleId]
     """Of the global batch."""
     samples: list[Any]
     """This process's share, without those that failed to load."""
@@ -82,6 +97,8 @@ class Loader:
         self.dataset, self.rank, self.processes = dataset, rank, processes
         self.skips_pixels, self.hold = skips_pixels, hold
         self.workers = worker_count(dataset.data.workers, processes)
+        if dataset.stager.shared and dataset.data.workers == "auto":
+            self.workers = RANGE_WORKERS
         self.storage_seconds = 0.0
         """How long training has waited for windows that had not arrived."""
 
@@ -156,25 +173,22 @@ class Loader:
                 yield window
             following = Position(window.epoch + 1) if window.is_last else Position(window.epoch, window.number + 1)
             for number, entries in enumerate(window.batches[first:], first + 1):
-                places = [(window.shards[window.shard_of[entry]], int(window.row_of[entry])) for entry in entries]
-                ids = [SampleId(shard.shard.name, shard.rows["key"][row].as_py()) for shard, row in places]
                 decoding = {
-                    slot: decoders.submit(
-                        self._load, slot, *places[slot], window.bucket_of[entries[slot]], window.seed_of[entries[slot]]
-                    )
+                    slot: decoders.submit(self._load, slot, window, entries[slot])
                     for slot in rank_slots(len(entries), self.rank, self.processes)
                 }
                 after = following if number == len(window.batches) else Position(window.epoch, window.number, number)
-                yield Batch(window.epoch, after, ids, []), decoding
+                yield Batch(window.epoch, after, _Ids(window, entries), []), decoding
             has_samples |= bool(window.batches)
             if window.is_last and not has_samples:
                 raise SpotfitError(
                     "data.source has no sample that can be trained on.\nRun `invoke inspect` to see why."
                 )
 
-    def _load(self, slot: int, shard: StagedShard, number: int, bucket: int, seed: int) -> Any:
+    def _load(self, slot: int, window: Window, entry: int) -> Any:
+        shard, row = window.shards[window.shard_of[entry]], int(window.row_of[entry])
         try:
-            return self.sample(shard, number, bucket, int(seed), slot)
+            return self.sample(shard, row, window.bucket_of[entry], int(window.seed_of[entry]), slot)
         except BadSample as reason:  # its slot stays empty, and the tally counts it
             return str(reason) if str(reason) in LOAD_FAULTS else UNDECODABLE
 

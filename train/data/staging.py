@@ -13,14 +13,15 @@ from spotfit.console import counted
 from spotfit.errors import BadSample, first_few
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data, Source
-from spotfit.storage.download import changed_under_run, download
+from spotfit.storage.download import changed_under_run, download, read_range
 from spotfit.storage.listing import File, local_file
-from spotfit.storage.store import replacing
+from spotfit.storage.store import Store, replacing
 from train.data.captions import Captioner
 from train.data.disk import ShardDisk, stored_bytes
 from train.data.index import INDEX_VERSION, Notes, index_rows, read_index, write_index
 from train.data.metadata import Metadata
 from train.data.records import SPILL, TarRecords, folder_records
+from train.data.sharing import SharedIndexes, Traffic
 from train.data.unpacking import is_plain_tar, unpack
 
 _INDEXED_SETTINGS = {"key", "caption", "trigger", "tags", "filter", "blocklist", "min_size"}
@@ -29,8 +30,18 @@ _INDEXED_SETTINGS = {"key", "caption", "trigger", "tags", "filter", "blocklist",
 class StagedShard:
     """Stays on the disk for as long as anything refers to it."""
 
-    def __init__(self, shard: Shard, source: Source, content: Path, index: Path, lock: IO[bytes] | None) -> None:
-        self.shard, self.weight, self.content, self.spill = shard, source.weight, content, index.with_suffix(".spill")
+    def __init__(
+        self,
+        shard: Shard,
+        source: Source,
+        content: Path | File,
+        spill: Path | File,
+        index: Path,
+        lock: IO[bytes] | None,
+        traffic: Traffic,
+    ) -> None:
+        """A `File` is elsewhere, and is read by range."""
+        self.shard, self.weight, self.content, self.spill, self.traffic = shard, source.weight, content, spill, traffic
         self.rows, self.notes = read_index(index)
         is_sound = self.rows["reason"].is_null().to_numpy()
         is_held = self.rows["held_out"].to_numpy() if "held_out" in self.rows.column_names else np.False_
@@ -47,10 +58,13 @@ class StagedShard:
 
     def read(self, row: dict[str, Any]) -> bytes:
         container = row["container"]
-        if container is None or container == SPILL:
-            path = self.content if container is None else self.spill
-        else:
-            path = self.content / os.fsdecode(container.encode("latin-1"))
+        place = self.spill if container == SPILL else self.content
+        self.traffic.total += row["size"] * isinstance(place, File)
+        if isinstance(place, File) and not place.is_local:
+            return read_range(place, row["offset"], row["size"])
+        path = Path(place.url) if isinstance(place, File) else place
+        if container not in (None, SPILL):
+            path /= os.fsdecode(container.encode("latin-1"))
         try:
             with path.open("rb", buffering=0) as file:
                 content = os.pread(file.fileno(), row["size"], row["offset"])
@@ -69,21 +83,33 @@ class Stager:
         self.data, self.sources = data, sources
         self.disk = ShardDisk(scratch, data.disk_gb)
         self.captioner = Captioner(data)
-        self.table = None
+        self.table, self.traffic = None, Traffic()
+        self.shared: SharedIndexes | None = None
         if table_file:
             self.table = Metadata(table_file, data.key, self.captioner.fields, self.captioner.filter_fields, scratch)
-        self.settings: object = (
+        self.settings: tuple[object, ...] = (
             INDEX_VERSION,
             data.model_dump(include=_INDEXED_SETTINGS),
             self.table and self.table.identity,
         )
 
-    def stage(self, shard: Shard) -> StagedShard:
+    @property
+    def indexed_settings(self) -> object:
+        """Without the table's identity, which has a time of change in it."""
+        return self.settings[:2] if self.table else self.settings
+
+    def stage(self, shard: Shard, *, indexes_here: bool = False) -> StagedShard:
+        """`indexes_here` takes the work of another node, for a shard that this one holds already."""
         file, source = shard.file, self.sources[shard.source]
         folder, lock = self.disk.hold(_digest(file.name, file.size, file.stamp, self.data.key))
-        index = folder / f"{_digest(self.settings, source.caption)}.arrow"
+        index, shared = folder / f"{_digest(self.settings, source.caption)}.arrow", self.shared
+        name = shared.name_of(shard, (self.indexed_settings, source.caption)) if shared else ""
         try:
+            # The wait comes before the lock, which a node that shares this disk may need.
+            found = shared.find(name, wait=not (indexes_here or shared.is_mine(shard))) if shared else None
             with self.disk.building(folder):
+                if shared and found is not None:
+                    return self._borrowed(shard, found, shared.store, name, folder, lock)
                 content = Path(file.url) if shard.pictures else self._plain_tar(file, folder)
                 if not index.exists():
                     with index.with_suffix(".spill").open("wb") as spill:
@@ -91,11 +117,28 @@ class Stager:
                     with replacing(index, durable=True) as partial:
                         write_index(rows, notes, partial)
                     self.disk.reserve(folder, stored_bytes(folder))
+                if shared and shared.find(name, wait=False) is None:
+                    was_unpacked = content.parent == folder and content.stat().st_size != file.size
+                    shared.publish(
+                        name, index, {"spill": index.with_suffix(".spill")} | ({"tar": content} if was_unpacked else {})
+                    )
         except BaseException:
             if lock:
                 lock.close()
             raise
-        return StagedShard(shard, source, content, index, lock)
+        in_place = file if content == Path(file.url) else content
+        return StagedShard(shard, source, in_place, index.with_suffix(".spill"), index, lock, self.traffic)
+
+    def _borrowed(
+        self, shard: Shard, beside: dict[str, File], store: Store, name: str, folder: Path, lock: IO[bytes] | None
+    ) -> StagedShard:
+        if not (index := folder / f"{name}.arrow").exists():
+            store.download(f"{name}.arrow", index)
+            self.traffic.total += index.stat().st_size
+            self.disk.reserve(folder, stored_bytes(folder))
+        content = folder / "shard.tar" if (folder / "shard.tar").exists() else beside.get("tar", shard.file)
+        spill = beside.get("spill", index.with_suffix(".spill"))
+        return StagedShard(shard, self.sources[shard.source], content, spill, index, lock, self.traffic)
 
     def _plain_tar(self, file: File, folder: Path) -> Path:
         tar, fetched = folder / "shard.tar", Path(file.url) if file.is_local else folder / "download"
@@ -106,6 +149,7 @@ class Stager:
         if not file.is_local and not fetched.exists():
             self.disk.reserve(folder, file.size)
             download(file, fetched)
+            self.traffic.total += file.size
         if self.is_read_as_it_is(file, fetched):
             return fetched if file.is_local else fetched.replace(tar)
         self.disk.reserve(folder, footprint(file))

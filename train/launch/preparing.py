@@ -5,7 +5,6 @@ import shutil
 import time
 from itertools import count
 from pathlib import Path
-from typing import IO
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
@@ -39,7 +38,7 @@ class Preparation:
     def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
         self.job, self.recipe, self.cleanup = job, job.recipe, cleanup
         self.run = RunFolder(self.recipe.run_location)
-        self.is_locked = False
+        self.is_locked, self.scratch = False, scratch_folder(self.recipe.compute.scratch)
         if self.run.path and (self.run.path / LOCK).exists():
             self._lock_run()
         stored = self.run.continued_by(self.recipe)
@@ -55,8 +54,7 @@ class Preparation:
         self.validation = list_shards(self.recipe.data.validation, revisions, "data.validation", self.recipe.task)
         self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)
         self.model, self.refits = self._find_model(), Refits(self.run, self.recipe, self.hardware)
-        self.scratch = scratch_folder(self.recipe.compute.scratch)
-        self.work = self._take_work_folder()
+        self.work = take_work_folder(self.recipe, self.scratch, cleanup)
 
     def _lock_run(self) -> None:
         if self.is_locked or not self.run.path:
@@ -99,19 +97,6 @@ class Preparation:
             )
         return model
 
-    def _take_work_folder(self) -> Path:
-        """Two starts on one machine may share a bucket, but never a work folder."""
-        lock: IO[bytes] | None = None
-        for slot in count():
-            folder = self.scratch / "runs" / f"{run_id(self.recipe)}-{slot}"
-            if lock := take_lock(folder.with_name(f"{folder.name}.lock"), wait=False):
-                break
-        assert lock
-        self.cleanup.enter_context(lock)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        empty_work_folder(folder)
-        return folder
-
     def session(self) -> Session:
         recipe, run = self.recipe, self.run
         if self.model.kind == "hub":  # it downloads while the data is staged; the workers report any fault
@@ -139,7 +124,7 @@ class Preparation:
         logs = run.path or self.work / "logs"
         logs.mkdir(exist_ok=True)
         restore_logs(checkpoint, logs)
-        return Session(
+        session = Session(
             recipe=recipe,
             frozen=frozen,
             attempt=attempt,
@@ -148,7 +133,8 @@ class Preparation:
             validation=self.validation,
             table=table,
             gpus=self.hardware.gpus,
-            processes=self.hardware.processes,
+            processes=self.hardware.processes * recipe.compute.nodes,
+            nodes=recipe.compute.nodes,
             scratch=self.scratch,
             work=self.work,
             logs=logs,
@@ -156,6 +142,11 @@ class Preparation:
             progress=progress,
             refit=self.refits.latest(),
         )
+        if session.nodes > 1 and session.shards and not self.frozen and recipe.task != "script":
+            dataset = Dataset.of_session(session, self.shards, window=frozen.window)
+            for visit in dataset.windows(0)[0]:  # checking them has indexed them
+                dataset.stager.stage(self.shards[visit.shard], indexes_here=True)
+        return session
 
     def _first_start(self, recipe: Recipe) -> Frozen:
         if recipe.task == "script":
@@ -172,6 +163,18 @@ class Preparation:
         if frozen.image and self.job.image and frozen.image != self.job.image:
             log.warning("This run started in the image %s, and resumes in %s.", frozen.image, self.job.image)
         return frozen.model_copy(update={"schedule_steps": train.steps or train.epochs * frozen.steps_per_epoch})
+
+
+def take_work_folder(recipe: Recipe, scratch: Path, cleanup: contextlib.ExitStack) -> Path:
+    """Two starts on one machine may share a bucket, but never a work folder."""
+    for slot in count():
+        folder = scratch / "runs" / f"{run_id(recipe)}-{slot}"
+        if lock := take_lock(folder.with_name(f"{folder.name}.lock"), wait=False):
+            cleanup.enter_context(lock)
+            break
+    folder.mkdir(mode=0o700, exist_ok=True)
+    empty_work_folder(folder)
+    return folder
 
 
 def empty_work_folder(folder: Path) -> None:

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from spotfit.paths import usable_cores
+from spotfit.paths import GIB, usable_cores
 from spotfit.recipe.schema import Recipe
 from train.gpu.preflight import Hardware
-from train.session import SESSION, Session
+from train.launch.nodes import Place, own_place
+from train.session import SESSION, Outcome, Session
 
 
 class WorkerGroup(Protocol):
@@ -36,7 +37,7 @@ class Accelerate:
         (work / "accelerate.yaml").write_text("compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\n")
         output = changes.pop("stdout", sys.stderr.fileno())
         self.process = subprocess.Popen(
-            accelerate_command(hardware, work, **changes),
+            accelerate_command(hardware, work, own_place(recipe.compute.nodes), **changes),
             env=worker_environment(hardware, work) | {"SPOTFIT_TASK": recipe.task},
             stdin=subprocess.PIPE,
             stdout=output,
@@ -61,21 +62,27 @@ class Accelerate:
 
 
 def accelerate_command(
-    hardware: Hardware, work: Path, python: str = sys.executable, module: str = "train", precision: str = "no"
+    hardware: Hardware,
+    work: Path,
+    place: Place,
+    python: str = sys.executable,
+    module: str = "train",
+    precision: str = "no",
 ) -> list[str]:
     """Spotfit's own workers choose their precision from their device."""
     options = {
         "config_file": work / "accelerate.yaml",  # in place of any that the user has saved
-        "num_machines": 1,
-        "num_processes": hardware.processes,
+        "num_machines": place.nodes,
+        "num_processes": hardware.processes * place.nodes,
         "num_cpu_threads_per_process": _threads(hardware),
         "mixed_precision": precision,
         "dynamo_backend": "no",
     }
     flags = ["--quiet"]
-    if hardware.processes > 1:
-        options |= {"main_process_ip": "127.0.0.1", "main_process_port": _free_port()}
-        flags.append("--multi_gpu")  # the flag for several processes, on CPUs too
+    if hardware.processes * place.nodes > 1:
+        port = place.port + 1 if place.port else _free_port()
+        options |= {"main_process_ip": place.host, "main_process_port": port, "machine_rank": place.node}
+        flags += ["--multi_gpu", "--same_network"]  # the first is the flag for several processes, on CPUs too
     elif not hardware.gpus:
         flags.append("--cpu")
     launch = [python, "-m", "accelerate.commands.launch"]
@@ -93,7 +100,35 @@ def worker_environment(hardware: Hardware, work: Path) -> dict[str, str]:
         defaults |= {"MALLOC_MMAP_THRESHOLD_": str(64 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ACCELERATE_")}
     on_cpu = {} if hardware.gpus else {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
-    return defaults | inherited | on_cpu | {"SPOTFIT_WORK": str(work), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return (
+        defaults
+        | inherited
+        | _network_plugin(inherited)
+        | on_cpu
+        | {"SPOTFIT_WORK": str(work), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    )
+
+
+def _network_plugin(environment: dict[str, str]) -> dict[str, str]:
+    """Google's gIB plug-in for NCCL, where the machine has it."""
+    if not (script := GIB / "scripts/set_nccl_env.sh").exists():
+        return {}
+    listed = subprocess.run(
+        ["bash", "-c", '. "$0" >&2 && env -0', script], env=environment, stdout=subprocess.PIPE
+    ).stdout
+    found = dict(entry.split("=", 1) for entry in os.fsdecode(listed).split("\0") if entry.startswith("NCCL_"))
+    return found | {"LD_LIBRARY_PATH": ":".join(filter(None, (str(GIB / "lib64"), environment.get("LD_LIBRARY_PATH"))))}
+
+
+def reported(session: Session, has_ended: bool) -> Outcome | None:
+    """This node's workers' outcome. A fault counts at once, since the others may be waiting for the one that had it."""
+    outcomes = [
+        Outcome.read(session.work / f"outcome-{rank}.json") for rank in range(session.processes // session.nodes)
+    ]
+    faults = sorted((each for each in outcomes if each and not each.is_orderly), key=lambda each: each.is_secondary)
+    if faults and (has_ended or not faults[0].is_secondary):
+        return faults[0]
+    return outcomes[0] if outcomes[0] and outcomes[0].is_orderly else None
 
 
 def _threads(hardware: Hardware) -> int:

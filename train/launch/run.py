@@ -2,13 +2,21 @@
 
 import contextlib
 import shutil
+import tempfile
+import time
+from pathlib import Path
 
-from spotfit.console import counted, live_line, log, on_stop_signals
+from spotfit.console import counted, live_line, log, on_stop_signals, size_text
 from spotfit.errors import PassingError, SpotfitError
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.storage.store import replacing
+from train.data.sharing import INDEXES
+from train.launch.following import follow
+from train.launch.nodes import Followers, own_place
 from train.launch.preparing import Preparation, empty_work_folder
-from train.launch.processes import Accelerate, StartWorkers, WorkerGroup
+from train.launch.processes import Accelerate, StartWorkers, WorkerGroup, reported
 from train.launch.stopping import StoppedEarly, StopRequests
 from train.launch.watching import Watcher
 from train.script.group import ScriptGroup
@@ -16,19 +24,33 @@ from train.session import FINAL, REPORT, STOP, Outcome, Session
 from train.tuning.trials import Trials
 
 POLL_SECONDS = 0.1
+CAUSE_SECONDS = 2  # for word of the fault on another node that this one follows from
 
 
 def launch(job: Job, start_workers: StartWorkers | None = None) -> None:
     """Returns only if the run has finished."""
-    while _start(job, start_workers or (ScriptGroup if job.recipe.task == "script" else Accelerate)):
-        pass
+    start_workers = start_workers or (ScriptGroup if job.recipe.task == "script" else Accelerate)
+    if (place := own_place(job.recipe.compute.nodes)).node:
+        return follow(job, place, start_workers)
+    followers, outcome = Followers(job, place), Outcome(state="interrupted", reason="The first node has stopped.")
+    try:
+        while _start(job, start_workers, followers):
+            followers.tell({"again": True})
+        outcome = Outcome(state="finished")
+    except SpotfitError as error:
+        outcome = Outcome(state="interrupted" if isinstance(error, PassingError) else "failed", reason=str(error))
+        raise
+    finally:
+        followers.end(outcome)
+    return None
 
 
-def _start(job: Job, start_workers: StartWorkers) -> bool:
+def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
     """Whether another start should follow at once."""
     stops = StopRequests()
     with on_stop_signals(stops.on_signal), contextlib.ExitStack() as cleanup:
         try:
+            followers.gather()
             preparation = Preparation(job, cleanup)
             run = preparation.run
             if preparation.finished_at is not None:
@@ -37,11 +59,11 @@ def _start(job: Job, start_workers: StartWorkers) -> bool:
                     run.location,
                     preparation.finished_at,
                 )
+                _serve(run, job.recipe, preparation.scratch)
                 return False
             cleanup.callback(empty_work_folder, preparation.work)
             if job.recipe.train.trial_minutes:
-                trials = Trials(preparation.session(), preparation.hardware, start_workers, stops.reason)
-                trials.run_all(run)
+                Trials(preparation.session(), preparation.hardware, start_workers, stops.reason).run_all(run)
                 return False
             workers = start_workers(job.recipe, preparation.hardware, preparation.work)
             cleanup.callback(workers.kill)
@@ -50,16 +72,19 @@ def _start(job: Job, start_workers: StartWorkers) -> bool:
         except StoppedEarly as stopped:
             raise stopped.as_error() from None
 
-        watcher = Watcher(session, run)
+        watcher, followers.attempt = Watcher(session, run), session.attempt
         cleanup.callback(watcher.ended.set)
+        if followers.links:
+            followers.tell({"session": session.model_dump()})
         workers.begin(session)
-        outcome = _supervise(session, workers, watcher, stops)
+        outcome = _supervise(session, workers, watcher, stops, followers)
         workers.kill()
         if outcome.refit and not stops.reason():
             log.warning("%s", outcome.reason)
             preparation.refits.add(session.attempt, outcome.refit)
             watcher.end("running", None)
             return True
+        watcher.status.bytes_read = outcome.bytes_read
         try:
             watcher.end(outcome.state, outcome.reason)
         except (PassingError, OSError) as error:
@@ -68,11 +93,29 @@ def _start(job: Job, start_workers: StartWorkers) -> bool:
             log.warning("The status could not be written: %s", error)
         if outcome.state == "finished":
             shutil.rmtree(session.work / "encoded", ignore_errors=True)
+            if session.nodes > 1:
+                run.store.remove(INDEXES)
+            _serve(run, job.recipe, session.scratch)
     _announce(outcome, watcher)
     return False
 
 
-def _supervise(session: Session, workers: WorkerGroup, watcher: Watcher, stops: StopRequests) -> Outcome:
+def _serve(run: RunFolder, recipe: Recipe, scratch: Path) -> None:
+    """Under a new name for each step, since a server's mount may never notice a file that is replaced."""
+    if not (recipe.compute.serving and (manifest := run.read_manifest("model"))):
+        return
+    serving, name = RunFolder(recipe.compute.serving), f"{recipe.name}-step-{manifest.step}"
+    if not serving.read_manifest(name):
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as copy:
+            folder = run.fetch("model", Path(copy), copy=True)[1]
+            serving.commit(name, {file: folder / file for file in manifest.files}, manifest.step, {}, lambda: None)
+    log.info("The model is also in %s/%s.", serving.location, name)
+
+
+def _supervise(
+    session: Session, workers: WorkerGroup, watcher: Watcher, stops: StopRequests, followers: Followers
+) -> Outcome:
     with live_line() as show:
         while True:
             has_ended = workers.wait(POLL_SECONDS)
@@ -80,9 +123,13 @@ def _supervise(session: Session, workers: WorkerGroup, watcher: Watcher, stops: 
                 show(line)
             if watcher.superseded:
                 raise watcher.superseded
-            if outcome := _reported(session, has_ended):
-                return outcome
-            if reason := stops.reason():
+            own, theirs = reported(session, has_ended), followers.fault(watcher.status.step)
+            if followers.links and (first := own or theirs) and first.is_secondary:
+                time.sleep(CAUSE_SECONDS)
+                own, theirs = reported(session, has_ended), theirs or followers.fault(watcher.status.step)
+            if outcomes := list(filter(None, (own, theirs))):
+                return min(outcomes, key=lambda each: each.is_secondary)
+            if reason := stops.reason() or followers.stop_reason:
                 has_begun = (session.work / REPORT).exists() or reason.startswith(FINAL)
                 if has_ended or not has_begun or stops.is_out_of_time():
                     return Outcome(state="interrupted", reason=reason.removeprefix(FINAL), is_orderly=True)
@@ -106,20 +153,13 @@ def _pass_on(session: Session, reason: str) -> None:
             partial.write_text(reason)
 
 
-def _reported(session: Session, has_ended: bool) -> Outcome | None:
-    """A fault counts at once, since the other workers may be waiting for the one that had it."""
-    outcomes = [Outcome.read(session.work / f"outcome-{rank}.json") for rank in range(session.processes)]
-    faults = sorted((each for each in outcomes if each and not each.is_orderly), key=lambda each: each.is_secondary)
-    if faults and (has_ended or not faults[0].is_secondary):
-        return faults[0]
-    return outcomes[0] if outcomes[0] and outcomes[0].is_orderly else None
-
-
 def _announce(outcome: Outcome, watcher: Watcher) -> None:
     status, location = watcher.status, watcher.run.location
     if status.skipped:
         counts = ", ".join(f"{count:,} × {reason}" for reason, count in status.skipped.items())
         log.info("Skipped: %s. They are listed in %s/skipped.jsonl.", counts, location)
+    if status.bytes_read:
+        log.info("Data read by each node: %s.", ", ".join(map(size_text, status.bytes_read)))
     if status.cut:
         log.info("%s cut to data.max_length or the model's limit.", counted(status.cut, "row was", "rows were"))
     if outcome.state == "finished":

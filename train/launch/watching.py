@@ -23,6 +23,12 @@ HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
 FIRST_PAGE_SECONDS, PAGE_SECONDS = 5, 30
 
 
+def tell_supervisor(progress: dict[str, float]) -> None:
+    if folder := os.environ.get("SPOTFIT_SUPERVISOR"):
+        with contextlib.suppress(OSError), replacing(Path(folder, "progress.json")) as partial:
+            partial.write_text(json.dumps(progress))
+
+
 class Watcher:
     def __init__(self, session: Session, run: RunFolder) -> None:
         self.session, self.run = session, run
@@ -65,7 +71,7 @@ class Watcher:
         seconds = sum(each["step_seconds"] for each in self.recent) or 1e-6
         losses = [each["loss"] for each in self.recent if each["loss"] is not None]
         seconds_left = max(0, self.total_steps - last["step"]) * seconds / len(self.recent)
-        self._tell_supervisor({"step": last["step"], "total_steps": self.total_steps, "seconds_left": seconds_left})
+        tell_supervisor({"step": last["step"], "total_steps": self.total_steps, "seconds_left": seconds_left})
         parts = [
             f"step {last['step']:,}/{max(self.total_steps, last['step']):,}",
             f"epoch {last['epoch'] + 1}",
@@ -81,12 +87,7 @@ class Watcher:
         """A script prints its own progress, and need not count steps to be alive."""
         if report and (report.step, report.activity) != self.told:
             self.status.step, self.told = report.step, (report.step, report.activity)
-            self._tell_supervisor({"step": report.step, "activity": report.activity})
-
-    def _tell_supervisor(self, progress: dict[str, float]) -> None:
-        if self.supervisor:
-            with contextlib.suppress(OSError), replacing(self.supervisor / "progress.json") as partial:
-                partial.write_text(json.dumps(progress))
+            tell_supervisor({"step": report.step, "activity": report.activity})
 
     def _new_lines(self) -> list[bytes]:
         if not self.metrics.exists():

@@ -83,7 +83,7 @@ class ScriptGroup(Accelerate):
             if error := self.saving.exception():
                 log.warning("A save failed, and will be tried again: %s", error)
             self.saving = None
-        if not (self.saving or has_ended) and self.saved.is_due(self.process.pid):
+        if not (self.saving or has_ended or self.session.node) and self.saved.is_due(self.process.pid):
             self.saving = self.uploader.submit(self.saved.checkpoint, self.metrics.step)
         if stop:
             (work / f"script-{STOP}").touch()

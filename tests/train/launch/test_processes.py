@@ -4,12 +4,11 @@ import os
 import signal
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
 
 from tests.support import data, runs
-from tests.support.runs import history, invoke, start_training, train, weights
+from tests.support.runs import assert_close, invoke, start_training, train
 
 ENDLESS = "train.steps=100000"
 
@@ -18,13 +17,6 @@ ENDLESS = "train.steps=100000"
 def ids():
     runs.write_recipe()
     return data.shards("shards", [7, 1, 5], ((32, 32), (32, 32), (64, 24)))
-
-
-def assert_close(run, wanted):
-    (metrics, seen), (wanted_metrics, wanted_seen) = history(run), history(wanted)
-    assert seen == wanted_seen
-    assert np.allclose(metrics, wanted_metrics, rtol=1e-3)
-    assert np.abs(weights(run / "model") - weights(wanted / "model")).mean() < 1e-6
 
 
 def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one():

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.fortunes import FOLDER, TOPICS, fortunes
+from benchmarks.debian import FORTUNES, TOPICS, fortunes
 from tests.conftest import OUTSIDE
 from tests.support import data, runs
 from tests.support.texts import chat, column, jsonl
@@ -30,7 +30,7 @@ def real_model(name):
 
 @pytest.fixture
 def topics():
-    if not FOLDER.is_dir() and not os.environ.get("REQUIRE_SERVERS"):
+    if not FORTUNES.is_dir() and not os.environ.get("REQUIRE_SERVERS"):
         pytest.skip("the fortunes are not there; .ci/servers fetches them")
     return [{"text": text, "label": topic} for text, topic in fortunes()]
 

@@ -1,14 +1,15 @@
-"""Debian's `fortunes`: short real texts, by topic."""
+"""Real pictures and texts from Debian's packages, which `.ci/servers` fetches."""
 
 import random
 from collections.abc import Sequence
 from pathlib import Path
 
-FOLDER = Path(__file__).resolve().parents[1] / ".cache/servers/debian/usr/share/games/fortunes"
+SHARE = Path(__file__).resolve().parents[1] / ".cache/servers/debian/usr/share"
+FORTUNES, STAMPS, PHOTOS = SHARE / "games/fortunes", SHARE / "tuxpaint/stamps", SHARE / "backgrounds"
 TOPICS = ("linux", "food", "law", "startrek")
 
 
-def fortunes(folder: Path = FOLDER, topics: Sequence[str] = TOPICS) -> list[tuple[str, str]]:
+def fortunes(folder: Path = FORTUNES, topics: Sequence[str] = TOPICS) -> list[tuple[str, str]]:
     """Each distinct text with its topic, in a fixed shuffled order."""
     found = {
         text.strip(): topic

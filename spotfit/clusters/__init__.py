@@ -1,0 +1,1 @@
+"""Slurm, and Google's A4 High clusters."""

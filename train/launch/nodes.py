@@ -1,0 +1,156 @@
+"""The launchers of one job, joined by TCP. The first leads: it alone claims the run, and tells the others what to do.
+
+A closed or silent link ends the start on every node, so no process waits in a collective for one that is gone.
+"""
+
+import contextlib
+import hmac
+import json
+import os
+import socket
+import threading
+import time
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+from spotfit.errors import PassingError, SpotfitError
+from spotfit.runfolder.job import Job
+from train.session import Outcome
+
+BEAT_SECONDS, SILENT_SECONDS, JOIN_SECONDS = 2, 60, 1800
+MOST_GREETING_BYTES = 4096
+Message = dict[str, Any]
+
+
+class Place(NamedTuple):
+    """This launcher's, in its job. The workers meet at the port after the launchers'."""
+
+    node: int = 0
+    nodes: int = 1
+    host: str = "127.0.0.1"
+    port: int = 0
+
+
+def own_place(nodes: int) -> Place:
+    if nodes == 1:
+        return Place()
+    host, _, port = os.environ.get("SPOTFIT_LEADER", "").rpartition(":")
+    node = os.environ.get("SPOTFIT_NODE") or os.environ.get("SLURM_NODEID", "")
+    if not (port.isdigit() and node.isdigit()):
+        raise SpotfitError(
+            f"compute.nodes is {nodes}, but this target is one machine.\nUse --on slurm, or --on ssh://one,ssh://other."
+        )
+    return Place(int(node), nodes, host, int(port))
+
+
+class Link:
+    def __init__(self, connection: socket.socket, peer: int) -> None:
+        connection.settimeout(SILENT_SECONDS)
+        self.connection, self.peer, self.lock = connection, peer, threading.Lock()
+        self.inbox: SimpleQueue[Message] = SimpleQueue()
+        self.closed = threading.Event()
+        self.beat: Message = {}
+        """What to say with each heartbeat."""
+        self.last_beat: Message = {}
+        for work in (self._read, self._keep_beating):
+            threading.Thread(target=work, daemon=True).start()
+
+    def _read(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            for message in map(json.loads, self.connection.makefile("rb")):
+                if "beat" in message:
+                    self.last_beat = message["beat"]
+                else:
+                    self.inbox.put(message)
+        self.closed.set()
+
+    def _keep_beating(self) -> None:
+        while not self.closed.wait(BEAT_SECONDS):
+            self.send({"beat": self.beat})
+
+    def send(self, message: Message) -> None:
+        with self.lock, contextlib.suppress(OSError):  # the reader notices
+            self.connection.sendall(json.dumps(message, default=str).encode() + b"\n")
+
+    def receive(self) -> Message | None:
+        was_closed = self.closed.is_set()
+        if not self.inbox.empty():
+            return self.inbox.get()
+        if was_closed:
+            reason = f"Node {self.peer} was lost.\nRun the same command again to resume."
+            return {"end": Outcome(state="interrupted", reason=reason).model_dump()}
+        return None
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self.connection.shutdown(socket.SHUT_RDWR)
+        self.connection.close()
+
+
+def join_leader(job: Job, place: Place) -> Link:
+    deadline = time.monotonic() + JOIN_SECONDS
+    while True:
+        try:
+            connection = socket.create_connection((place.host, place.port), timeout=10)
+            connection.sendall(json.dumps([job.token, place.node]).encode() + b"\n")
+            if connection.recv(1) == b"+":
+                return Link(connection, 0)
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise PassingError(
+                    f"The first node, {place.host}:{place.port}, cannot be reached ({error}).\nCheck the firewall."
+                ) from None
+        time.sleep(0.25)
+
+
+class Followers:
+    """The first node's links to the others. A job of one node has none."""
+
+    def __init__(self, job: Job, place: Place) -> None:
+        self.job, self.place, self.links = job, place, dict[int, Link]()
+        self.attempt: int | None = None
+        self.stop_reason: str | None = None
+
+    def gather(self) -> None:
+        if len(self.links) == self.place.nodes - 1:
+            return
+        address = self.place.host if self.place.host.startswith("127.") else ""
+        with socket.create_server((address, self.place.port), backlog=self.place.nodes) as server:
+            server.settimeout(1)
+            deadline = time.monotonic() + JOIN_SECONDS
+            while missing := sorted(set(range(1, self.place.nodes)) - self.links.keys()):
+                if time.monotonic() > deadline:
+                    raise PassingError(
+                        f"Nodes {missing} did not join within {JOIN_SECONDS // 60} minutes.\nSee their logs."
+                    )
+                with contextlib.suppress(OSError, ValueError, TypeError):
+                    self._admit(server.accept()[0], missing)
+
+    def _admit(self, connection: socket.socket, missing: list[int]) -> None:
+        connection.settimeout(5)
+        token, node = json.loads(connection.makefile("rb").readline(MOST_GREETING_BYTES))
+        if hmac.compare_digest(token, self.job.token) and node in missing:
+            connection.sendall(b"+")
+            self.links[node] = Link(connection, node)
+
+    def tell(self, message: Message) -> None:
+        for link in self.links.values():
+            link.send(message)
+
+    def fault(self, step: int) -> Outcome | None:
+        """The first that another node reports, in this attempt."""
+        for link in self.links.values():
+            link.beat = {"step": step}
+            while message := link.receive():
+                self.stop_reason = self.stop_reason or message.get("stop")
+                if "end" in message and message.get("attempt", self.attempt) in (self.attempt, None):
+                    return Outcome.model_validate(message["end"])
+        return None
+
+    def end(self, outcome: Outcome) -> None:
+        """Waits for them to go, since a scheduler kills what is left once one of them has failed."""
+        self.tell({"end": outcome.model_dump()})
+        deadline = time.monotonic() + 10
+        for link in self.links.values():
+            link.closed.wait(max(0, deadline - time.monotonic()))
+            link.close()
