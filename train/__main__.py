@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -29,8 +30,10 @@ def main() -> None:
         time.sleep(0.02)
     outcome = work(session)
     outcome.write(folder / f"outcome-{os.environ.get('LOCAL_RANK', '0')}.json")
-    # Skips the interpreter's shutdown, which can wait for ever on a collective that a failed process left.
     sys.stderr.flush()
+    if session.processes > 1 and not outcome.is_secondary:
+        threading.Event().wait()  # for the launcher's kill: torchrun would add pages of its own about an exit
+    # Skips the interpreter's shutdown, which can wait for ever on a collective that a failed process left.
     os._exit(0 if outcome.is_orderly else 1)
 
 

@@ -22,6 +22,7 @@ from train.ranks import Ranks
 from train.saving.parts import load_checkpoint
 from train.session import STOP, Outcome, Session
 from train.stepper import Stepper
+from train.tasks.fetching import fetch_model
 from train.tasks.task import Task
 
 TASKS = {
@@ -63,6 +64,8 @@ def _train(session: Session) -> Outcome:
     quieten()
     recipe, progress = session.recipe, session.progress.model_copy(deep=True)
     stop_reason = _watch_for_stop(session)
+    if session.model.kind == "tiny":  # once the processes have joined, transformers saves only on the first
+        fetch_model(session.model, recipe, session.scratch)
     ranks = Ranks(session.processes, on_gpu=bool(session.gpus))
     if session.nodes > 1:
         check_network(ranks, session.nodes)

@@ -14,6 +14,11 @@ end() { # STATE CAUSE REASON STATUS
 }
 count() { grep -c "$1" "$control/requeues/$launch"; }
 is_asked_down() { grep -qs down "$SPOTFIT_STOP_FILE"; }
+is_queued_again() { # as Slurm does itself when a node fails
+  local restarts
+  restarts=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/.* Restarts=\([0-9]*\).*/\1/p')
+  ((${restarts:-0} > ${SLURM_RESTART_COUNT:-0}))
+}
 
 is_asked_down && end interrupted down "it was asked to stop" 0
 rm -f "$SPOTFIT_STOP_FILE"
@@ -67,6 +72,6 @@ else
   echo fault >>"$control/requeues/$launch"
 fi
 echo "Queueing the job again, to resume."
-scontrol requeue "$SLURM_JOB_ID" || end interrupted stopped "this cluster allows no requeue" "$status"
+scontrol requeue "$SLURM_JOB_ID" || is_queued_again || end interrupted stopped "this cluster allows no requeue" "$status"
 sleep 60 & # until Slurm ends this script
 wait

@@ -16,7 +16,7 @@ from spotfit.remote.records import poll_seconds
 FILESTORE, QUOTAS = "https://file.googleapis.com/v1", "https://cloudquotas.googleapis.com/v1"
 FILESTORE_GIB = 10_240
 LABEL = "ghpc_deployment"
-# Google's list prices in us-central1 on 2026-07-30, as github.com/Cyclenerd/google-cloud-pricing-cost-calculator records.
+# List prices in us-central1 on 2026-07-30, from github.com/Cyclenerd/google-cloud-pricing-cost-calculator.
 HOURLY = {"n2-standard-80": 3.88, "n2-standard-8": 0.39}
 
 
@@ -40,8 +40,8 @@ class A4Cluster:
         about = self._get(f"{QUOTAS}/projects/{self.gcp.account}/locations/global/services/{service}/quotaInfos/{name}")
         # A region's own entry comes before the default for all the others.
         entries = sorted(about.get("dimensionsInfos", ()), key=lambda entry: not entry.get("dimensions"))
-        here = (entry for entry in entries if self.region in entry.get("applicableLocations", ()))
-        limit = float(next(here, {}).get("details", {}).get("value", 0))
+        here = (entry.get("details", {}) for entry in entries if self.region in entry.get("applicableLocations", ()))
+        limit = next((float(details.get("value", 0)) for details in here), 0)
         return float("inf") if limit < 0 else limit
 
     def check_quota(self) -> None:

@@ -43,7 +43,8 @@ class Login:
     def has(self) -> list[str]:
         if "slurm" not in (found := self.run(_PROBE).split()):
             raise SpotfitError(
-                f"{self.settings.login or 'This machine'} has no `sbatch`.\nSet slurm.login to user@host of the login node."
+                f"{self.settings.login or 'This machine'} has no `sbatch`.\n"
+                "Set slurm.login to user@host of the login node."
             )
         return found
 

@@ -13,7 +13,7 @@ from spotfit.remote.records import Launch, poll_seconds
 from spotfit.remote.watching import RemoteRun
 from spotfit.runfolder.folder import RunFolder
 
-GONE_SECONDS = 900
+LEAVING_SECONDS, GONE_SECONDS = 15, 900
 
 
 class SlurmRun(RemoteRun):
@@ -43,7 +43,10 @@ class SlurmRun(RemoteRun):
 
     def remove(self) -> None:
         deadline = time.monotonic() + float(os.environ.get("SPOTFIT_GONE_SECONDS", GONE_SECONDS))
-        if self.group() and not self.control.ending(self.launch):
+        grace = time.monotonic() + LEAVING_SECONDS * bool(self.control.ending(self.launch))
+        while self.group() and time.monotonic() < grace:  # so that Slurm's accounts do not show it as cancelled
+            time.sleep(min(1, poll_seconds()))
+        if self.group():
             self.login.run(f'scancel --user="$(id -un)" --name={self.launch.label}')
         while self.group():
             if time.monotonic() > deadline:

@@ -306,7 +306,7 @@ class Compute(Section):
     budget_usd: Annotated[float, Field(gt=0)] | None = None
     """For clouds: the most that the run's VMs may cost, over all its launches."""
     max_hours: float = Field(default=24, gt=0, le=8000)
-    """For clouds: the longest that a launch may last, waiting included."""
+    """For clouds: the longest that a launch may last, waiting included. For Slurm: its jobs together."""
     price_per_hour: Annotated[float, Field(gt=0)] | None = None
     """For clouds: your own rate in dollars, in place of the price list's."""
     capacity_minutes: float = Field(default=10, gt=0)

@@ -46,7 +46,8 @@ class Hosts:
             for host in self.hosts[1:]:
                 if host.site.folder != first.folder:
                     raise SpotfitError(
-                        f"Spotfit's folder is {first.folder} on the first host, but {host.site.folder} on {host.address}.\n"
+                        f"Spotfit's folder is {first.folder} on the first host, "
+                        f"but {host.site.folder} on {host.address}.\n"
                         "Name one path on all, as in ssh://host/srv/spotfit."
                     )
                 if not scheme_of(self.recipe.output) and not host.site.store.read(name):

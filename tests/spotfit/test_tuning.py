@@ -47,7 +47,8 @@ def test_a_small_batch_wins_where_large_ones_are_slower_or_run_out_of_memory():
     [
         (
             "# mine\r\ndata:  # é\r\n    # why\r\n    source: a\r\ntrain:\r\n  micro_batch: auto  # keep\r\n",
-            "# mine\r\ndata:  # é\r\n    workers: 2\r\n    # why\r\n    source: a\r\ntrain:\r\n  micro_batch: 4  # keep\r\n",
+            "# mine\r\ndata:  # é\r\n    workers: 2\r\n    # why\r\n    source: a\r\n"
+            "train:\r\n  micro_batch: 4  # keep\r\n",
         ),
         ("data: {source: a}  # b", "data: {workers: 2, source: a}  # b\ntrain:\n  micro_batch: 4\n"),
         ("train:\n  # lr: 1\ndata: {}\n", "train: {micro_batch: 4}\n  # lr: 1\ndata: {workers: 2}\n"),

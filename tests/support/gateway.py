@@ -76,7 +76,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_GET = do_PUT = do_POST = do_DELETE = do_HEAD = route
+    do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = do_HEAD = route
 
     def on(self, pattern):
         self.found = re.fullmatch(pattern, self.line)

@@ -28,6 +28,7 @@ class Cluster:
             "ClusterName": "tests",
             "SlurmctldHost": f"{host}(127.0.0.1)",
             "SlurmctldPort": free_port(),
+            "FirstJobId": 1 + os.getpid() % 700,  # a job's port follows from it, and another test may run a cluster too
             "SlurmUser": user,
             "SlurmdUser": user,
             "AuthInfo": f"socket={home}/munge,cred_expire=10",  # a requeued job waits that long

@@ -115,7 +115,13 @@ class Followers:
         if len(self.links) == self.place.nodes - 1:
             return
         address = self.place.host if self.place.host.startswith("127.") else ""
-        with socket.create_server((address, self.place.port), backlog=self.place.nodes) as server:
+        try:
+            server = socket.create_server((address, self.place.port), backlog=self.place.nodes)
+        except OSError as error:
+            raise PassingError(
+                f"Port {self.place.port} cannot be opened ({error}).\nThe next start tries another."
+            ) from None
+        with server:
             server.settimeout(1)
             deadline = time.monotonic() + JOIN_SECONDS
             while missing := sorted(set(range(1, self.place.nodes)) - self.links.keys()):

@@ -9,7 +9,6 @@ from pathlib import Path
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.models import ModelSource, find_model
-from spotfit.inputs.pipeline_files import wanted_parts
 from spotfit.inputs.scripts import script_digest
 from spotfit.inputs.shards import Shard, find_table, list_shards
 from spotfit.paths import scratch_folder
@@ -25,8 +24,7 @@ from train.launch.freezing import check_unchanged, freeze, warn_if_short
 from train.launch.refits import Refits
 from train.saving.checkpoints import fetch_newest, restore_logs
 from train.session import Progress, Session
-from train.tasks.sd3.files import model_files
-from train.tasks.text.files import model_folder
+from train.tasks.fetching import fetch_model
 from train.threads import Workers
 
 LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die
@@ -38,6 +36,7 @@ class Preparation:
     def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
         self.job, self.recipe, self.cleanup = job, job.recipe, cleanup
         self.run = RunFolder(self.recipe.run_location)
+        self.bytes_read = 0
         self.is_locked, self.scratch = False, scratch_folder(self.recipe.compute.scratch)
         if self.run.path and (self.run.path / LOCK).exists():
             self._lock_run()
@@ -100,11 +99,7 @@ class Preparation:
     def session(self) -> Session:
         recipe, run = self.recipe, self.run
         if self.model.kind == "hub":  # it downloads while the data is staged; the workers report any fault
-            downloads = self.cleanup.enter_context(Workers(1))
-            if recipe.reads_text:
-                downloads.submit(model_folder, self.model, recipe.task, self.scratch)
-            else:
-                downloads.submit(model_files, self.model, wanted_parts(recipe.sd3.t5), self.scratch)
+            self.cleanup.enter_context(Workers(1)).submit(fetch_model, self.model, recipe, self.scratch)
         table = self.table.file if self.table else None
         frozen = self.frozen or self._first_start(recipe)
         self._lock_run()
@@ -146,6 +141,7 @@ class Preparation:
             dataset = Dataset.of_session(session, self.shards, window=frozen.window)
             for visit in dataset.windows(0)[0]:  # checking them has indexed them
                 dataset.stager.stage(self.shards[visit.shard], indexes_here=True)
+            self.bytes_read += dataset.stager.traffic.total
         return session
 
     def _first_start(self, recipe: Recipe) -> Frozen:
@@ -154,6 +150,7 @@ class Preparation:
         else:
             dataset = Dataset.of(recipe, self.shards, self.table.file if self.table else None, self.scratch)
             warn_if_short(recipe, frozen := freeze(dataset, recipe, self.table))
+            self.bytes_read += dataset.stager.traffic.total
         gpu = self.hardware.gpus[0].name if self.hardware.gpus else None
         fixed = {"image": self.job.image, "model_revision": self.model.revision, "gpu": gpu}
         return frozen.model_copy(update=fixed | {"dataset_revisions": self.revisions})

@@ -84,7 +84,8 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
             preparation.refits.add(session.attempt, outcome.refit)
             watcher.end("running", None)
             return True
-        watcher.status.bytes_read = outcome.bytes_read
+        if outcome.bytes_read:
+            watcher.status.bytes_read = [outcome.bytes_read[0] + preparation.bytes_read, *outcome.bytes_read[1:]]
         try:
             watcher.end(outcome.state, outcome.reason)
         except (PassingError, OSError) as error:

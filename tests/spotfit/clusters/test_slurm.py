@@ -96,13 +96,16 @@ def test_a_lost_node_a_dead_rank_and_the_time_limit_each_lead_to_a_requeue_and_t
     runs.wait_for(lambda: runs.status("runs/run")["attempt"] == 3, 240, 0.2)
     wait_for_steps(8)
 
-    slurm.ask("scancel", "--batch", "--signal=USR1", "1")  # as Slurm does before the time limit
+    slurm.ask(
+        "scancel", "--batch", "--signal=USR1", slurm.ask("squeue", "-h", "-o", "%i")
+    )  # as Slurm does before the time limit
     runs.wait_for(lambda: restarts(slurm) == 3, 60, 0.2)
     saved = runs.status("runs/run")
     assert (saved["state"], saved["reason"]) == ("interrupted", "the job's time limit")
     runs.wait_for(lambda: runs.status("runs/run")["attempt"] == 4, 240, 0.2)
     assert runs.status("runs/run")["resumed_from"] == saved["step"]
     wait_for_steps(3)
+    assert not list(Path("there").glob("**/ends/*.json"))
 
     assert slurm.processes()
     slurm.invoke("down", "--now")

@@ -62,7 +62,7 @@ def test_a_node_with_another_token_is_not_admitted_and_a_silent_one_is_lost(monk
         return connection, connection.recv(1)
 
     assert greeted(b"theirs")[1] == b""
-    connection, answer = greeted(b"ours")
+    _kept_open, answer = greeted(b"ours")
     assert (answer, gathered.result(10)) == (b"+", None)
     runs.wait_for(lambda: followers.fault(0), 10)
     assert "Node 1 was lost" in followers.fault(0).reason
