@@ -8,7 +8,7 @@ data:
   source: corpus            # train.txt, dev.txt and test.txt, of __label__ lines
 
 script:
-  file: train_flair.py      # `invoke init --recipe flair` writes it beside this file
+  file: train_flair.py      # `spotfit init --recipe flair` writes it beside this file
   args: [--epochs, "2", --batch-size, "16"]
   requirements:             # Flair needs transformers 4. Unpinned, pip would choose a very old Flair instead.
     - flair==0.15.1

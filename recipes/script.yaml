@@ -4,6 +4,6 @@ task: script
 output: runs                # or az://, gs:// or s3://
 
 script:
-  file: custom_train.py     # `invoke init --recipe script` writes an example beside this file
+  file: custom_train.py     # `spotfit init --recipe script` writes an example beside this file
   args: [--steps, "300"]
   requirements: []          # packages, or a requirements.txt, to bake into the image

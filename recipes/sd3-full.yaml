@@ -1,4 +1,4 @@
-# Fine-tune all of Stable Diffusion 3's transformer on WebDataset shards, such as `invoke pack` writes.
+# Fine-tune all of Stable Diffusion 3's transformer on WebDataset shards, such as `spotfit pack` writes.
 # The model is gated, and its licence limits use: read and accept it at
 # https://huggingface.co/stabilityai/stable-diffusion-3-medium-diffusers, then run `hf auth login`.
 # Paths are relative to this file. docs/recipe.md lists every key.

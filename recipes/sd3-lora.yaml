@@ -21,7 +21,7 @@ train:
   warmup_steps: 50
 
 checkpoint:
-  snapshot_every: 100       # compare the previews in samples/, then: invoke export --step 600
+  snapshot_every: 100       # compare the previews in samples/, then: spotfit export --step 600
 
 preview:
   prompts: ["ohwx, a photo on a beach", "ohwx, a pencil drawing"]

@@ -57,7 +57,7 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
         checks.append(_check("registry login", target != "native", lambda: _registry(recipe)))
     here = target or ("local" if docker.state == "ok" else "native")
     checks.append(_check("target", True, lambda: _target(recipe, here)))
-    checks.append(_check("data", True, lambda: check_data(recipe), "It is there. `invoke inspect` looks inside."))
+    checks.append(_check("data", True, lambda: check_data(recipe), "It is there. `spotfit inspect` looks inside."))
     if is_remote:
         return [*checks, _check("model", True, lambda: f"{find_model(recipe).location} can be used.")]
     return [*checks, _check("model and run", True, lambda: check_run_and_model(recipe), f"{recipe.model} can be used.")]

@@ -20,7 +20,7 @@ def run_inspection(
 ) -> Findings:
     recipe = request.recipes[0]
     if recipe.task == "script":
-        raise SpotfitError("`task: script` reads its own data, so there is nothing to inspect.\nRun `invoke doctor`.")
+        raise SpotfitError("`task: script` reads its own data, so there is nothing to inspect.\nRun `spotfit doctor`.")
     beside_runs = Path("." if scheme_of(recipe.output) else recipe.output, f"{recipe.name}-inspect.html")
     folder = Path(export).expanduser().absolute() if export else None
     if folder and folder.is_dir() and any(folder.iterdir()) and not (folder / "samples.jsonl").exists():

@@ -12,7 +12,7 @@ RECIPE_INTRODUCTION = """# Recipe keys
 
 `make docs` generates this page from `spotfit/recipe/schema.py`.
 
-A recipe is a YAML file; `invoke init` writes one. Paths are relative to it, and those of a shipped recipe to the
+A recipe is a YAML file; `spotfit init` writes one. Paths are relative to it, and those of a shipped recipe to the
 current folder. `--set train.lr=1e-4` replaces a key, and `--set 'data.source=[a, b]'` gives a list.
 
 | Key | Default | Meaning |

@@ -24,9 +24,9 @@ def write_recipe(name: str, out: str) -> None:
     for example in template.with_suffix("").glob("*.py"):
         if not (script := path.with_name(example.name)).exists():  # the user's own may be there already
             script.write_text(example.read_text())
-        log.info("Wrote %s, which runs %s. Start it with: invoke train%s", path, script, flag)
+        log.info("Wrote %s, which runs %s. Start it with: spotfit train%s", path, script, flag)
         return
-    log.info("Wrote %s. Set data.source in it, then see what training will get: invoke inspect%s", path, flag)
+    log.info("Wrote %s. Set data.source in it, then see what training will get: spotfit inspect%s", path, flag)
 
 
 def write_workflow(recipe_name: str, out: str, on: str | None) -> None:

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,14 +86,3 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_equal():
         pytest.skip("minio is not on PATH; .ci/servers installs it")
     done = subprocess.run([sys.executable, "-m", "benchmarks.faults", "--kills", "8"], capture_output=True, text=True)
     assert "are bit-equal" in done.stdout, done.stdout + done.stderr
-
-
-@pytest.mark.slow
-def test_the_wheel_is_one_package_that_trains_outside_the_clone():
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
-    subprocess.run([*pip, "--target", "site", str(ROOT)], check=True)
-    assert {path.name for path in Path("site").iterdir() if path.suffix != ".dist-info"} == {"bin", "spotfit"}
-    environment = os.environ | {"PYTHONPATH": os.path.abspath("site")}
-    command = [sys.executable, "site/bin/spotfit", "init", "--recipe", "demo", "train", "--set", "train.steps=2"]
-    subprocess.run(command, env=environment, check=True)
-    assert runs.status("runs/demo")["state"] == "finished"

@@ -14,7 +14,7 @@ from train.lifeline import on_starter_death
 
 def main() -> None:
     if "SPOTFIT_WORK" not in os.environ:
-        sys.exit("This is a worker, which needs a prepared run.\nStart one with `invoke train`.")
+        sys.exit("This is a worker, which needs a prepared run.\nStart one with `spotfit train`.")
     # `accelerate launch` leaves its workers running when it is killed.
     on_starter_death(lambda: os.killpg(0, signal.SIGKILL))
     forbid_hub_kernels()

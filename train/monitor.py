@@ -51,7 +51,7 @@ class Monitor:
         tally.check(self.dataset.data, self.dataset.stager.table, is_complete=window.is_last)
         if window.is_last and (table := self.dataset.stager.table) and table.rows > tally.matched_rows:
             unmatched = counted(table.rows - tally.matched_rows, "row")
-            log.info("%s has %s that no sample matches. `invoke inspect` lists them.", table.file.name, unmatched)
+            log.info("%s has %s that no sample matches. `spotfit inspect` lists them.", table.file.name, unmatched)
         self.report()
 
     def record(self, batch: Batch, result: StepResult, figures: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ class Image:
         self.arguments: dict[str, str] = {"FLAVOUR": flavour}
         if recipe.image.base:
             self.arguments["BASE"] = recipe.image.base
-        if recipe.train.compile or recipe.train.trial_minutes:
+        if recipe.train.compile or recipe.train.trial_minutes or recipe.task == "script":
             self.arguments["COMPILER"] = "g++"
         if recipe.compute.nodes > 1:
             self.arguments["RDMA"] = "libibverbs1 ibverbs-providers"

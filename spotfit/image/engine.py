@@ -56,11 +56,11 @@ def engine_errors() -> Iterator[None]:
     try:
         yield
     except APIError as error:
-        raise SpotfitError(f"Docker refused: {error.explanation}\nSee `invoke doctor`.") from None
+        raise SpotfitError(f"Docker refused: {error.explanation}\nSee `spotfit doctor`.") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError):
         raise PassingError("Docker has stopped answering.\nStart it, then run this again.") from None
     except DockerException as error:
-        raise SpotfitError(f"Docker: {error}\nSee `invoke doctor`.") from None
+        raise SpotfitError(f"Docker: {error}\nSee `spotfit doctor`.") from None
 
 
 def events(stream: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -72,7 +72,7 @@ class Planner:
                 return [machine]
         machine, option = min(tried, key=lambda pair: pair[1].needed / pair[1].layout.card.room if pair[1] else 0)
         raise SpotfitError(
-            f"{self.recipe.name} does not fit {machine}. {option and option.why_not}\nSee `invoke plan` for others."
+            f"{self.recipe.name} does not fit {machine}. {option and option.why_not}\nSee `spotfit plan` for others."
         )
 
 
@@ -101,7 +101,7 @@ def cheapest_cloud(recipes: Sequence[Recipe], offline: bool) -> str:
         except SpotfitError as error:
             refusals.append(f"{cloud}: {str(error).splitlines()[0]}")
     if not best:
-        raise SpotfitError("\n  ".join(["No cloud has a machine for this run:", *refusals]) + "\nSee `invoke plan`.")
+        raise SpotfitError("\n  ".join(["No cloud has a machine for this run:", *refusals]) + "\nSee `spotfit plan`.")
     best.sort(key=lambda option: option.cost)
     costs = ", ".join(f"{each.price.cloud} ${each.cost:.2f} on {each.price.instance}" for each in best)
     log.info("The cheapest is %s. The whole job, roughly: %s.", best[0].price.cloud, costs)

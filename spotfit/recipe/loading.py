@@ -38,7 +38,7 @@ def find_recipe(named: str | Path | None) -> Path:
     if path.is_dir():
         raise SpotfitError(f"{path} is a folder, not a recipe.\nName a YAML file with --recipe.")
     hint = did_you_mean(str(path), [*map(str, path.parent.glob("*.y*ml")), *shipped_recipes()])
-    raise SpotfitError(f"{path}: there is no such recipe.{hint}\nWrite one with `invoke init`.")
+    raise SpotfitError(f"{path}: there is no such recipe.{hint}\nWrite one with `spotfit init`.")
 
 
 def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) -> Recipe:
@@ -47,7 +47,7 @@ def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) 
         raise SpotfitError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MB, so it is no recipe.\nName a YAML file.")
     settings = _parse(decode_text(path.read_bytes()), str(path))
     if not isinstance(settings, dict):
-        raise SpotfitError(f"{path} holds no `key: value` settings.\nStart from `invoke init`.")
+        raise SpotfitError(f"{path} holds no `key: value` settings.\nStart from `spotfit init`.")
     if "frozen" in settings:  # a run's own recipe.yaml is a recipe too
         settings = {key: value for key, value in settings.items() if key not in ("format", "frozen")}
     settings.setdefault("name", re.sub(r"[^\w.-]+", "-", path.stem).strip(".-") or "run")

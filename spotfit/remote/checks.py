@@ -33,15 +33,15 @@ def glance_at(recipe: Recipe) -> Findings | None:
 def check_sample(recipe: Recipe) -> Findings | None:
     if recipe.task != "script" and (found := glance_at(recipe)):
         if found.refusal:
-            raise SpotfitError("The data would stop the run, as the warning above says.\nSee `invoke inspect`.")
+            raise SpotfitError("The data would stop the run, as the warning above says.\nSee `spotfit inspect`.")
         return found
     shards = list_shards(recipe.data.source, {}, task=recipe.task)
     if recipe.task == "sd3":
         for shard in {shard.source: shard for shard in reversed(shards)}.values():
             _check_head(shard)
-        log.info("The data holds pictures. `invoke inspect` would check its captions too.")
+        log.info("The data holds pictures. `spotfit inspect` would check its captions too.")
     elif recipe.reads_text:
-        log.info("The data is there. `invoke inspect` would check its rows too.")
+        log.info("The data is there. `spotfit inspect` would check its rows too.")
     return None
 
 
@@ -58,7 +58,7 @@ def _check_head(shard: Shard) -> None:
     except tarfile.TarError:
         if len(head) == HEAD_BYTES and head[257:262] == b"ustar":
             return  # its pictures may come after all its captions
-    raise SpotfitError(f"data.source: {shard.name} is no tar shard of pictures.\nSee `invoke inspect`.")
+    raise SpotfitError(f"data.source: {shard.name} is no tar shard of pictures.\nSee `spotfit inspect`.")
 
 
 def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:

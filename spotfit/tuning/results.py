@@ -26,7 +26,7 @@ def tune(recipe_name: str | None, overrides: Sequence[str], on: str | None, minu
     store.remove("")
     if not (best := tuning.best) or not best.samples_per_second:
         cause = tuning.trials[-1].fault if tuning.trials else "no time"
-        raise SpotfitError(f"No trial gave a speed: {cause}.\nRaise --minutes, or see what `invoke plan` says fits.")
+        raise SpotfitError(f"No trial gave a speed: {cause}.\nRaise --minutes, or see what `spotfit plan` says fits.")
     speed = best.samples_per_second
     remember(recipe, Measured(source="tune", gpu=tuning.gpu, processes=tuning.processes, samples_per_second=speed))
     price = (run.remote and run.remote.launch.price_per_hour) or recipe.compute.price_per_hour

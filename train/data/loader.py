@@ -182,7 +182,7 @@ class Loader:
             has_samples |= bool(window.batches)
             if window.is_last and not has_samples:
                 raise SpotfitError(
-                    "data.source has no sample that can be trained on.\nRun `invoke inspect` to see why."
+                    "data.source has no sample that can be trained on.\nRun `spotfit inspect` to see why."
                 )
 
     def _load(self, slot: int, window: Window, entry: int) -> Any:

@@ -22,7 +22,7 @@ LOAD_FAULTS = (UNDECODABLE, CUT_OFF, NOT_RENDERED, UNKNOWN_LABEL)
 FEW = 10
 _FIXES = {
     CUT_OFF: "Raise data.max_length.",
-    NOT_RENDERED: "`invoke inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
+    NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
     "no caption": "Add caption files, or set data.caption, data.metadata or data.trigger.",
     NO_ROW: "Check data.key. Keys are compared as text, so 7 is not 0007.",
 }
@@ -74,7 +74,7 @@ class Tally(BaseModel):
         else:
             return
         commonest = next(iter(self.by_reason), "")
-        fix = _FIXES.get(commonest, "Correct the data or the recipe; `invoke inspect` lists every skip.")
+        fix = _FIXES.get(commonest, "Correct the data or the recipe; `spotfit inspect` lists every skip.")
         if commonest == NO_ROW and table:
             fix += f" The table's keys start {first_few(table.first_keys)}."
         if bad < wanted:

@@ -16,7 +16,7 @@ from train.lifeline import on_starter_death
 def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--tied"]
     if len(arguments) != 1 or arguments[0].startswith("-"):
-        sys.exit(f"{__doc__}\n`invoke train` writes the job and runs this.")
+        sys.exit(f"{__doc__}\n`spotfit train` writes the job and runs this.")
     if "--tied" in sys.argv:
         on_starter_death(lambda: os._exit(EXIT_INTERRUPTED))
     start_logging()

@@ -1,0 +1,73 @@
+"""What the training loop costs over a bare forward pass, backward pass and step on ready tensors.
+
+python -m benchmarks.overhead. The two take turns in one process, an epoch each, on the same model and optimizer.
+"""
+
+import argparse
+import contextlib
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.sd3 import BATCH, add_options, own_recipe
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.job import Job
+from train.data.loader import Batch
+from train.launch.preparing import Preparation
+from train.loop import Keeper
+from train.worker import work
+
+
+def bare_seconds(task: Any, optimizer: torch.optim.Optimizer, steps: int) -> float:
+    side, place = task.recipe.data.resolution // task.vae.factor, task.device.place
+    latents, target = torch.randn(2, BATCH, task.vae.channels, side, side, device=place)
+    times = 1000 * torch.rand(BATCH, device=place)
+    sequence, pooled = task.text.conditioning([task.fixed_prompts[""]] * BATCH)
+    started = time.perf_counter()
+    for _ in range(steps):
+        with task.device.autocast():
+            velocity = task.model(latents, sequence, pooled, times, return_dict=False)[0]
+        (loss := torch.nn.functional.mse_loss(velocity.float(), target)).backward()
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+    loss.item()  # waits for a GPU
+    return time.perf_counter() - started
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=21)
+    add_options(parser)
+    options, turns = parser.parse_args(arguments), list[tuple[float, float]]()
+
+    class TakingTurns(Keeper):
+        resumed = 0.0
+
+        def after_step(self, batch: Batch, *others: Any) -> None:
+            super().after_step(batch, *others)
+            if batch.after.epoch > batch.epoch:
+                looped, steps = time.perf_counter() - self.resumed, self.progress.steps_per_epoch or 0
+                bare = bare_seconds(self.stepper.task, self.stepper.optimizer, steps)
+                if batch.epoch:  # the first one also encodes, which the bare step never does
+                    turns.append((looped / steps, bare / steps))
+                self.resumed = time.perf_counter()
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
+        recipe = own_recipe(Path(folder), options) | {"compute": {"scratch": folder, "processes": 1}}
+        recipe["train"]["epochs"] = options.epochs
+        session = Preparation(Job(recipe=Recipe.model_validate(recipe)), cleanup).session()
+        with patch("train.worker.Keeper", TakingTurns):
+            if (outcome := work(session)).state != "finished":
+                raise SystemExit(outcome.reason)
+    looped, bare = (1000 * median(each) for each in zip(*turns, strict=True))
+    extra = median(ours / theirs - 1 for ours, theirs in turns)
+    print(f"A step takes {looped:.1f} ms in the loop, and {bare:.1f} ms bare. Over {len(turns)} turns: {extra:+.1%}.")
+
+
+if __name__ == "__main__":
+    main()
