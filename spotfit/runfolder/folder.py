@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from spotfit.errors import SpotfitError
 from spotfit.recipe.changes import altering_changes, public_settings
 from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.moving import followed_to
 from spotfit.runfolder.records import FORMAT, MANIFEST, Entry, Frozen, Manifest, Status
 from spotfit.storage.store import Folder, open_store
 
@@ -68,6 +69,7 @@ class RunFolder:
         has_work = (status and status.step > 0) or self.committed("checkpoints") or self.read_manifest("model")
         if not has_work and (status is None or status.state != "running"):
             return None
+        stored = followed_to(recipe, *stored)
         if changes := altering_changes(stored[0], recipe):
             listed = "".join(f"\n  {change}" for change in changes)
             raise SpotfitError(

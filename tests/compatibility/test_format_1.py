@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from spotfit.errors import SpotfitError
 from spotfit.recipe import load_recipe
 from spotfit.runfolder.job import Job
 from tests.support import runs
@@ -16,8 +17,6 @@ from train.launch.run import launch
 @pytest.fixture(autouse=True)
 def project():
     shutil.copytree(Path(__file__).with_name("format-1"), ".", dirs_exist_ok=True)
-    for stored in Path("runs").glob("*/recipe.yaml"):
-        stored.write_text(stored.read_text().replace("/project", str(Path.cwd())))
 
 
 def train(recipe, *overrides):
@@ -56,3 +55,9 @@ def test_a_stored_run_has_a_status_a_report_and_an_export():
     assert "interrupted on this machine, at step 3" in said[0]
     assert "Loss" in Path("runs/sd3/report.html").read_text()
     assert runs.weights(said[-1]).any()
+
+
+def test_a_moved_project_with_other_data_is_still_refused():
+    Path("rows.jsonl").write_text(Path("rows.jsonl").read_text().replace("Count", "Mount"))
+    with pytest.raises(SpotfitError, match=r"changed: .*rows\.jsonl"):
+        train("text.yaml")
