@@ -6,7 +6,7 @@ BIN := .venv/bin
 READY := .venv/ready-$(FLAVOUR)
 TASKS := init doctor pack inspect plan tune build push train status logs report export pull ssh down cluster-up cluster-status cluster-down
 
-.PHONY: setup demo test test-slow test-gpu lint docs lock $(TASKS)
+.PHONY: setup demo test test-slow test-gpu lint docs lock bench $(TASKS)
 
 setup: $(READY)
 
@@ -36,6 +36,11 @@ lint: setup
 
 docs: setup
 	$(BIN)/python -m spotfit.reference docs
+
+# As in: make bench DIFFUSERS=../diffusers
+bench: setup
+	bash .ci/servers
+	PATH="$(CURDIR)/.cache/servers/bin:$$PATH" $(BIN)/python -m benchmarks $(DIFFUSERS) $(ARGS)
 
 lock:
 	bash docker/lock.sh

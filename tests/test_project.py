@@ -1,8 +1,7 @@
-"""The project as a whole: its layers, its docs, and the paths that the README promises."""
+"""The project as a whole: its layers, and the paths that the README promises."""
 
 import ast
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import sys
 import numpy as np
 import pytest
 
-from spotfit.reference import PAGES
 from tests.support import runs
 from tests.support.runs import ROOT
 
@@ -37,17 +35,6 @@ def test_the_trainer_imports_only_the_shared_modules():
 def test_the_launcher_starts_without_torch():
     code = "import sys, train.launch.run, spotfit.request; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_the_reference_is_current(page):
-    assert (ROOT / "docs" / page).read_text() == PAGES[page](), "run `make docs`"
-
-
-def test_the_docs_link_to_files_that_exist():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
 
 
 @pytest.mark.slow

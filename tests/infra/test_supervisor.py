@@ -26,7 +26,7 @@ class Life:
         self.launch = Launch(
             name="run", number=1, run_location="", recipe_digest="", created=0, where="", price_per_hour=3.6
         )
-        self.group = gateway.groups[self.launch.label] = {"wanted": 1, "region": "r"}
+        self.group = gateway.groups[self.launch.label] = {"wanted": 1, "region": "r", "instance": "i"}
         secrets = {"env": {"HF_TOKEN": "hf_very_secret"}, "files": {}, "webhook": "https://hooks.test/secret-path"}
         gateway.secrets[self.launch.label] = json.dumps(secrets)
         self.set_job([])
