@@ -92,7 +92,9 @@ def run_example(python: Path, folder: Path, recipe: dict[str, Any], script: Path
     }
     clock, own = Path(__file__).with_name("diffusers_side.py"), [*own, "--center_crop", "--allow_tf32"]
     started = time.perf_counter()
-    peak = peak_bytes([python, "-P", clock, script, *own, *(f"--{name}={value}" for name, value in flags.items())], here)
+    peak = peak_bytes(
+        [python, "-P", clock, script, *own, *(f"--{name}={value}" for name, value in flags.items())], here
+    )
     return Result(json.loads((here / "seconds.json").read_text()), time.perf_counter() - started, peak)
 
 

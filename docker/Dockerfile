@@ -16,9 +16,9 @@ RUN set -e; packages=ca-certificates; \
     rm -rf /var/lib/apt/lists/*; \
     python3 -m compileall -q -x 'site-packages|/tests?/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
 
-COPY docker/install.sh docker/requirements.lock /opt/spotfit/docker/
+COPY docker/install.sh docker/slim.sh docker/requirements.lock /opt/spotfit/docker/
 COPY patches /opt/spotfit/patches
-RUN PIP_NO_CACHE_DIR=1 bash /opt/spotfit/docker/install.sh /opt/venv "$FLAVOUR"
+RUN PIP_NO_CACHE_DIR=1 bash /opt/spotfit/docker/install.sh /opt/venv "$FLAVOUR" && bash /opt/spotfit/docker/slim.sh /opt/venv
 
 # torch.compile needs COMPILER=g++, and NCCL needs RDMA="libibverbs1 ibverbs-providers" between nodes.
 # They are left out otherwise, because every new VM pulls the image again. Here they leave torch's layer as it is.

@@ -13,7 +13,8 @@ python=${1:?$usage} venv=${2:?$usage} requirements=${3:?$usage}
 
 packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 "$python" -m venv --without-pip "$venv"
-"$python" -c "$packages" >"$("$venv/bin/python" -c "$packages")/trainer.pth"
+paths=$("$venv/bin/python" -c "$packages")/trainer.pth
+"$python" -c "$packages" >"$paths"
 
 # Another torch might not suit the driver, and another `datasets` would lack the patch.
 "$python" -c 'from importlib.metadata import version
@@ -21,5 +22,8 @@ for name in ("torch", "datasets"): print(f"{name}=={version(name)}")' >"$venv/ke
 "$venv/bin/python" -m pip install --disable-pip-version-check --progress-bar off --no-warn-conflicts \
   --constraint "$venv/kept.txt" --requirement "$requirements"
 
-"$venv/bin/python" -c 'import datasets' 2>/dev/null ||
+if ! "$venv/bin/python" -c 'import datasets' 2>/dev/null; then
   echo "Warning: these requirements replace a package that \`datasets\` needs, so the script cannot import it." >&2
+  # Libraries that use it only if it is there, as transformers does, must find that it is not.
+  echo 'import sys; sys.modules["datasets"] = None' >>"$paths"
+fi

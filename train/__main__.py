@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from train.libraries import forbid_hub_kernels
+from train.libraries import forbid_hub_kernels, importing
 from train.lifeline import on_starter_death
 
 
@@ -19,12 +19,13 @@ def main() -> None:
     on_starter_death(lambda: os.killpg(0, signal.SIGKILL))
     forbid_hub_kernels()
 
-    from spotfit.console import start_logging
-    from train.session import SESSION, Session
-    from train.worker import task_class, work
+    with importing():
+        from spotfit.console import start_logging
+        from train.session import SESSION, Session
+        from train.worker import task_class, work
 
+        task_class(os.environ["SPOTFIT_TASK"])
     folder, rank = Path(os.environ["SPOTFIT_WORK"]), int(os.environ.get("RANK", "0"))
-    task_class(os.environ["SPOTFIT_TASK"])
     start_logging(logging.WARNING if rank else logging.INFO)
     while not (session := Session.read(folder / SESSION)):  # the imports above ran while the launcher staged data
         time.sleep(0.02)

@@ -1,8 +1,11 @@
 """Settings for the model libraries."""
 
+import gc
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def forbid_hub_kernels() -> None:
@@ -13,6 +16,17 @@ def forbid_hub_kernels() -> None:
     os.environ["USE_HUB_KERNELS"] = "0"
     sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules live for ever, so the garbage collector need not walk them: that is a third of their loading time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def quieten() -> None:

@@ -12,7 +12,7 @@ from spotfit.paths import BUNDLE, PACKAGE
 DOCKERFILE = "docker/Dockerfile"
 _ENVIRONMENT = ("docker/install.sh", "docker/requirements.lock", "patches/*.py", "patches/*.patch")
 EXTRAS = "docker/extras.txt"
-_CODE = (DOCKERFILE, "docker/extras.*", "train/**/*.py", "train/**/*.html")
+_CODE = (DOCKERFILE, "docker/extras.*", "docker/slim.sh", "train/**/*.py", "train/**/*.html")
 
 
 def _bundled(patterns: tuple[str, ...]) -> dict[str, Path]:

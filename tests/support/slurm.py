@@ -24,6 +24,8 @@ class Cluster:
         home.chmod(0o755)
         (home / "key").write_bytes(os.urandom(128))
         (home / "key").chmod(0o600)
+        (home / "own-disk").write_text('#!/bin/sh\necho "export SPOTFIT_SCRATCH=$SPOTFIT_SCRATCH/$SLURMD_NODENAME"\n')
+        (home / "own-disk").chmod(0o755)
         settings = {
             "ClusterName": "tests",
             "SlurmctldHost": f"{host}(127.0.0.1)",
@@ -37,6 +39,7 @@ class Cluster:
             "SlurmctldPidFile": home / "control.pid",
             "SlurmdPidFile": home / "%n.pid",
             "ProctrackType": "proctrack/linuxproc",
+            "TaskProlog": home / "own-disk",
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "MailProg": "/bin/true",

@@ -2,9 +2,12 @@
 
 import json
 
+from train.libraries import importing
+
 
 def probe() -> dict[str, object]:
-    import torch
+    with importing():
+        import torch
 
     try:
         devices = torch.cuda.device_count()

@@ -3,6 +3,7 @@
 With --tied it ends when its stdin closes, so that it never outlives the program that started it.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ def main() -> None:
         sys.exit(f"{__doc__}\n`spotfit train` writes the job and runs this.")
     if "--tied" in sys.argv:
         on_starter_death(lambda: os._exit(EXIT_INTERRUPTED))
+    gc.set_threshold(100_000)  # the libraries that check the data then load a third sooner
     start_logging()
     with plain_errors():
         job = Job.model_validate_json(Path(arguments[0]).read_bytes())

@@ -132,7 +132,12 @@ def test_a_start_that_is_cancelled_during_the_create_call_is_found_and_removed(a
 
 def test_a_tagged_group_with_no_record_is_listed_and_swept(gcp):
     gcp.invoke("push", "train", "--yes", "--detach")
-    gcp.gateway.groups["spotfit-stray-1"] = {"wanted": 1, "region": "us-east1", "tags": {"spotfit": "run"}}
+    gcp.gateway.groups["spotfit-stray-1"] = {
+        "wanted": 1,
+        "region": "us-east1",
+        "instance": "g2",
+        "tags": {"spotfit": "run"},
+    }
     os.remove("spotfit.yaml")
     listed = runs.invoke("status").stdout
     assert "gcp us-east1: spotfit-stray-1: 1 VM" in listed

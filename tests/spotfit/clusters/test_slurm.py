@@ -82,36 +82,37 @@ def test_a_lost_node_a_dead_rank_and_the_time_limit_each_lead_to_a_requeue_and_t
     wait_for_steps(12)
     assert json.loads(slurm.invoke("status", "--json").stdout)["phase"] == "training"
 
-    slurm.power_off("n2")
-    runs.wait_for(lambda: restarts(slurm) == 1, 120, 0.5)
+    # Slurm may deliver a lost node's kill after its return, which costs one more requeue. So each count is relative.
+    def requeued_by(fault, seconds):
+        before, attempt = restarts(slurm), runs.status("runs/run")["attempt"]
+        fault()
+        runs.wait_for(lambda: restarts(slurm) > before, seconds, 0.2)
+        return attempt
+
+    def resumed_after(attempt):
+        runs.wait_for(lambda: runs.status("runs/run")["attempt"] > attempt, 240, 0.2)
+        wait_for_steps(8)
+        return runs.status("runs/run")["resumed_from"]
+
+    attempt = requeued_by(lambda: slurm.power_off("n2"), 120)
     slurm.boot("n2")
-    runs.wait_for(lambda: runs.status("runs/run")["attempt"] == 2, 240, 0.2)
-    assert runs.status("runs/run")["resumed_from"] > 0
-    wait_for_steps(8)
+    assert resumed_after(attempt) > 0
 
-    next(
-        each for each in slurm.processes("n2") if each.cmdline()[-2:] == ["-m", "train"] and "RANK" in each.environ()
-    ).kill()
-    runs.wait_for(lambda: restarts(slurm) == 2, 45, 0.2)
-    runs.wait_for(lambda: runs.status("runs/run")["attempt"] == 3, 240, 0.2)
-    wait_for_steps(8)
+    workers = (each for each in slurm.processes("n2") if each.cmdline()[-2:] == ["-m", "train"])
+    assert resumed_after(requeued_by(next(each for each in workers if "RANK" in each.environ()).kill, 45)) > 0
 
-    slurm.ask(
-        "scancel", "--batch", "--signal=USR1", slurm.ask("squeue", "-h", "-o", "%i")
-    )  # as Slurm does before the time limit
-    runs.wait_for(lambda: restarts(slurm) == 3, 60, 0.2)
+    before_the_limit = ("scancel", "--batch", "--signal=USR1", slurm.ask("squeue", "-h", "-o", "%i"))
+    attempt = requeued_by(lambda: slurm.ask(*before_the_limit), 60)
     saved = runs.status("runs/run")
     assert (saved["state"], saved["reason"]) == ("interrupted", "the job's time limit")
-    runs.wait_for(lambda: runs.status("runs/run")["attempt"] == 4, 240, 0.2)
-    assert runs.status("runs/run")["resumed_from"] == saved["step"]
-    wait_for_steps(3)
+    assert resumed_after(attempt) == saved["step"]
     assert not list(Path("there").glob("**/ends/*.json"))
 
     assert slurm.processes()
     slurm.invoke("down", "--now")
     runs.wait_for(lambda: not slurm.processes(), 20, 0.2)
     assert slurm.ask("squeue", "-h") == ""
-    assert slurm.invoke("logs").stdout.count("Resuming") == 3
+    assert slurm.invoke("logs").stdout.count("Resuming") >= 3
 
     steps = f"train.steps={len(runs.lines('runs/run/metrics.jsonl')) + 3}"
     for name in ("run", "unbroken"):
