@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
 import torch
 import tqdm.auto
 
@@ -26,7 +27,20 @@ class Clock(tqdm.auto.tqdm):
             moments["end"] = time.perf_counter()
 
 
+def noting(moment: str, function: Any) -> Any:
+    def noted(*arguments: Any, **options: Any) -> Any:
+        moments.setdefault(moment, time.perf_counter())
+        return function(*arguments, **options)
+
+    return noted
+
+
 tqdm.auto.tqdm = Clock
+# It decodes every picture before it trains. Spotfit decodes while it trains, so both clocks include that work.
+PIL.Image.open = noting("decoding", PIL.Image.open)
+torch.utils.data.DataLoader.__init__ = noting("decoded", torch.utils.data.DataLoader.__init__)  # type: ignore[method-assign]
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
-Path("seconds.json").write_text(json.dumps(moments["end"] - moments["start"]))
+Path("seconds.json").write_text(
+    json.dumps(moments["end"] - moments["start"] + moments["decoded"] - moments["decoding"])
+)

@@ -13,18 +13,21 @@ import psutil
 from spotfit.paths import BUNDLE
 
 
-def peak_bytes(command: Sequence[str | Path], folder: Path) -> int:
-    """The highest sum of proportional set sizes, read five times a second. With a GPU, of its memory in use."""
+def peak_bytes(command: Sequence[str | Path], folder: Path, *, is_measured: bool = True) -> int:
+    """The highest sum of proportional set sizes, read five times a second. With a GPU, of its memory in use.
+
+    Reading them takes a share of a core, so a turn that times short steps goes unmeasured, and gives 0.
+    """
     peak, on_gpu = 0, _gpu_bytes()
     with tempfile.TemporaryFile() as log:
         process = psutil.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log)
-        while process.poll() is None:
+        while is_measured and process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 now = sum(map(_proportional, family)) if on_gpu is None else (_gpu_bytes() or 0) - on_gpu
                 peak = max(peak, now)
             time.sleep(0.2)
-        if process.returncode:
+        if process.wait():
             log.seek(0)
             sys.exit(f"{command[:3]} failed:\n{log.read().decode(errors='replace')[-4000:]}")
     return peak

@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -57,6 +58,7 @@ def own_recipe(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
             "batch_size": BATCH,
             "epochs": EPOCHS,
             "lr": LR,
+            "deterministic": False,  # as on a GPU, and as the example is
             "precision": choose(Train(), find_gpus()).precision,
         },
         "preview": {"steps": 0},
@@ -64,16 +66,20 @@ def own_recipe(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def run_spotfit(python: Path, folder: Path, recipe: dict[str, Any]) -> Result:
+def run_spotfit(python: Path, folder: Path, recipe: dict[str, Any], is_measured: bool) -> Result:
     here = Path(tempfile.mkdtemp(dir=folder))
     (here / "own.yaml").write_text(json.dumps(recipe | {"output": str(here), "compute": {"scratch": str(here)}}))
     started = time.perf_counter()
-    peak = peak_bytes([python, "-m", "spotfit.cli", "train", "--recipe=own.yaml", "--on=native"], here)
+    peak = peak_bytes(
+        [python, "-m", "spotfit.cli", "train", "--recipe=own.yaml", "--on=native"], here, is_measured=is_measured
+    )
     lines = [json.loads(line) for line in (here / "own/metrics.jsonl").read_text().splitlines()]
     return Result(lines[-1]["time"] - lines[0]["time"] + lines[0]["step_seconds"], time.perf_counter() - started, peak)
 
 
-def run_example(python: Path, folder: Path, recipe: dict[str, Any], script: Path, own: list[str]) -> Result:
+def run_example(
+    python: Path, folder: Path, recipe: dict[str, Any], script: Path, own: list[str], is_measured: bool
+) -> Result:
     here = Path(tempfile.mkdtemp(dir=folder))
     flags = {
         "pretrained_model_name_or_path": recipe["model"],
@@ -91,10 +97,9 @@ def run_example(python: Path, folder: Path, recipe: dict[str, Any], script: Path
         "checkpointing_steps": 10**9,
     }
     clock, own = Path(__file__).with_name("diffusers_side.py"), [*own, "--center_crop", "--allow_tf32"]
+    command: list[str | Path] = [python, "-P", clock, script, *own, *(f"--{key}={each}" for key, each in flags.items())]
     started = time.perf_counter()
-    peak = peak_bytes(
-        [python, "-P", clock, script, *own, *(f"--{name}={value}" for name, value in flags.items())], here
-    )
+    peak = peak_bytes(command, here, is_measured=is_measured)
     return Result(json.loads((here / "seconds.json").read_text()), time.perf_counter() - started, peak)
 
 
@@ -118,16 +123,19 @@ def main(arguments: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         recipe = own_recipe(folder := Path(temporary), options)
         _copy_with_table(folder / "pictures", folder / "pictures-with-table")
+        exact = recipe | {"train": recipe["train"] | {"deterministic": True}}
         sides = {
-            "Spotfit": lambda: run_spotfit(python, folder, recipe),
-            "The example, caching": lambda: run_example(python, folder, recipe, script, ["--cache_latents"]),
-            "The example, not caching": lambda: run_example(python, folder, recipe, script, []),
+            "Spotfit": partial(run_spotfit, python, folder, recipe),
+            "Spotfit, deterministic": partial(run_spotfit, python, folder, exact),
+            "The example, caching": partial(run_example, python, folder, recipe, script, ["--cache_latents"]),
+            "The example, not caching": partial(run_example, python, folder, recipe, script, []),
         }
-        turns = [[run() for run in sides.values()] for _ in range(options.turns)]
+        peaks = [run(True).peak for run in sides.values()]
+        turns = [[run(False) for run in sides.values()] for _ in range(options.turns)]
         samples = EPOCHS * len(list(folder.glob("pictures/*.png")))
     results = [Result(*map(median, zip(*each, strict=True))) for each in zip(*turns, strict=True)]
     print("| | Samples/s | Spotfit's ratio | Peak MB | Whole command, s |\n|---|---|---|---|---|")
-    for name, (training, whole, peak) in zip(sides, results, strict=True):
+    for name, (training, whole, _), peak in zip(sides, results, peaks, strict=True):
         speed, ratio = samples / training, training / results[0].training
         print(f"| {name} | {speed:.1f} | {ratio:.2f}× | {peak / 1e6:,.0f} | {whole:.0f} |")
 

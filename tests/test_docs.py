@@ -35,7 +35,8 @@ def test_the_reference_is_current(page):
 def test_links_lead_to_files_and_headings_that_exist():
     for page in MANUAL:
         for file, anchor in re.findall(r'(?:\]\(|src=")(?!https:)([^)#"]*)#?([^)"]*)', page.read_text()):
-            assert (target := page.parent / file if file else page).exists(), f"{page.name}: {file}"
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
                 assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], page.name
@@ -56,7 +57,8 @@ def test_every_command_and_recipe_key_in_the_manual_exists():
 def test_the_messages_that_troubleshooting_quotes_are_the_products():
     source = "".join(path.read_text() for package in ("spotfit", "train") for path in (ROOT / package).rglob("*.py"))
     symptoms = "".join(re.findall(r"(?m)^\| ([^|]*)", (ROOT / "docs/troubleshooting.md").read_text()))
-    assert len(quoted := re.findall(r"`([^`]+)`", symptoms)) > 10
+    quoted = re.findall(r"`([^`]+)`", symptoms)
+    assert len(quoted) > 10
     assert [message for message in quoted if message not in source] == []
 
 

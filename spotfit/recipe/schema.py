@@ -218,8 +218,9 @@ class Train(Section):
     """Decides the order of samples, the noise and the adapter's start."""
     precision: Annotated[Literal["auto"] | Precision, Folded] = "auto"
     """`auto`: bf16 from compute capability 8.0, fp16 on older GPUs, fp32 on a CPU."""
-    deterministic: bool = False
-    """Slower GPU kernels that give bit-equal weights after a resume. A CPU needs none."""
+    deterministic: bool | None = None
+    """Slower kernels, and encoders that take one sample at a time, for bit-equal weights after a resume.
+    Default: true on a CPU, false on a GPU."""
     compile: bool = False
     """Runs the model's blocks through `torch.compile`."""
     trial_minutes: Annotated[float, Field(gt=0)] | None = None

@@ -31,7 +31,8 @@ class Device:
             torch.cuda.empty_cache()
 
 
-def set_up(place: torch.device, choices: Choices, deterministic: bool) -> Device:
+def set_up(place: torch.device, choices: Choices, deterministic: bool | None) -> Device:
+    deterministic = place.type == "cpu" if deterministic is None else deterministic
     if place.type == "cuda":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = choices.tf32
         torch.backends.cuda.enable_flash_sdp(choices.attention == "flash")
@@ -44,7 +45,7 @@ def set_up(place: torch.device, choices: Choices, deterministic: bool) -> Device
                 "WSL2 spills into system memory instead of failing, so the GPU is capped at %s.",
                 size_text(fraction * total),
             )
-    return Device(place, DTYPES[choices.precision], deterministic or place.type == "cpu")
+    return Device(place, DTYPES[choices.precision], deterministic)
 
 
 def allocation_cap(kernel_release: str, free: int, total: int) -> float | None:

@@ -70,6 +70,8 @@ def accelerate_command(
     precision: str = "no",
 ) -> list[str]:
     """Spotfit's own workers choose their precision from their device."""
+    if module == "train" and hardware.processes * place.nodes == 1:
+        return [python, "-m", module]  # accelerate's launcher would load torch once more, only to run this
     options = {
         "config_file": work / "accelerate.yaml",  # in place of any that the user has saved
         "num_machines": place.nodes,
@@ -98,6 +100,7 @@ def worker_environment(hardware: Hardware, work: Path) -> dict[str, str]:
     }
     if not hardware.gpus:  # glibc would hand each step's activations back to the kernel, and fault them in again
         defaults |= {"MALLOC_MMAP_THRESHOLD_": str(64 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+        defaults["MALLOC_ARENA_MAX"] = "1"  # else each decoding thread would keep its own largest picture's room
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ACCELERATE_")}
     on_cpu = {} if hardware.gpus else {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
     return (

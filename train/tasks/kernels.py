@@ -19,9 +19,11 @@ def speed_up(model: Any, device: Device, is_compiled: bool) -> None:
 
 def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     """peft scales and adds in two passes over the output, and keeps an fp32 copy of the input."""
-    outputs, narrow = layer.base_layer(inputs), layer.lora_A.default(layer.lora_dropout.default(inputs))
-    wide, scale = layer.lora_B.default.weight.T, layer.scaling["default"]
-    return torch.addmm(outputs.flatten(0, -2), narrow.flatten(0, -2), wide, alpha=scale).view(outputs.shape)
+    rows = inputs.flatten(0, -2)
+    outputs, narrow = layer.base_layer(rows), layer.lora_A.default(layer.lora_dropout.default(rows))
+    add = torch.addmm if outputs._is_view() else torch.Tensor.addmm_  # a 4-bit layer's may not be changed in place
+    wide = layer.lora_B.default.weight.T.to(outputs.dtype)
+    return add(outputs, narrow.to(outputs.dtype), wide, alpha=layer.scaling["default"]).view(*inputs.shape[:-1], -1)
 
 
 def _suits_onednn(layer: torch.nn.Module) -> bool:

@@ -24,6 +24,7 @@ from train.sharding import put_on_device
 from train.tasks.caches import OutputCache, Place, Tensors, choose_place, room_for_caches
 from train.tasks.kernels import speed_up
 from train.tasks.sd3.adapter import add_adapter, merge_adapter
+from train.tasks.sd3.blocks import use_lean_blocks
 from train.tasks.sd3.encoders import TextEncoders, Vae
 from train.tasks.sd3.export import export_adapter, export_transformer
 from train.tasks.sd3.files import assemble, earlier_adapter
@@ -53,6 +54,7 @@ class Sd3Task(Task):
         self.pipeline = session.work / "pipeline"
         assemble(session.model, wanted_parts(self.recipe.sd3.t5), self.pipeline, session.scratch)
         self.model = self._load_transformer(earlier_adapter(session.model, session.scratch))
+        use_lean_blocks(self.model)
         speed_up(self.model, device, self.recipe.train.compile)
         self.scheduler = FlowMatchEulerDiscreteScheduler.from_pretrained(self.pipeline / "scheduler")
         self.vae = Vae(self.pipeline, device)
