@@ -20,7 +20,10 @@ from spotfit.runfolder.job import Job
 from train.data.loader import Batch
 from train.launch.preparing import Preparation
 from train.loop import Keeper
+from train.tasks.sd3.tiny import build_pipeline
 from train.worker import work
+
+WIDER = {"num_layers": 4, "attention_head_dim": 64, "num_attention_heads": 6, "caption_projection_dim": 384}
 
 
 def bare_seconds(task: Any, optimizer: torch.optim.Optimizer, steps: int) -> float:
@@ -39,11 +42,8 @@ def bare_seconds(task: Any, optimizer: torch.optim.Optimizer, steps: int) -> flo
     return time.perf_counter() - started
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=21)
-    add_options(parser)
-    options, turns = parser.parse_args(arguments), list[tuple[float, float]]()
+def measure(options: argparse.Namespace) -> str:
+    turns: list[tuple[float, float]] = []
 
     class TakingTurns(Keeper):
         resumed = 0.0
@@ -66,7 +66,21 @@ def main(arguments: list[str] | None = None) -> None:
                 raise SystemExit(outcome.reason)
     looped, bare = (1000 * median(each) for each in zip(*turns, strict=True))
     extra = median(ours / theirs - 1 for ours, theirs in turns)
-    print(f"A step takes {looped:.1f} ms in the loop, and {bare:.1f} ms bare. Over {len(turns)} turns: {extra:+.1%}.")
+    return f"{looped:.0f} | {bare:.0f} | {extra:+.1%}"
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=21)
+    add_options(parser)
+    parser.set_defaults(pictures=48)
+    options = parser.parse_args(arguments)
+    print("| Transformer | A step in the loop, ms | Bare, ms | Overhead |\n|---|---|---|---|")
+    print(f"| {options.model or 'tiny'} | {measure(options)} |")
+    if not options.model:
+        with tempfile.TemporaryDirectory() as options.model:
+            (pipeline := build_pipeline(vae_steps=0, **WIDER)).save_pretrained(options.model)
+            print(f"| {pipeline.transformer.num_parameters() / 1e6:.0f}M parameters | {measure(options)} |")
 
 
 if __name__ == "__main__":

@@ -127,8 +127,9 @@ def main(arguments: list[str] | None = None) -> None:
         sides = {
             "Spotfit": partial(run_spotfit, python, folder, recipe),
             "Spotfit, deterministic": partial(run_spotfit, python, folder, exact),
-            "The example, caching": partial(run_example, python, folder, recipe, script, ["--cache_latents"]),
-            "The example, not caching": partial(run_example, python, folder, recipe, script, []),
+            "The example": partial(run_example, python, folder, recipe, script, []),
+            # It keeps latents by step and shuffles again, so each picture then gets another's caption.
+            "The example, `--cache_latents`": partial(run_example, python, folder, recipe, script, ["--cache_latents"]),
         }
         peaks = [run(True).peak for run in sides.values()]
         turns = [[run(False) for run in sides.values()] for _ in range(options.turns)]
