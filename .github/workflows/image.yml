@@ -55,6 +55,8 @@ jobs:
           load: true
           cache-from: type=gha,scope=${{ matrix.flavour }}
           cache-to: type=gha,scope=${{ matrix.flavour }},ignore-error=true
+      - name: Show its size
+        run: docker images spotfit
       - name: Run the demo inside the image
         if: matrix.flavour == 'cpu'
         run: |

@@ -56,7 +56,7 @@ def _attend(attention: Any, picture: Tensor, text: Tensor) -> tuple[Tensor, Tens
     value = joined(heads(attention.to_v, None, picture), attention.add_v_proj, None)
     if not attention.context_pre_only:
         query = joined(query, attention.add_q_proj, attention.norm_added_q)
-    result = F.scaled_dot_product_attention(*(each.transpose(1, 2) for each in (query, key, value)))
+    result = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
     result = result.transpose(1, 2).flatten(2)
     if attention.context_pre_only:
         return attention.to_out[0](result), None
