@@ -28,13 +28,15 @@ def _forward(
     picture = torch.addcmul(picture, own[2], attended)
     if block.use_dual_attention:
         picture = torch.addcmul(picture, own[8], block.attn2(_modulated(normed, *own[6:8])))
-    picture = torch.addcmul(picture, own[5], block.ff(_modulated(block.norm2(picture), *own[3:5])))
+    picture = _fed_forward(picture, block.norm2, block.ff, *own[3:6])
     if attended_text is None:
         return None, picture
     text = torch.addcmul(text, theirs[2], attended_text)
-    return torch.addcmul(
-        text, theirs[5], block.ff_context(_modulated(block.norm2_context(text), *theirs[3:5]))
-    ), picture
+    return _fed_forward(text, block.norm2_context, block.ff_context, *theirs[3:6]), picture
+
+
+def _fed_forward(tokens: Tensor, norm: Any, layers: Any, shift: Tensor, scale: Tensor, gate: Tensor) -> Tensor:
+    return torch.addcmul(tokens, gate, layers(_modulated(norm(tokens), shift, scale)))
 
 
 def _modulated(normed: Tensor, shift: Tensor, scale: Tensor) -> Tensor:

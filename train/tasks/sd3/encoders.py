@@ -14,8 +14,6 @@ from spotfit.inputs.pipeline_files import INDEX
 from train.gpu.device import Device
 from train.tasks.caches import Tensors
 
-CPU_PIXELS = 1 << 16  # more at once would take more memory, and be no faster
-
 
 class _Frozen:
     def __init__(self, modules: Sequence[Any], device: Device) -> None:
@@ -49,9 +47,6 @@ class Vae(_Frozen):
     @torch.no_grad()
     def posteriors(self, pictures: Sequence[Any]) -> list[Tensors]:
         """Pictures of one shape, as uint8. They cross to the device at a quarter of the size of floats."""
-        at_once = max(1, CPU_PIXELS // (pictures[0].shape[0] * pictures[0].shape[1]))
-        if len(pictures) > at_once and not self.device.is_gpu:
-            return self.posteriors(pictures[:at_once]) + self.posteriors(pictures[at_once:])
         self.bring()
         pixels = torch.stack([torch.as_tensor(each).to(self.device.place, non_blocking=True) for each in pictures])
         posterior = self.model.encode(pixels.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)).latent_dist

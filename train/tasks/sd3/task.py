@@ -31,6 +31,7 @@ from train.tasks.sd3.files import assemble, earlier_adapter
 from train.tasks.task import Task
 
 T = TypeVar("T")
+CPU_PIXELS = 1 << 16  # for the VAE at once: more would take more memory, and be no faster
 
 
 class Draw(NamedTuple):
@@ -179,7 +180,8 @@ class Sd3Task(Task):
     def _prompts(self, samples: Sequence[Sample], fit: Fit) -> dict[str, Tensors]:
         # A dropped caption is still encoded while the cache fills, or a later epoch would call the encoders back.
         wanted = [sample.caption for sample in samples if not sample.drops_caption or self.prompt_cache.takes_all]
-        found = self._through_cache(self.prompt_cache, {caption: caption for caption in wanted}, self.text.encode, fit)
+        captions = {caption: caption for caption in wanted}
+        found = self._through_cache(self.prompt_cache, captions, self.text.encode, fit.micro_batch)
         if fit.parks_frozen:
             self.prompt_cache.leave_gpu()
             self.text.park()
@@ -194,22 +196,20 @@ class Sd3Task(Task):
 
         found: dict[str, Tensors] = {}
         for group in groups:
-            found |= self._through_cache(
-                self.latent_cache, {sample.picture_id: sample for sample in group}, encode, fit
-            )
+            (width, height), pictures = group[0].size, {sample.picture_id: sample for sample in group}
+            at_once = fit.micro_batch if self.device.is_gpu else max(1, CPU_PIXELS // (width * height))
+            found |= self._through_cache(self.latent_cache, pictures, encode, at_once)
         if fit.parks_frozen:
             self.latent_cache.leave_gpu()
             self.vae.park()
         return found
 
     def _through_cache(
-        self, cache: OutputCache, inputs: dict[str, T], encode: Callable[[Sequence[T]], list[Tensors]], fit: Fit
+        self, cache: OutputCache, inputs: dict[str, T], encode: Callable[[Sequence[T]], list[Tensors]], at_once: int
     ) -> dict[str, Tensors]:
         found = {key: tensors for key in inputs if (tensors := cache.get(key))}
         # Kernels round differently at each batch size, and a resumed run's cache misses are not the first run's.
-        for keys in _chunks(
-            [key for key in inputs if key not in found], 1 if self.device.deterministic else fit.micro_batch
-        ):
+        for keys in _chunks([key for key in inputs if key not in found], 1 if self.device.deterministic else at_once):
             for key, tensors in zip(keys, encode([inputs[key] for key in keys]), strict=True):
                 cache.put(key, tensors)
                 found[key] = tensors
