@@ -33,6 +33,9 @@ def test_a_wheel_and_a_git_address_each_give_a_command_that_builds_and_trains(en
         subprocess.run([*install, *source], env=OUTSIDE, check=True)
         (site,) = Path("user/lib").glob("*/site-packages")
         assert not {"torch", "train", "tasks.py", "recipes"} & {path.name for path in site.iterdir()}
+        (record,) = site.glob("spotfit-*.dist-info/RECORD")
+        tops = {line.partition("/")[0] for line in record.read_text().splitlines()}
+        assert tops == {"..", "spotfit", record.parent.name}  # the first holds the command
         assert __version__ in installed("--version")
         installed("init", "--recipe=demo", f"--out={name}.yaml")
         assert json.loads(installed("plan", "--params=1B", "--offline", "--json"))
