@@ -110,7 +110,8 @@ def test_a_run_outlives_an_eviction_and_a_power_cut_and_ends_its_group(aws, grou
     assert re.fullmatch(
         rf"{REGISTRY}/\S+@{digest}\n", first.run("docker images --format {{.Repository}}@{{.Digest}} --digests")
     )
-    first.run("grep -rl -e very_secret -e auth-token /var/lib/cloud /var/lib/spotfit /var/log /root", ok=False)
+    search = "grep -rl -e very_secret -e auth-token /var/lib/cloud /var/lib/spotfit /var/log /root"
+    assert first.run(search, ok=False) == ""  # grep also fails when it has found one file and cannot read another
 
     group.replace()
     group.wait_for(lambda: group.saved_step() > stopped_at)
