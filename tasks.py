@@ -5,7 +5,7 @@ import os
 from invoke.context import Context
 from invoke.tasks import task
 
-from spotfit.chain import count_flag, print_json, request_for
+from spotfit.commands.chain import count_flag, print_json, request_for
 
 Settings = list[str] | None
 RECIPE = {
@@ -32,7 +32,7 @@ def init(
     _: Context, recipe: str = "sd3-lora", out: str = "spotfit.yaml", github: bool = False, on: str | None = None
 ) -> None:
     """Write a commented recipe to edit."""
-    from spotfit.scaffold import write_recipe, write_workflow
+    from spotfit.commands.init import write_recipe, write_workflow
 
     write_workflow(recipe, out, on) if github else write_recipe(recipe, out)
 
@@ -42,7 +42,7 @@ def doctor(
     _: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None, json: bool = False
 ) -> None:
     """Check Docker, the GPU, logins and the recipe, and name the fix for each fault."""
-    from spotfit.doctor import examine, report
+    from spotfit.commands.doctor import examine, report
 
     report(examine(recipe, set_ or (), on), as_json=json)
 
@@ -75,8 +75,8 @@ def pack(
     json: bool = False,
 ) -> None:
     """Pack a folder of pictures and captions into WebDataset shards."""
-    from spotfit.chain import path_flag
-    from spotfit.pack import Conversion, pack
+    from spotfit.commands.chain import path_flag
+    from spotfit.inputs.packer import Conversion, pack
 
     packed = pack(
         path_flag("source", source),
@@ -119,7 +119,7 @@ def inspect(
     all_: bool = False,
 ) -> None:
     """Show what training will see."""
-    from spotfit.inspection import describe, run_inspection
+    from spotfit.commands.inspection import describe, run_inspection
 
     findings = run_inspection(request_for("inspect", recipe, set_, on), export, sheet, speed=speed, everything=all_)
     print_json(findings.model_dump()) if json else print(describe(findings))
@@ -166,8 +166,8 @@ def plan(
 ) -> None:
     """Show whether a job fits, how long it takes, and where it is cheapest."""
     flags = {name: value for name, value in locals().items() if name not in ("_", "recipe", "set_", "on", "json")}
-    from spotfit.planning.plan import make_plan
-    from spotfit.planning.wording import plan_text
+    from spotfit.commands.plan import make_plan
+    from spotfit.planning.plan_text import plan_text
 
     made = make_plan(recipe, set_ or (), on, **flags)
     print_json(made) if json else print(plan_text(made))
@@ -190,8 +190,8 @@ def tune(
     yes: bool = False,
 ) -> None:
     """Time short trials on the target, and write the fastest settings into the recipe."""
-    from spotfit.chain import forget_request
-    from spotfit.tuning import results
+    from spotfit.commands import tune as results
+    from spotfit.commands.chain import forget_request
 
     tuning = results.tune(recipe, set_ or (), on, minutes, yes)
     forget_request()
@@ -246,9 +246,9 @@ def status(
     json: bool = False,
 ) -> None:
     """Show a run's progress and cost, or all that is billing."""
-    from spotfit.managing import billing, billing_text, find_run
-    from spotfit.recipe.loading import DEFAULT_RECIPE
-    from spotfit.remote.watching import status_text
+    from spotfit.commands.runs import billing, billing_text, find_run
+    from spotfit.recipe.loader import DEFAULT_RECIPE
+    from spotfit.remote.remote_run import status_text
 
     is_general = all_ or not (recipe or run or set_ or os.path.exists(DEFAULT_RECIPE))
     found = billing(on) if is_general else find_run(run, recipe, set_ or (), on).status()
@@ -265,7 +265,7 @@ def logs(
     follow: bool = False,
 ) -> None:
     """Print a run's log."""
-    from spotfit.managing import find_run
+    from spotfit.commands.runs import find_run
 
     find_run(run, recipe, set_ or (), on).print_log(follow)
 
@@ -285,7 +285,7 @@ def export(
     out: str | None = None,
 ) -> None:
     """Fetch loadable weights from a snapshot of a running or stopped run."""
-    from spotfit.managing import find_run
+    from spotfit.commands.runs import find_run
     from spotfit.runfolder.export import export_snapshot
 
     print(export_snapshot(find_run(run, recipe, set_ or (), on).folder(), step, out))
@@ -305,7 +305,7 @@ def pull(
     all_: bool = False,
 ) -> None:
     """Fetch a run's model, previews and logs."""
-    from spotfit.managing import find_run
+    from spotfit.commands.runs import find_run
 
     print(find_run(run, recipe, set_ or (), on).pull(out, all_))
 
@@ -328,7 +328,7 @@ def report(
     out: str | None = None,
 ) -> None:
     """Write a run's report as one HTML file, or compare runs."""
-    from spotfit.managing import find_run, write_report
+    from spotfit.commands.runs import find_run, write_report
 
     names = [name or None for listed in (run or "", *(compare or ())) for name in listed.split(",")]
     print(write_report([find_run(name, recipe, set_ or (), on) for name in names], out))
@@ -339,7 +339,7 @@ def ssh(
     _: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None, run: str | None = None
 ) -> None:
     """Log in to a run's machine."""
-    from spotfit.managing import find_run
+    from spotfit.commands.runs import find_run
 
     find_run(run, recipe, set_ or (), on).log_in()
 
@@ -364,7 +364,7 @@ def down(
     yes: bool = False,
 ) -> None:
     """End a run, and confirm that its VM is gone. Results stay."""
-    from spotfit.managing import down_everything, find_run
+    from spotfit.commands.runs import down_everything, find_run
 
     down_everything(on, yes) if all_ else find_run(run, recipe, set_ or (), on).down(now)
 
@@ -383,7 +383,7 @@ def cluster_up(
     """Make the recipe's A4 High cluster on Google Cloud, after checking the quota."""
     from pathlib import Path
 
-    from spotfit.clusters.a4 import A4Cluster, write_dry_run
+    from spotfit.backends.a4.cluster import A4Cluster, write_dry_run
     from spotfit.recipe import load_recipe
 
     loaded = load_recipe(recipe, set_ or ())
@@ -393,7 +393,7 @@ def cluster_up(
 @task(iterable=["set_"], help=RECIPE | JSON)
 def cluster_status(_: Context, recipe: str | None = None, set_: Settings = None, json: bool = False) -> None:
     """Show what of the cluster bills, even while it is idle."""
-    from spotfit.clusters.a4 import A4Cluster, status_text
+    from spotfit.backends.a4.cluster import A4Cluster, status_text
     from spotfit.recipe import load_recipe
 
     found = A4Cluster(load_recipe(recipe, set_ or ())).status()
@@ -403,7 +403,7 @@ def cluster_status(_: Context, recipe: str | None = None, set_: Settings = None,
 @task(iterable=["set_"], help=RECIPE | {"yes": "Destroy it without asking."})
 def cluster_down(_: Context, recipe: str | None = None, set_: Settings = None, yes: bool = False) -> None:
     """Destroy the cluster, its Filestore and its VM image. Its bucket stays."""
-    from spotfit.clusters.a4 import A4Cluster
+    from spotfit.backends.a4.cluster import A4Cluster
     from spotfit.recipe import load_recipe
 
     A4Cluster(load_recipe(recipe, set_ or ())).down(yes)

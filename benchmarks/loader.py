@@ -22,13 +22,14 @@ import webdataset
 from PIL import Image, ImageOps
 
 from benchmarks.stock import stock_datasets
-from spotfit.inputs.pictures import read_header
+from spotfit.inputs.picture_files import read_header
 from spotfit.inputs.shards import list_shards
-from spotfit.recipe.schema import Data
-from train.data.dataset import Dataset
-from train.data.decode import JPEG_SHRINKS, decode_to_size
-from train.data.loader import Loader
-from train.data.plan import Position
+from spotfit.recipe.schema import Recipe
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
+from train.data.pictures.picture_kind import Pictures
+from train.data.pictures.picture_samples import PictureReader
+from train.data.pictures.pixels import JPEG_SHRINKS, decode_to_size
 
 LONG_SIDES = (1100, 2000, 3500)
 BUCKET, RESOLUTION = (768, 512), 640
@@ -77,10 +78,10 @@ def with_webdataset(shard: Path) -> int:
 
 def with_spotfit(shard: Path) -> int:
     """With an empty scratch folder, so that it indexes the shard again."""
-    data = Data.model_validate({"source": str(shard), "resolution": RESOLUTION})
+    recipe = Recipe.model_validate({"data": {"source": str(shard), "resolution": RESOLUTION}})
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = Dataset(data, list_shards(data.source, {}), None, Path(scratch), seed=0, batch_size=BATCH)
-        batches = Loader(dataset, hold=torch.from_numpy).batches(Position(), epochs=1)
+        dataset = Pictures(recipe, Path(scratch)).dataset(list_shards(recipe.data.source, {}), batch_size=BATCH)
+        batches = Loader(dataset, PictureReader(recipe.data, hold=torch.from_numpy)).batches(Position(), epochs=1)
         return in_batches((sample.pixels(), sample.caption) for batch in batches for sample in batch.samples)
 
 

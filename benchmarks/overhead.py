@@ -17,11 +17,11 @@ import torch
 from benchmarks.sd3 import BATCH, add_options, own_recipe
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job
-from train.data.loader import Batch
-from train.launch.preparing import Preparation
-from train.loop import Keeper
-from train.tasks.sd3.tiny import build_pipeline
-from train.worker import work
+from train.data.batch_loader import Batch
+from train.diffusion.families.sd3.tiny_sd3 import build_pipeline
+from train.engine.loop import Trainer
+from train.engine.worker import work
+from train.launch.preparation import Preparation
 
 WIDER = {"num_layers": 4, "attention_head_dim": 64, "num_attention_heads": 6, "caption_projection_dim": 384}
 
@@ -45,11 +45,11 @@ def bare_seconds(task: Any, optimizer: torch.optim.Optimizer, steps: int) -> flo
 def measure(options: argparse.Namespace) -> str:
     turns: list[tuple[float, float]] = []
 
-    class TakingTurns(Keeper):
+    class TakingTurns(Trainer):
         resumed = 0.0
 
-        def after_step(self, batch: Batch, *others: Any) -> None:
-            super().after_step(batch, *others)
+        def _record(self, batch: Batch, *others: Any) -> None:
+            super()._record(batch, *others)
             if batch.after.epoch > batch.epoch:
                 looped, steps = time.perf_counter() - self.resumed, self.progress.steps_per_epoch or 0
                 bare = bare_seconds(self.stepper.task, self.stepper.optimizer, steps)
@@ -61,7 +61,7 @@ def measure(options: argparse.Namespace) -> str:
         recipe = own_recipe(Path(folder), options) | {"compute": {"scratch": folder, "processes": 1}}
         recipe["train"]["epochs"] = options.epochs
         session = Preparation(Job(recipe=Recipe.model_validate(recipe)), cleanup).session()
-        with patch("train.worker.Keeper", TakingTurns):
+        with patch("train.engine.worker.Trainer", TakingTurns):
             if (outcome := work(session)).state != "finished":
                 raise SystemExit(outcome.reason)
     looped, bare = (1000 * median(each) for each in zip(*turns, strict=True))

@@ -8,30 +8,36 @@ import tempfile
 import weakref
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from accelerate.state import AcceleratorState
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from spotfit.inputs.models import find_model
+from spotfit.gpus import find_gpus
 from spotfit.planning.cards import CARDS
-from spotfit.planning.memory import LOGITS_AT_ONCE, Setup, total_bytes
-from spotfit.planning.shapes import KNOWN, Shape, from_count, shape_of
+from spotfit.planning.memory import total_bytes
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.runfolder.records import Frozen
-from train.data.loader import Batch, Sample, SampleId
-from train.data.plan import Position
-from train.data.texts.loader import TextSample, Tokens
-from train.gpu.device import DTYPES, Device
+from spotfit.specs.causal_lm import LOGITS_AT_ONCE, DecoderShape, usual_decoder
+from spotfit.specs.cost_model import Setup
+from spotfit.specs.model_lookup import find_model
+from spotfit.specs.task_spec import spec_of
+from train.data.batch_loader import Batch, SampleId
+from train.data.batch_plan import Position
+from train.data.pictures.picture_samples import PictureSample
+from train.data.texts.text_samples import TextSample, Tokens
+from train.engine.ranks import Ranks, make_accelerator
+from train.engine.stepper import Signals, Stepper
+from train.gpu.choices import choose
+from train.gpu.device import set_up
 from train.libraries import forbid_hub_kernels, quieten
-from train.ranks import Ranks
 from train.session import Session
-from train.stepper import Stepper
-from train.worker import task_class
 
 # llm-foundry's table: parameters, length, GPU, checkpointing, tokens a second on each of 8 GPUs.
 FITTED_SPEEDS = (
@@ -53,22 +59,23 @@ OTHER_SPEEDS = (
     (6.92e9, 65536, "A100-80", True, 1_013),
     (30e9, 2048, "A100-80", True, 916),
 )
-_LLAMA_3B = Shape(3.21e9, 28, 3072, 8192, 1024, 128_256, 394e6)
+_LLAMA_3B = DecoderShape(3.21e9, 28, 3072, 8192, 394e6, key_width=1024, vocabulary=128_256)
+_LLAMA_1B = DecoderShape(1.24e9, 16, 2048, 8192, 263e6, key_width=512, vocabulary=128_256)
+_LLAMA_7B = DecoderShape(6.74e9, 32, 4096, 11008, 262e6, key_width=4096, vocabulary=32_000)
 _TORCHTUNE = Setup(precision="pure-bf16", length=4096, micro_batch=2)
 _LITGPT = Setup(method="lora", rank=32, length=512)
 PEAKS = (
     ("torchtune, 3B in full", _LLAMA_3B, _TORCHTUNE, 60.0 * 2**30),
     ("and compiled", _LLAMA_3B, replace(_TORCHTUNE, compiled=True), 42.9 * 2**30),
     ("and checkpointing", _LLAMA_3B, replace(_TORCHTUNE, compiled=True, checkpointing=True), 24.9 * 2**30),
-    ("litgpt, 1B LoRA", Shape(1.24e9, 16, 2048, 8192, 512, 128_256, 263e6), _LITGPT, 4.49e9),
-    ("litgpt, 7B LoRA", Shape(6.74e9, 32, 4096, 11008, 4096, 32_000, 262e6), replace(_LITGPT, micro_batch=2), 19.77e9),
+    ("litgpt, 1B LoRA", _LLAMA_1B, _LITGPT, 4.49e9),
+    ("litgpt, 7B LoRA", _LLAMA_7B, replace(_LITGPT, micro_batch=2), 19.77e9),
 )
-SD3_MEDIUM = KNOWN["stabilityai/stable-diffusion-3-medium-diffusers"]
 
 
 def planned_speed(parameters: float, length: int, gpu: str, checkpointing: bool) -> float:
     setup = Setup(length=length, micro_batch=max(1, 16384 // length), checkpointing=checkpointing, shards=8)
-    fastest, _ = step_seconds(from_count(parameters), setup, Layout(CARDS[gpu], 8), 8 * setup.micro_batch)
+    fastest, _ = step_seconds(usual_decoder(parameters), setup, Layout(CARDS[gpu], 8), 8 * setup.micro_batch)
     return setup.micro_batch * length / fastest
 
 
@@ -130,8 +137,8 @@ CASES = (
 def _build(case: Case, folder: Path) -> None:
     from transformers import AutoModelForCausalLM, BertConfig, BertModel, LlamaConfig
 
-    from train.tasks.sd3.tiny import build_pipeline
-    from train.tasks.text.tiny import byte_tokenizer
+    from train.diffusion.families.sd3.tiny_sd3 import build_pipeline
+    from train.language.tiny_text import byte_tokenizer
 
     heads = case.width // 64
     if case.task == "sd3":
@@ -153,23 +160,31 @@ def _sample(case: Case, slot: int) -> Any:
     name, chance = SampleId("", str(slot)), np.random.default_rng(slot)
     if case.task == "sd3":
         pixels = chance.integers(0, 255, (case.length, case.length, 3), np.uint8)
-        return Sample(slot, name, f"a {slot}", False, slot, 1.0, (case.length, case.length), str(slot), lambda: pixels)
+        return PictureSample(
+            slot=slot,
+            id=name,
+            weight=1,
+            size=(case.length, case.length),
+            caption=f"a {slot}",
+            drops_caption=False,
+            seed=slot,
+            picture_id=str(slot),
+            pixels=lambda: pixels,
+        )
     targets = np.arange(case.length) > 0 if case.task == "causal-lm" else np.array([0])
-    return TextSample(slot, name, 1, Tokens(chance.integers(2, 250, case.length), targets, case.length))
+    tokens = Tokens(chance.integers(2, 250, case.length), targets, case.length)
+    return TextSample(slot=slot, id=name, weight=1, size=case.length, tokens=tokens)
 
 
 def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
-    from train.tasks.text import logits
+    from train.language import logits
 
     logits.LOGITS_AT_ONCE = dict.fromkeys(logits.LOGITS_AT_ONCE, LOGITS_AT_ONCE)  # the planner is for GPUs
     _build(case, folder / "model")
     train = {"batch_size": case.batch, "micro_batch": case.batch, "precision": "fp32"}
     data = {"source": "none", "resolution": case.length, "max_length": case.length, "cache": "none"}
     (folder / "r.yaml").write_text(json.dumps({"task": case.task, "model": "./model", "data": data, "train": train}))
-    recipe, ranks = (
-        load_recipe(folder / "r.yaml", [*case.settings, "sd3.t5_length=77"]),
-        Ranks(1, torch.cuda.is_available()),
-    )
+    recipe = load_recipe(folder / "r.yaml", [*case.settings, "sd3.t5_length=77"])
     frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=1, shards=[], labels=["a", "b"])
     session = Session.model_construct(
         recipe=recipe,
@@ -181,9 +196,14 @@ def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
         work=folder,
         validation=[],
     )
-    device = Device(ranks.device, DTYPES[recipe.train.precision], False)
-    task = task_class(case.task)(session, device)
-    stepper, samples = Stepper(task, recipe, device, ranks, 1), [_sample(case, slot) for slot in range(case.batch)]
+    AcceleratorState._reset_state(True)  # it keeps one precision for a whole process
+    choices = choose(recipe.train, find_gpus()[:1])
+    accelerator = make_accelerator(choices.precision, torch.cuda.is_available())
+    ranks, device = Ranks(accelerator), set_up(accelerator, choices, deterministic=False)
+    task_class = resolve_name(str(spec_of(recipe).trainer))
+    quieten()
+    task = task_class(session, device, ranks)
+    stepper, samples = Stepper(task, session, device, ranks), [_sample(case, slot) for slot in range(case.batch)]
     batch = Batch(0, Position(), [sample.id for sample in samples], samples)
     modules = [task.model, *(getattr(task, name).modules for name in ("vae", "text") if hasattr(task, name))]
     held = [
@@ -194,8 +214,8 @@ def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
         torch.cuda.reset_peak_memory_stats()
     with LiveBytes(held) as live:
         for step in (1, 2):
-            stepper.step(batch, step, {})
-    setup = recipe_workload(recipe, shape := shape_of(recipe)).setup
+            stepper.step(batch, step, Signals())
+    setup = recipe_workload(recipe, shape := spec_of(recipe).shape(recipe)).setup
     setup = setup if case.task == "sd3" else replace(setup, length=case.length)
     return total_bytes(shape, setup), torch.cuda.max_memory_allocated() if device.is_gpu else live.peak
 
@@ -211,8 +231,6 @@ def main() -> None:
         print(f"| {name} | {peak / 1e9:.1f} | {total_bytes(shape, setup) / peak - 1:+.0%} |")
     print("\n| Task | Width × layers | Batch | Settings | Measured MB | Error |\n|---|---|---|---|---|---|")
     for case in CASES:
-        task_class(case.task)
-        quieten()
         with tempfile.TemporaryDirectory() as folder:
             planned, measured = planned_and_measured(case, Path(folder))
         settings = ", ".join(each.removeprefix("train.") for each in case.settings)

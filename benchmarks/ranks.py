@@ -14,13 +14,15 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.debian import STAMPS
+from spotfit.inputs.packer import pack
 from spotfit.inputs.shards import list_shards
-from spotfit.pack import pack
 from spotfit.recipe import load_recipe
-from train.data.dataset import MAX_WINDOW, Dataset
-from train.data.loader import Loader
-from train.data.plan import Position, mixed, plan_batches, plan_windows, rank_slots
-from train.data.sharing import SharedIndexes
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position, mixed, plan_batches, plan_windows, rank_slots
+from train.data.dataset import MAX_WINDOW
+from train.data.pictures.picture_kind import Pictures
+from train.data.pictures.picture_samples import PictureReader
+from train.data.shared_indexes import SharedIndexes
 
 SHARD_SAMPLES, BUCKETS, BATCH_SIZE = 10_000, 9, 4096
 
@@ -50,9 +52,9 @@ def bytes_read(pictures: Path, nodes: int) -> None:
         shards = list_shards(recipe.data.source, {})
 
         def epoch(node: int) -> int:
-            dataset = Dataset.of(recipe, shards, None, Path(folder, f"disk-{node}"))
+            dataset = Pictures(recipe, Path(folder, f"disk-{node}")).dataset(shards)
             dataset.stager.shared = SharedIndexes(recipe.run_location, node, nodes)
-            with closing(Loader(dataset, node, nodes).batches(Position(), 1)) as batches:
+            with closing(Loader(dataset, PictureReader(recipe.data), node, nodes).batches(Position(), 1)) as batches:
                 all(batches)
             return dataset.stager.traffic.total
 

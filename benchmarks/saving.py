@@ -13,15 +13,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 
 from spotfit.recipe import load_recipe
+from train.engine.checkpoint_writer import Writer
+from train.engine.ranks import Ranks, make_accelerator
+from train.engine.stepper import Stepper
 from train.gpu.device import Device
 from train.libraries import forbid_hub_kernels
-from train.ranks import Ranks
-from train.saving.writer import Writer
-from train.session import Progress
-from train.stepper import Stepper
+from train.session import Progress, Session
 
 
 def transformer(layers: int) -> Any:
@@ -48,17 +47,16 @@ def longest_pause_until(is_done: Callable[[], bool]) -> float:
 
 
 def measure(folder: Path, layers: int, rounds: int) -> None:
-    on_gpu = torch.cuda.is_available()
-    accelerator, ranks = Accelerator(cpu=not on_gpu), Ranks(1, on_gpu)
+    accelerator = make_accelerator("fp32", torch.cuda.is_available())
+    ranks = Ranks(accelerator)
     recipe = load_recipe("demo", [f"output={folder}", "checkpoint.every_steps=1"])
-    task: Any = SimpleNamespace(model=transformer(layers).to(ranks.device), sharding="none")
-    stepper = Stepper(task, recipe, Device(ranks.device, torch.float32, False), ranks, 1)
-    stepper.gradients.add_up(1)
-    stepper.optimizer.step()
-    accelerator.prepare(task.model, stepper.optimizer)
-    session: Any = SimpleNamespace(
-        recipe=recipe, work=folder, scratch=folder, logs=folder, attempt=1, progress=Progress()
+    session = Session.model_construct(
+        recipe=recipe, work=folder, scratch=folder, logs=folder, attempt=1, progress=Progress(), processes=1
     )
+    task: Any = SimpleNamespace(model=transformer(layers).to(ranks.device), sharding="none")
+    stepper = Stepper(task, session, Device(ranks.device, torch.float32, False), ranks)
+    stepper.optimizer.step()  # on gradients of zero, to give it its state
+    accelerator.prepare(task.model, stepper.optimizer)
     writer = Writer(session, stepper)
     writer.try_out()
     tensors = [tensor.detach() for part in stepper.state()[:2] for tensor in part.values()]

@@ -16,11 +16,12 @@ import numpy as np
 from PIL import Image
 
 from spotfit.inputs.shards import find_table, list_shards
-from spotfit.recipe.schema import Data
-from train.data.dataset import Dataset
-from train.data.loader import Loader
-from train.data.plan import Position
-from train.data.records import raw_mode
+from spotfit.recipe.schema import Recipe
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
+from train.data.formats.archives import raw_mode
+from train.data.pictures.picture_kind import Pictures
+from train.data.pictures.picture_samples import PictureReader
 
 
 def write_shards(folder: Path, shards: int, samples_each: int, key_step: int = 1) -> str:
@@ -48,11 +49,12 @@ def write_table(path: Path, rows: int) -> str:
 def load(settings: dict[str, object], epochs: int) -> tuple[int, float, float]:
     """The samples, the seconds, and the process's peak memory in MB."""
     raw_mode()
-    data, started = Data.model_validate({"resolution": 64, **settings}), time.perf_counter()
+    recipe = Recipe.model_validate({"data": {"resolution": 64, **settings}})
+    data, started = recipe.data, time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         shards, table = list_shards(data.source, {}), find_table(data.metadata, {})
-        dataset = Dataset(data, shards, table.file if table else None, Path(scratch), seed=0, batch_size=64)
-        samples = sum(len(batch.samples) for batch in Loader(dataset).batches(Position(), epochs))
+        dataset = Pictures(recipe, Path(scratch), table.file if table else None).dataset(shards, batch_size=64)
+        samples = sum(len(batch.samples) for batch in Loader(dataset, PictureReader(data)).batches(Position(), epochs))
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
     return samples, time.perf_counter() - started, int(peak) * 1024 / 1e6
 

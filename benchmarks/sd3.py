@@ -18,8 +18,8 @@ from benchmarks.debian import STAMPS, write_stamps
 from benchmarks.processes import peak_bytes, python_with
 from spotfit.gpus import find_gpus
 from spotfit.recipe.schema import Train
+from train.diffusion.families.sd3.tiny_sd3 import tiny_model
 from train.gpu.choices import choose
-from train.tasks.sd3.tiny import tiny_model
 
 SCRIPT = "examples/dreambooth/train_dreambooth_lora_sd3.py"
 BATCH, EPOCHS, RANK, T5_LENGTH, LR = 8, 5, 16, 77, 1e-4

@@ -7,7 +7,7 @@ from invoke.program import Program
 from invoke.tasks import Task
 
 from spotfit import __version__
-from spotfit.chain import Chain
+from spotfit.commands.chain import Chain
 from spotfit.paths import BUNDLE
 
 

@@ -13,7 +13,7 @@ class SpotfitError(Exception):
     exit_status = EXIT_FAILED
 
 
-class PassingError(SpotfitError):
+class TransientError(SpotfitError):
     """A fault that may be gone on the next try, such as an outage or a lost GPU."""
 
     exit_status = EXIT_INTERRUPTED

@@ -33,7 +33,7 @@ def test_the_trainer_imports_only_the_shared_modules():
 
 
 def test_the_launcher_starts_without_torch():
-    code = "import sys, train.launch.run, spotfit.request; sys.exit('torch' in sys.modules)"
+    code = "import sys, train.launch.run, spotfit.commands.request; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

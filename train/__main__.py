@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from pkgutil import resolve_name
 
 from train.libraries import forbid_hub_kernels, importing
 from train.lifeline import on_starter_death
@@ -21,10 +22,10 @@ def main() -> None:
 
     with importing():
         from spotfit.console import start_logging
+        from train.engine.worker import work
         from train.session import SESSION, Session
-        from train.worker import task_class, work
 
-        task_class(os.environ["SPOTFIT_TASK"])
+        resolve_name(os.environ["SPOTFIT_TRAINER"])  # only this task's libraries: the seconds are billed
     folder, rank = Path(os.environ["SPOTFIT_WORK"]), int(os.environ.get("RANK", "0"))
     start_logging(logging.WARNING if rank else logging.INFO)
     while not (session := Session.read(folder / SESSION)):  # the imports above ran while the launcher staged data

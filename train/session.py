@@ -3,20 +3,23 @@
 import json
 import os
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
 from spotfit.gpus import Gpu
-from spotfit.inputs.models import ModelSource
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Recipe, Train
 from spotfit.runfolder.records import Frozen, State
-from spotfit.storage.listing import File
+from spotfit.specs.fit_policy import FitPolicy, MemoryPlan
+from spotfit.specs.model_sources import ModelSource
+from spotfit.storage.files import File
 from spotfit.storage.store import replacing
-from train.data.plan import Position
+from train.data.batch_plan import Position
+from train.data.data_kind import DataKind, kind_of
+from train.data.dataset import Dataset
+from train.data.shared_indexes import SharedIndexes
 from train.data.skips import Tally
-from train.gpu.fitting import Refit
 
 SESSION = "session.json"
 REPORT = "report.json"
@@ -25,6 +28,8 @@ FINAL = "final: "  # before the reason for a stop: no later start is planned, so
 
 
 class Message(BaseModel):
+    """A record that travels between the launcher and the workers, as a file."""
+
     def write(self, path: Path) -> None:
         with replacing(path) as partial:
             partial.write_text(json.dumps(self.model_dump(), default=str))  # keeps file names that are not UTF-8
@@ -35,6 +40,8 @@ class Message(BaseModel):
 
 
 class Progress(BaseModel):
+    """How far a run has come. Each checkpoint stores it."""
+
     step: int = 0
     position: Position = Position()
     tally: Tally = Tally()
@@ -42,6 +49,14 @@ class Progress(BaseModel):
     """Known exactly once the first epoch has ended."""
     recent_loss: tuple[float, int] = (0.0, 0)
     """The sum and the number of the losses since the last snapshot."""
+
+    def advance(self, epoch: int, after: Position, loss: float | None) -> None:
+        """Counts a step on a batch of that epoch."""
+        self.step, self.position = self.step + 1, after
+        if loss is not None:
+            self.recent_loss = (self.recent_loss[0] + loss, self.recent_loss[1] + 1)
+        if epoch == 0 and after.epoch == 1:
+            self.steps_per_epoch = self.step
 
     def is_done(self, train: Train) -> bool:
         return self.step >= train.steps if train.steps else self.position.epoch >= train.epochs
@@ -51,6 +66,8 @@ class Progress(BaseModel):
 
 
 class Session(Message):
+    """One start of a run, as the launcher has prepared it."""
+
     recipe: Recipe
     frozen: Frozen
     attempt: int
@@ -67,8 +84,10 @@ class Session(Message):
     logs: Path
     checkpoint: Path | None
     progress: Progress
-    refit: Refit | None = None
+    refit: MemoryPlan | None = None
+    """What an earlier start that ran out of memory asked for."""
     trial_batches: int | None = None
+    """For a timed trial: how many batches it repeats."""
     nodes: int = 1
     node: int = 0
 
@@ -76,6 +95,22 @@ class Session(Message):
     def is_first(self) -> bool:
         """In a worker: whether it is the job's first."""
         return os.environ.get("RANK", "0") == "0"
+
+    @property
+    def fit_policy(self) -> FitPolicy:
+        return FitPolicy.of(self.recipe, self.processes // self.nodes, self.nodes)
+
+    @property
+    def data_kind(self) -> DataKind:
+        return kind_of(self.recipe, self.scratch, self.table)
+
+    def dataset(self, shards: list[Shard], **options: Any) -> Dataset:
+        """The shards as this start reads them. `options` are for `DataKind.dataset`."""
+        dataset = self.data_kind.dataset(shards, **options)
+        dataset.only_batches = self.trial_batches
+        if self.nodes > 1:
+            dataset.stager.shared = SharedIndexes(self.recipe.run_location, self.node, self.nodes)
+        return dataset
 
 
 class Report(Message):
@@ -93,7 +128,7 @@ class Report(Message):
 
 
 class Outcome(Message):
-    """`accelerate launch` hides its workers' exit status."""
+    """How a worker ended. It goes by file, since `accelerate launch` hides its workers' exit status."""
 
     state: State
     reason: str | None = None
@@ -102,4 +137,5 @@ class Outcome(Message):
     is_secondary: bool = False
     """It may only follow from another process's fault."""
     bytes_read: list[int] = []
-    refit: Refit | None = None
+    refit: MemoryPlan | None = None
+    """What to start again with, after running out of memory."""

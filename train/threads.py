@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 T = TypeVar("T")
 
 
-class Workers:
+class ThreadPool:
     """Python joins a ThreadPoolExecutor at exit, so a download that is waiting out an outage would block a stop."""
 
     def __init__(self, count: int) -> None:

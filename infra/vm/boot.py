@@ -36,7 +36,7 @@ class Boot:
             if "build" in job:
                 self._timed("build", lambda: images.load_or_build(job["build"]))
             else:
-                self._timed("pull", lambda: self.machine.patiently(images.pull))
+                self._timed("pull", lambda: self.machine.with_retries(images.pull))
             fetching.result()
 
     def _timed(self, phase: str, action: Callable[[], object]) -> None:
@@ -61,7 +61,7 @@ class Boot:
         machine.log(f"Installing {', '.join(missing)}.")
         if "nvidia-container-toolkit" in missing and not list(machine.path("/etc/apt").glob("*/nvidia-container*")):
             machine.path(NVIDIA_KEY).write_bytes(
-                machine.patiently(lambda: machine.fetch("GET", f"{NVIDIA}/gpgkey", {}))
+                machine.with_retries(lambda: machine.fetch("GET", f"{NVIDIA}/gpgkey", {}))
             )
             source = f"deb [signed-by={NVIDIA_KEY}] {NVIDIA}/stable/deb/amd64 /\n"
             machine.path("/etc/apt/sources.list.d/nvidia-container-toolkit.list").write_text(source)
@@ -70,7 +70,7 @@ class Boot:
             machine.run("apt-get", "update")
             machine.run("apt-get", "install", "--yes", *missing, DEBIAN_FRONTEND="noninteractive")
 
-        machine.patiently(install, 300 if machine.is_cloud else 30)  # a new VM's own apt may hold the lock
+        machine.with_retries(install, 300 if machine.is_cloud else 30)  # a new VM's own apt may hold the lock
         self.restarts_docker = "nvidia-container-toolkit" in missing
 
     def _disks(self) -> None:
@@ -96,7 +96,7 @@ class Boot:
             self.restarts_docker |= settings != before
         if self.restarts_docker:
             self.machine.run("systemctl", "restart", "docker")
-        self.machine.patiently(lambda: self.machine.run("docker", "info"), 120)
+        self.machine.with_retries(lambda: self.machine.run("docker", "info"), 120)
 
     def _tune_gpus(self) -> None:
         if self.machine.tries("nvidia-smi", "--persistence-mode=1"):
@@ -109,7 +109,7 @@ class Boot:
 
         def fetch(file: dict[str, str]) -> None:
             if "key" in file:
-                self.machine.patiently(lambda: self._save(self.provider.open(file["key"]), file))
+                self.machine.with_retries(lambda: self._save(self.provider.open(file["key"]), file))
                 return
             try:
                 self._save(

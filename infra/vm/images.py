@@ -57,10 +57,10 @@ class Images:
         raise OSError("The image's build failed twice. `logs` shows why")
 
     def _read(self, name: str) -> bytes:
-        return self.machine.patiently(lambda: self.provider.open(name).read(), 120)
+        return self.machine.with_retries(lambda: self.provider.open(name).read(), 120)
 
     def _write(self, name: str, content: bytes) -> None:
-        self.machine.patiently(lambda: self.provider.write(name, content), 120)
+        self.machine.with_retries(lambda: self.provider.write(name, content), 120)
 
     def _keep(self, folder: str) -> None:
         """The parts have names that no other VM writes, and their list comes last, so only a whole image is found."""

@@ -60,7 +60,7 @@ class Machine:
         with self.open(method, url, headers, body, wait) as reply:
             return reply.read()
 
-    def patiently(self, action: Callable[[], T], seconds: float = 600) -> T:
+    def with_retries(self, action: Callable[[], T], seconds: float = 600) -> T:
         """Refusals are retried too: a new role can take ten minutes to hold."""
         deadline, pause = time.monotonic() + seconds * self.pace, 1.0
         while True:

@@ -77,7 +77,7 @@ class Supervisor:
                     self.provider.prove_right()
 
         try:
-            self.machine.patiently(prove)
+            self.machine.with_retries(prove)
             self.entry["right"] = "proved"
         except Exception as error:
             self.entry.update(right="refused" if has_status(error, 401, 403) else "unproved", right_error=str(error))
@@ -86,7 +86,7 @@ class Supervisor:
 
     def _try(self, action: Callable[[], object], seconds: float) -> bool:
         try:
-            self.machine.patiently(action, seconds)
+            self.machine.with_retries(action, seconds)
         except Exception as error:
             with contextlib.suppress(OSError):
                 self.machine.log(f"{action.__name__} failed: {error}")
@@ -132,19 +132,19 @@ class Supervisor:
 
     def _boot(self) -> bool:
         machine, ledger = self.machine, self.ledger
-        has_ended = machine.patiently(lambda: self.provider.read(ledger.marker))
-        machine.patiently(ledger.open)
+        has_ended = machine.with_retries(lambda: self.provider.read(ledger.marker))
+        machine.with_retries(ledger.open)
         if has_ended:
             return False
         threading.Thread(target=self._prove_right, daemon=True).start()
         for key in machine.path("/etc/ssh").glob("ssh_host_ed25519_key.pub"):
             self.entry["host_key"] = " ".join(key.read_text().split()[:2])
         self._every(BEAT_SECONDS, self._beat)
-        self.secrets = json.loads(machine.patiently(self.provider.secret))
+        self.secrets = json.loads(machine.with_retries(self.provider.secret))
         ledger.hidden = [
             each for each in (*self.secrets["env"].values(), self.secrets["webhook"] or "") if len(each) > 7
         ]
-        job = machine.patiently(lambda: json.load(self.provider.open(self.config["job"])))
+        job = machine.with_retries(lambda: json.load(self.provider.open(self.config["job"])))
         Boot(machine, self.provider, self.entry["phases"]).run(job, self.secrets)
         self.container = Container(machine, job, self.secrets)
         return True

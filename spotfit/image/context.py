@@ -8,9 +8,9 @@ import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from spotfit.inputs.scripts import extra_requirements
 from spotfit.paths import BUNDLE, PACKAGE
 from spotfit.recipe.schema import Flavour, Recipe
+from spotfit.specs.task_spec import spec_of
 
 DOCKERFILE = "docker/Dockerfile"
 _ENVIRONMENT = ("docker/install.sh", "docker/requirements.lock", "patches/*.py", "patches/*.patch")
@@ -62,11 +62,11 @@ class ImageSource:
         self.arguments: dict[str, str] = {"FLAVOUR": flavour}
         if recipe.image.base:
             self.arguments["BASE"] = recipe.image.base
-        if recipe.train.compile or recipe.train.trial_minutes or recipe.task == "script":
+        if recipe.train.compile or recipe.train.trial_minutes or spec_of(recipe).has_own_loop:
             self.arguments["COMPILER"] = "g++"
         if recipe.compute.nodes > 1:
             self.arguments["RDMA"] = "libibverbs1 ibverbs-providers"
-        self.files = context_files(extra_requirements(recipe))
+        self.files = context_files(spec_of(recipe).requirements(recipe))
         self.tag = content_tag(self.files, self.arguments)
         self.local_name = f"spotfit:{self.tag}"
 

@@ -13,7 +13,7 @@ from docker.credentials import StoreError
 from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 
 CONNECT_SECONDS = 10
 REPLY_SECONDS = 3600  # a push is silent while a registry takes in a layer of gigabytes
@@ -59,7 +59,7 @@ def engine_errors() -> Iterator[None]:
     except APIError as error:
         raise SpotfitError(f"Docker refused: {error.explanation}\nSee `spotfit doctor`.") from None
     except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError):
-        raise PassingError("Docker has stopped answering.\nStart it, then run this again.") from None
+        raise TransientError("Docker has stopped answering.\nStart it, then run this again.") from None
     except StoreError as error:
         raise SpotfitError(
             f"Docker's credential helper failed: {error}\n"

@@ -5,10 +5,10 @@ import re
 import requests
 from docker import auth
 
-from spotfit.clouds.rest import routed
 from spotfit.errors import SpotfitError
-from spotfit.storage.listing import HTTP_TIMEOUT
-from spotfit.storage.retry import patiently
+from spotfit.storage.files import HTTP_TIMEOUT
+from spotfit.storage.rest import routed
+from spotfit.storage.retry import with_retries
 
 _MANIFESTS = (
     "application/vnd.oci.image.index.v1+json,application/vnd.oci.image.manifest.v1+json,"
@@ -57,4 +57,4 @@ def _manifest(method: str, name: str, key: str) -> tuple[str, requests.Response]
         reply.raise_for_status()
         return reply
 
-    return repository, patiently(f"https://{host}", ask)
+    return repository, with_retries(f"https://{host}", ask)

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from spotfit.inputs.pictures import EXTENSIONS, looks_like_picture
+from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 
 CAPTION_KINDS = ("txt", "caption", "text")
 _LITTER = frozenset(("thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin"))

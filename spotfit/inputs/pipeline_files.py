@@ -3,13 +3,9 @@
 import re
 from collections.abc import Collection
 
-from spotfit.recipe.schema import Recipe
-
-T5_PARTS = ("text_encoder_3", "tokenizer_3")
-TOKENIZERS = ("tokenizer", "tokenizer_2", "tokenizer_3")
-PARTS = ("transformer", "vae", "scheduler", "text_encoder", "text_encoder_2", "text_encoder_3", *TOKENIZERS)
 INDEX = "model_index.json"
 CONFIG = "config.json"
+ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")
 
 
@@ -26,10 +22,6 @@ def chosen_files(names: list[str], parts: Collection[str], without_weights: Coll
     return chosen
 
 
-def wanted_parts(uses_t5: bool) -> list[str]:
-    return [part for part in PARTS if uses_t5 or part not in T5_PARTS]
-
-
 def text_model_files(names: list[str], with_weights: bool = True) -> list[str]:
     """`.bin` weights serve only where there are no others. torch reads them without running their code."""
     top = [name for name in names if "/" not in name and name != "manifest.json"]
@@ -37,9 +29,3 @@ def text_model_files(names: list[str], with_weights: bool = True) -> list[str]:
     weights = next(filter(None, ([name for name in top if re.fullmatch(copy, name)] for copy in copies)), [])
     small = (".json", ".txt", ".model", ".jinja", ".tiktoken")
     return [name for name in top if name.endswith(small) and ".index." not in name] + weights * with_weights
-
-
-def files_for(recipe: Recipe, names: list[str]) -> list[str]:
-    if recipe.task == "sd3":
-        return chosen_files(names, wanted_parts(recipe.sd3.t5))
-    return text_model_files(names) if recipe.reads_text else names

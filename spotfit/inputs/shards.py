@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -13,14 +13,12 @@ import xxhash
 from braceexpand import braceexpand
 
 from spotfit.console import counted, log
-from spotfit.demo import DEMO_SOURCE, demo_shards
 from spotfit.errors import SpotfitError, did_you_mean, first_few
+from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
 from spotfit.inputs.folders import FolderSample, find_samples, is_litter, walk
 from spotfit.inputs.limits import MAX_SHARDS
-from spotfit.inputs.pictures import EXTENSIONS
-from spotfit.inputs.text_files import find_text_files
-from spotfit.recipe.schema import Source, TaskName
-from spotfit.storage.listing import File, list_files, local_file
+from spotfit.inputs.picture_files import EXTENSIONS
+from spotfit.storage.files import File, list_files, local_file
 from spotfit.storage.locations import scheme_of, without_secrets
 
 PICTURES_IN_A_PART = 1000
@@ -47,12 +45,14 @@ class Shard:
         return [Path(self.file.url)] if self.file.is_local else []
 
 
-def list_shards(
-    sources: Sequence[Source], revisions: dict[str, str], key: str = "data.source", task: TaskName = "sd3"
-) -> list[Shard]:
+FindShards = Callable[[str, dict[str, str], str], list[Shard]]
+
+
+def list_shards(sources: Sequence[str], revisions: dict[str, str], key: str, find: FindShards) -> list[Shard]:
+    """The shards of each source, in order. `find` gives those at one location, once its braces are expanded."""
     shards: dict[tuple[str, int, str], Shard] = {}
     for number, source in enumerate(sources):
-        for shard in _shards_of(source.path, revisions, key, task):
+        for shard in _shards_of(source, revisions, key, find):
             identity = (shard.file.url, shard.part, shard.pictures[0].key if shard.pictures else "")
             if identity in shards:
                 raise SpotfitError(f"{key} names {shard.name} twice.\nName it once, and give it `repeats`.")
@@ -73,11 +73,9 @@ def expand_braces(pattern: str) -> list[str]:
     return paths
 
 
-def _shards_of(pattern: str, revisions: dict[str, str], key: str, task: TaskName) -> list[Shard]:
+def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShards) -> list[Shard]:
     def shards_at(path: str) -> list[Shard]:
-        if task == "sd3":
-            return _shards_at(path, revisions, key)
-        return [Shard(file, 0) for file in find_text_files(path, revisions, key, takes_all=task == "script")]
+        return find(path, revisions, key)
 
     paths = expand_braces(str(demo_shards()) if pattern == DEMO_SOURCE else pattern)
     if len(paths) > 1 and scheme_of(pattern) not in ("", "http", "https"):
@@ -106,7 +104,8 @@ def _nothing_at(paths: list[str], key: str) -> SpotfitError:
     return SpotfitError(f"{key}: {names} does not exist.{hint}\nCorrect the path. It is relative to the recipe.")
 
 
-def _shards_at(location: str, revisions: dict[str, str], key: str) -> list[Shard]:
+def picture_shards(location: str, revisions: dict[str, str], key: str) -> list[Shard]:
+    """The tars or Parquet files at a location, or the parts of a folder of pictures."""
     if os.path.isdir(location):
         return _shards_in_folder(location, list(walk(location)))
     if not scheme_of(location) and not os.path.exists(location):

@@ -6,7 +6,7 @@ import re
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.folders import is_litter, walk
-from spotfit.storage.listing import File, list_files, local_file, own_names
+from spotfit.storage.files import File, list_files, local_file, own_names
 from spotfit.storage.locations import without_secrets
 
 _DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|txt|parquet|tar|tgz|train|valid|test)(\.(gz|bz2|xz|zstd?|lz4))?$", re.I)

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spotfit.clouds.prices import Price
-from spotfit.clouds.provider import DISK_GB
+from spotfit.backends.cloud.provider import DISK_GB
+from spotfit.backends.prices import Price
 from spotfit.planning.cards import card_in
-from spotfit.planning.fitting import fitted, misfit, needed_bytes
+from spotfit.planning.fit_estimate import fitted, misfit, needed_bytes
 from spotfit.planning.measured import Measured
-from spotfit.planning.memory import Setup, memory_parts, trained_parameters
+from spotfit.planning.memory import memory_parts, trained_parameters
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import Workload
+from spotfit.specs.cost_model import Setup
 
 Range = tuple[float, float]
 # Assumptions, each as the better and the worse case.
@@ -95,7 +96,7 @@ def option_for(workload: Workload, price: Price, layout: Layout, measured: Seque
         return option
 
     shape, trained = workload.shape, trained_parameters(workload.shape, setup)
-    model_gb = 2 * (shape.parameters + sum(shape.encoders)) / 1e9
+    model_gb = 2 * (shape.parameters + shape.encoder_parameters()) / 1e9
     checkpoint_gb = (4 * trained + memory_parts(shape, setup)["optimizer"].size * setup.shards) / 1e9
     result_gb = model_gb if setup.method == "full" else 4 * trained / 1e9
     stored_gb = 2 * checkpoint_gb + 5 * result_gb + workload.data_bytes / 1e9

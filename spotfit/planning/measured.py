@@ -13,6 +13,7 @@ from spotfit.paths import cache_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import METRICS
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import replacing
 
@@ -29,8 +30,7 @@ class Measured(BaseModel):
 
 def _work_of(recipe: Recipe) -> str:
     """Equal for recipes whose samples take equally long."""
-    data, train = recipe.data, recipe.train
-    own = (data.resolution, recipe.sd3.t5_length) if recipe.task == "sd3" else (data.max_length, data.source)
+    train, own = recipe.train, spec_of(recipe).sample_settings(recipe)
     work = (recipe.task, recipe.model, train.method, train.lora.quantize, train.batch_size, train.precision, own)
     return xxhash.xxh3_64_hexdigest(repr(work).encode())
 

@@ -1,49 +1,11 @@
 """The memory that training takes on one GPU, by part."""
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from spotfit.specs.cost_model import Part, Setup, Shape
+from spotfit.specs.fit_policy import OPTIMIZER_BYTES
 
-from spotfit.planning.shapes import Shape
-
-PlannedPrecision = Literal["bf16", "fp16", "fp32", "fp8", "pure-bf16"]
-OPTIMIZER_BYTES = {"adamw": 8, "adamw8bit": 2, "adafactor": 0}
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
-LOGITS_AT_ONCE = 1 << 27
 KEPT_WHEN_COMPILED = 0.6
-VAE_COPIES = 4
-
-
-@dataclass(frozen=True)
-class Setup:
-    task: str = "causal-lm"
-    method: str = "full"
-    optimizer: str = "adamw"
-    precision: PlannedPrecision = "bf16"
-    """`fp8` and `pure-bf16` are what-ifs, which the trainer does not offer."""
-    quantized: bool = False
-    rank: int = 16
-    length: float = 2048
-    """Tokens in a sample."""
-    micro_batch: int = 1
-    checkpointing: bool = False
-    compiled: bool = False
-    shards: int = 1
-    resolution: int = 0
-    uses_t5: bool = True
-    parks_frozen: bool = False
-
-    @property
-    def value_bytes(self) -> int:
-        return 4 if self.precision == "fp32" else 2
-
-    @property
-    def master_bytes(self) -> int:
-        return 2 if self.precision == "pure-bf16" else 4
-
-
-class Part(NamedTuple):
-    size: float
-    arithmetic: str
+KEPT_WITHOUT_GRADIENTS = 0.6
 
 
 def count_text(number: float) -> str:
@@ -54,30 +16,28 @@ def count_text(number: float) -> str:
 
 
 def trained_parameters(shape: Shape, setup: Setup) -> float:
+    return shape.parameters if setup.method == "full" else shape.added_parameters(setup)
+
+
+def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
+    """The model's weights that are not trained, as pairs of a count and the bytes that each takes."""
     if setup.method == "full":
-        return shape.parameters
-    head = shape.width**2 * (setup.task == "text-classification")
-    if setup.task == "sd3":
-        return shape.layers * setup.rank * 16 * shape.width
-    sides = 6 * shape.width + 2 * shape.key_width + (2 + shape.is_gated) * (shape.width + shape.inner)
-    return head + shape.layers * setup.rank * sides * (setup.method == "lora")
+        return []
+    unquantized = shape.embedding_parameters if setup.quantized else shape.parameters
+    return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, FOUR_BIT_BYTES)]
 
 
 def memory_parts(shape: Shape, setup: Setup) -> dict[str, Part]:
-    trained, value, master = trained_parameters(shape, setup), setup.value_bytes, setup.master_bytes
-    frozen = 0 if setup.method == "full" else shape.parameters
-    plain = shape.embedding_parameters if setup.quantized else frozen
-    # A replica computes with a 16-bit copy of its fp32 weights. A sharded model makes that a block at a time.
-    copy = 0 if master == value or setup.shards > 1 else 1 if setup.precision == "fp8" else value
-    share = f" / {setup.shards}" * (setup.shards > 1)
+    trained, master = trained_parameters(shape, setup), setup.master_bytes
 
     def held(*terms: tuple[float, float]) -> Part:
+        size = sum(count * each for count, each in terms) / setup.shards
         shown = " + ".join(f"{count_text(count)} × {each:g} B" for count, each in terms if count)
-        return Part(sum(count * each for count, each in terms) / setup.shards, f"({shown}){share}" if share else shown)
+        return Part(size, f"({shown}) / {setup.shards}" if setup.shards > 1 else shown)
 
-    weights = held((trained, master + copy), (plain, value), (frozen - plain, FOUR_BIT_BYTES))
-    beside = _encoders(shape, setup) + _gathered(shape, setup)
-    if beside:
+    weights = held((trained, master + _working_copy_bytes(setup)), *frozen_weights(shape, setup))
+    encoders = 0 if setup.parks_frozen else shape.encoder_bytes(setup)
+    if beside := encoders + _gathered(shape, setup):
         what = "encoders" if setup.shards == 1 else "what is not sharded"
         weights = Part(weights.size + beside, f"{weights.arithmetic} + {beside / 1e9:.1f} GB for {what}")
     return {
@@ -92,49 +52,35 @@ def total_bytes(shape: Shape, setup: Setup) -> float:
     return sum(part.size for part in memory_parts(shape, setup).values())
 
 
-def _encoders(shape: Shape, setup: Setup) -> float:
-    vae, clips, t5 = shape.encoders
-    return 0 if setup.parks_frozen else 4 * vae + setup.value_bytes * (clips + t5 * setup.uses_t5)
+def _working_copy_bytes(setup: Setup) -> int:
+    """A replica computes with a smaller copy of each fp32 weight. A sharded model makes that a block at a time."""
+    if setup.master_bytes == setup.value_bytes or setup.shards > 1:
+        return 0
+    return 1 if setup.precision == "fp8" else setup.value_bytes
 
 
 def _gathered(shape: Shape, setup: Setup) -> float:
-    """The embeddings and two blocks, whole, and the fp32 gradients of one of them."""
+    """What a sharded model holds whole: the embeddings and two blocks, and the fp32 gradients of one of them."""
+    if setup.shards == 1:
+        return 0
     block = (shape.parameters - shape.embedding_parameters) / shape.layers
     weights = setup.value_bytes * (shape.embedding_parameters + 2 * block)
-    return (weights + 4 * max(block, shape.embedding_parameters) * (setup.method == "full")) * (setup.shards > 1)
-
-
-def _kept_by_a_layer(shape: Shape, setup: Setup) -> float:
-    """Bytes for each token."""
-    value, is_full, width = setup.value_bytes, setup.method == "full", shape.width
-    stream = setup.master_bytes if is_full and setup.shards == 1 else value
-    casts = 3 * (stream > value)  # autocast gives each projection its own copy of its input
-    inner = shape.inner_copies * shape.inner * shape.experts[0]
-    if setup.task == "sd3":
-        return width * (4 * stream + value * (16 + casts)) if is_full else width * value * 12
-    if shape.is_gated:  # RMSNorm keeps its input in fp32, and its output if it is trained
-        norms = 2 * width * (4 + stream * is_full)
-        return norms + value * ((5 + casts) * width + 2 * shape.key_width + inner)
-    return width * (2 * stream + 2 * shape.has_dropout * value) + value * ((6 + casts) * width + inner)
+    gradients = 4 * max(block, shape.embedding_parameters) if setup.method == "full" else 0
+    return weights + gradients
 
 
 def _activations(shape: Shape, setup: Setup) -> Part:
-    tokens, value, layer = setup.length * setup.micro_batch, setup.value_bytes, _kept_by_a_layer(shape, setup)
+    tokens, layer = setup.length * setup.micro_batch, shape.kept_by_a_layer(setup)
     if setup.method == "head":
-        return Part(tokens * layer * 0.6, f"{tokens:,.0f} tokens × {layer * 0.6 / 1e3:,.0f} kB, in one layer at a time")
-    layer *= KEPT_WHEN_COMPILED if setup.compiled else 1
-    stream = setup.master_bytes if setup.method == "full" and setup.shards == 1 else value
-    kept = shape.width * stream if setup.checkpointing else layer
+        layer *= KEPT_WITHOUT_GRADIENTS
+        return Part(tokens * layer, f"{tokens:,.0f} tokens × {layer / 1e3:,.0f} kB, in one layer at a time")
+    if setup.compiled:
+        layer *= KEPT_WHEN_COMPILED
+    kept, recomputed = (shape.width * setup.stream_bytes, layer) if setup.checkpointing else (layer, 0)
     # The peak comes with the loss, or in the backward pass through one layer, whichever takes more.
-    passing = tokens * (layer * setup.checkpointing + 2 * value * shape.inner)
-    if setup.task == "causal-lm":
-        logits = min(tokens * shape.vocabulary, LOGITS_AT_ONCE) * (8 + value)
-        head = 2 * setup.master_bytes * shape.vocabulary * shape.width * (setup.method == "full")
-        passing = max(passing, logits + head)
-    size = tokens * shape.layers * kept + passing
+    passing = max(tokens * (recomputed + 2 * setup.value_bytes * shape.inner), shape.loss_bytes(setup))
     shown = (
         f"{tokens:,.0f} tokens × {shape.layers:.0f} layers × {kept / 1e3:,.1f} kB + {passing / 1e9:.1f} GB in passing"
     )
-    if (vae := setup.micro_batch * setup.resolution**2 * shape.vae_width * 4 * VAE_COPIES) > size:
-        return Part(vae, f"the VAE, on {setup.micro_batch} × {setup.resolution}² pixels")
-    return Part(size, shown)
+    training, encoding = Part(tokens * shape.layers * kept + passing, shown), shape.encoder_activations(setup)
+    return encoding if encoding.size > training.size else training

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from spotfit.planning.cards import Card
-from spotfit.planning.memory import Setup, trained_parameters
-from spotfit.planning.shapes import Shape
+from spotfit.planning.memory import trained_parameters
+from spotfit.specs.cost_model import Setup, Shape
 
 # Fitted to llm-foundry's published table. Wide layers get nearer to a GPU's peak, as do GPUs with fast memory.
 HALF_SPEED_WIDTH = 400
@@ -19,7 +19,6 @@ FP32 = 0.4
 SECONDS_TO_LAUNCH_A_LAYER = 0.0008
 PCIE_GBPS, ETHERNET_GBPS, RDMA_GBPS = 8, 10, 150
 NVLINK_REACHED = 0.75
-VAE_OPERATIONS_A_PIXEL = 4.5e6
 
 
 class Layout(NamedTuple):
@@ -40,14 +39,9 @@ class Layout(NamedTuple):
 
 def operations_a_token(shape: Shape, setup: Setup) -> float:
     passes = {"full": 3, "lora": 2, "head": 1}[setup.method]
-    if setup.task == "sd3":
-        used = 12 * shape.layers * shape.width**2  # a token passes through one of the two streams
-    else:
-        idle = shape.layers * (2 + shape.is_gated) * shape.width * shape.inner * (shape.experts[1] - shape.experts[0])
-        used = shape.parameters - idle - shape.embedding_parameters * (setup.task == "text-classification")
     attention = 4 * shape.layers * shape.width * setup.length * (1 if setup.method == "head" else 3)
-    vae = VAE_OPERATIONS_A_PIXEL * (shape.vae_width / 128) ** 2 * setup.resolution**2 / setup.length / FP32
-    return 2 * passes * used + attention + vae
+    encoding = shape.encoder_operations() / setup.length / FP32
+    return 2 * passes * shape.active_parameters() + attention + encoding
 
 
 def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:

@@ -1,29 +1,28 @@
 """A job as the planner sees it: a model, how it is trained, and how much there is to train on."""
 
-import io
 import re
-import tarfile
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from spotfit.errors import SpotfitError, did_you_mean
-from spotfit.inputs.pictures import EXTENSIONS
-from spotfit.inputs.shards import Shard, list_shards
-from spotfit.planning.memory import OPTIMIZER_BYTES, PlannedPrecision, Setup
-from spotfit.planning.shapes import Shape, from_count
-from spotfit.recipe.schema import Recipe
+from spotfit.recipe.schema import Recipe, Sharding
 from spotfit.runfolder.findings import Findings
-from spotfit.storage.download import read_head
+from spotfit.specs.causal_lm import CausalLm, usual_decoder
+from spotfit.specs.cost_model import PlannedPrecision, Setup, Shape
+from spotfit.specs.data_specs import USUAL_ROW_BYTES
+from spotfit.specs.fit_policy import OPTIMIZER_BYTES
+from spotfit.specs.task_spec import TaskSpec, spec_of
 
-HEAD_BYTES = 8 << 20
 # Where the data cannot tell.
-USUAL_SAMPLES, USUAL_TOKENS, USUAL_PICTURE_BYTES, USUAL_ROW_BYTES, BYTES_A_TOKEN = 10_000, 1e8, 200e3, 1000, 4
+USUAL_SAMPLES, USUAL_TOKENS, BYTES_A_TOKEN = 10_000, 1e8, 4
 STEP_TOKENS = 1 << 19
 
 
 @dataclass
 class Workload:
+    """A model, how it is trained, and for how long."""
+
+    spec: TaskSpec
     shape: Shape
     setup: Setup
     """With the mean length, and the largest micro-batch that is allowed."""
@@ -32,7 +31,7 @@ class Workload:
     longest: float
     chooses_micro_batch: bool = True
     chooses_checkpointing: bool = True
-    sharding: str = "auto"
+    sharding: Sharding | Literal["auto"] = "auto"
     data_bytes: float = 0
     notes: list[str] = field(default_factory=list)
 
@@ -59,12 +58,13 @@ def _choice(flag: str, text: str, choices: tuple[str, ...]) -> Any:
 
 
 def counted_workload(parameters: str) -> Workload:
-    shape = from_count(number_flag("params", parameters, 1e13))
+    shape = usual_decoder(number_flag("params", parameters, 1e13))
     if shape.parameters < 1000:
         raise SpotfitError(f"--params is {parameters}.\nGive its unit too, as in {parameters}B.")
     batch_size = STEP_TOKENS // 2048
     notes = ["The model is taken to be a decoder of the usual proportions."]
-    return Workload(shape, Setup(micro_batch=batch_size), batch_size, USUAL_TOKENS / STEP_TOKENS, 2048, notes=notes)
+    setup, steps = Setup(micro_batch=batch_size), USUAL_TOKENS / STEP_TOKENS
+    return Workload(CausalLm(), shape, setup, batch_size, steps, longest=2048, notes=notes)
 
 
 def with_flags(workload: Workload, flags: dict[str, Any], is_counted: bool) -> Workload:
@@ -106,8 +106,8 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         assumed = "" if train.steps else f" It is taken to hold {USUAL_SAMPLES:,} samples."
         notes.append(f"The data was not read: {str(error).splitlines()[0]}{assumed}")
     longest = length = min(length, data.max_length)
-    if recipe.task == "sd3":
-        longest = length = (data.resolution / 16) ** 2 + 77 + recipe.sd3.t5_length
+    if fixed_length := shape.fixed_length():
+        longest = length = fixed_length
     elif found and found.text and found.usable:
         repeats = max(source.repeats for source in data.source)
         samples, length = (found.usable - found.text.held_out) * repeats, found.text.tokens / found.usable
@@ -115,7 +115,6 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
     elif size:
         notes.append(f"Rows and tokens are estimated from the files' sizes, at {BYTES_A_TOKEN} bytes a token.")
     setup = Setup(
-        task=recipe.task,
         method=train.method,
         optimizer=train.optimizer,
         precision="bf16" if train.precision == "auto" else train.precision,
@@ -125,46 +124,36 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         micro_batch=train.batch_size if train.micro_batch == "auto" else min(train.micro_batch, train.batch_size),
         checkpointing=train.activation_checkpointing is True,
         compiled=train.compile,
-        resolution=data.resolution * (recipe.task == "sd3"),
-        uses_t5=recipe.sd3.t5,
     )
-    steps = train.steps or train.epochs * max(1, -(-samples // train.batch_size))
-    chosen = train.micro_batch == "auto", train.activation_checkpointing == "auto"
-    return Workload(shape, setup, train.batch_size, steps, max(1, longest), *chosen, train.sharding, size, notes)
+    return Workload(
+        spec_of(recipe),
+        shape,
+        setup,
+        train.batch_size,
+        steps=train.steps or train.epochs * max(1, -(-samples // train.batch_size)),
+        longest=max(1, longest),
+        chooses_micro_batch=train.micro_batch == "auto",
+        chooses_checkpointing=train.activation_checkpointing == "auto",
+        sharding=train.sharding,
+        data_bytes=size,
+        notes=notes,
+    )
 
 
 def _survey(recipe: Recipe, offline: bool) -> tuple[float, float, float]:
     """Samples in an epoch, tokens in a row, and bytes, from the start of one file of each source."""
     if offline and any("://" in each.path and not each.path.startswith("demo://") for each in recipe.data.source):
         raise SpotfitError("it is remote, and this is offline.")
-    shards, samples, rows = list_shards(recipe.data.source, {}, task=recipe.task), 0.0, 0.0
-    size = text_bytes = 0.0
+    data = spec_of(recipe).data
+    shards = data.shards(recipe.data.source)
+    samples = rows = size = text_bytes = 0.0
     for number, source in enumerate(recipe.data.source):
         own = [shard for shard in shards if shard.source == number]
         size += (own_size := sum(shard.file.size for shard in own))
         if own[0].pictures:
             samples += source.repeats * sum(picture.repeats for shard in own for picture in shard.pictures)
             continue
-        each, packing = _sample_bytes(own[0], recipe.reads_text)
+        each, expansion = data.sample_size(own[0])
         samples, rows = samples + source.repeats * own_size / each, rows + own_size / each
-        text_bytes += own_size * packing
+        text_bytes += own_size * expansion
     return samples * (1 - recipe.data.holdout), text_bytes / max(1, rows) / BYTES_A_TOKEN, size
-
-
-def _sample_bytes(shard: Shard, is_text: bool) -> tuple[float, float]:
-    """What a sample takes in the file, and how many times larger it is once unpacked."""
-    head = read_head(shard.file, HEAD_BYTES)
-    if head[257:262] == b"ustar":
-        keys, end = set(), 0
-        with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(head), mode="r|") as archive:
-            for member in archive:
-                end = member.offset_data + member.size
-                if is_text or member.name.rpartition(".")[2].lower() in EXTENSIONS:
-                    keys.add(member.name.rpartition(".")[0])
-        return (end if len(head) == HEAD_BYTES else len(head)) / len(keys) if keys else USUAL_PICTURE_BYTES, 0.5
-    if not is_text:
-        return USUAL_PICTURE_BYTES, 1
-    is_packed = b"\0" in head[:1000] and not head.startswith((b"\xff\xfe", b"\xfe\xff"))
-    if is_packed or head.lstrip().startswith(b"["):
-        return (USUAL_ROW_BYTES / 3, 3) if is_packed else (USUAL_ROW_BYTES, 1)
-    return max(1, len(head)) / max(1, sum(bool(line.strip()) for line in head.splitlines())), 1

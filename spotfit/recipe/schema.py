@@ -4,11 +4,15 @@ import contextlib
 import ipaddress
 import re
 import shlex
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Iterator
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from spotfit.recipe.filters import parse_filter
+from spotfit.recipe.task_registry import DEFAULT_TASK, TASKS
 from spotfit.recipe.templates import parse_template
 
 
@@ -44,8 +48,12 @@ Name = Annotated[str, Field(pattern=r"^\w[\w.,-]*$")]
 Flavour = Literal["cuda", "cu126", "cpu"]
 Precision = Literal["bf16", "fp16", "fp32"]
 Sharding = Literal["none", "node", "full"]
-TaskName = Literal["sd3", "causal-lm", "text-classification", "script"]
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Literal[tuple(TASKS)]
 NO_MODEL = "none"
+BASE_MODEL_KEY = ("sd3", "base")  # the section and the key that name the base of a single-file model
 
 
 class Section(BaseModel):
@@ -408,10 +416,30 @@ class Image(Section):
         return name and name.rstrip("/")
 
 
+class TaskRules(Protocol):
+    """What a recipe asks of its task. `spotfit.specs.task_spec.TaskSpec` implements and explains each."""
+
+    @property
+    def reads_text(self) -> bool: ...
+
+    def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]: ...
+
+    def with_absolute_paths(self, settings: dict[str, Any], absolute: Callable[[str], str]) -> dict[str, Any]: ...
+
+    def conflicts(self, recipe: "Recipe") -> Iterator[str]: ...
+
+    def why_not_sharded(self, optimizer: str, is_quantized: bool) -> str | None: ...
+
+
+@cache
+def _rules_of(task: str) -> TaskRules:
+    return resolve_name(TASKS[task])()
+
+
 class Recipe(Section):
     name: Text
     """The run's folder under `output`. Default: the recipe file's name."""
-    task: Annotated[TaskName, Folded] = "sd3"
+    task: Annotated[TaskName, Folded] = DEFAULT_TASK
     """What is trained."""
     model: Text
     """A Hub id, a folder, an earlier run's folder, `tiny`, or for SD3 a single `.safetensors` file."""
@@ -431,11 +459,9 @@ class Recipe(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _script_may_find_its_own_inputs(cls, settings: Any) -> Any:
-        if not isinstance(settings, dict) or _folded(settings.get("task")) != "script":
-            return settings
-        data = settings.get("data", {})
-        return {"model": NO_MODEL, **settings, "data": {"source": [], **data} if isinstance(data, dict) else data}
+    def _with_the_tasks_defaults(cls, settings: Any) -> Any:
+        task = _folded(settings.get("task", DEFAULT_TASK)) if isinstance(settings, dict) else None
+        return _rules_of(task).with_defaults(settings) if isinstance(task, str) and task in TASKS else settings
 
     @field_validator("name")
     @classmethod
@@ -446,44 +472,31 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _settings_agree(self) -> Self:
-        data, train, task = self.data, self.train, self.task
-        conflicts = {
-            "data.source is missing. Add it; docs/recipe.md says what it takes.": not data.source and task != "script",
-            "train.method is head, which is for classifiers. Set it to lora or full.": (
-                train.method == "head" and task in ("sd3", "causal-lm")
-            ),
-            "train.lora.quantize is for language models with `method: lora`. Remove it.": (
-                train.lora.quantize and (task, train.method) != ("causal-lm", "lora")
-            ),
-            "data.resolution is above 1024, the most that the tiny model takes. Lower it.": (
-                self.model == "tiny" and data.resolution > 1024
-            ),
-            "data.holdout is for text. Name held-out pictures in data.validation.": data.holdout and task == "sd3",
-            "data.holdout and data.validation are both set. Keep one.": data.holdout and data.validation,
-            "script.requirements go into an image that is built here. Remove image.name.": (
-                task == "script" and self.script.requirements and self.image.name
-            ),
-            "data.metadata is for pictures. Put the table in data.source.": data.metadata and self.reads_text,
-            "data.prompt and data.completion go together. Set both.": bool(data.prompt) != bool(data.completion),
-            f"train.sharding is {train.sharding}, but {self.why_not_sharded}. Set it to auto.": (
-                train.sharding in ("node", "full") and self.why_not_sharded
-            ),
-        }
-        if found := [conflict for conflict, holds in conflicts.items() if holds]:
-            raise ValueError("\n".join(found))
+        data, conflicts = self.data, list(self.rules.conflicts(self))
+        if data.holdout and data.validation:
+            conflicts.append("data.holdout and data.validation are both set. Keep one.")
+        if bool(data.prompt) != bool(data.completion):
+            conflicts.append("data.prompt and data.completion go together. Set both.")
+        if conflicts:
+            raise ValueError("\n".join(conflicts))
         return self
 
     @property
+    def rules(self) -> TaskRules:
+        return _rules_of(self.task)
+
+    @property
     def reads_text(self) -> bool:
-        return self.task in ("causal-lm", "text-classification")
+        return self.rules.reads_text
 
     @property
     def why_not_sharded(self) -> str | None:
-        if self.task not in ("sd3", "causal-lm"):
-            return f"`task: {self.task}` is never sharded"
-        if self.train.lora.quantize:
-            return "4-bit weights cannot be sharded"
-        return None if self.train.optimizer == "adamw" else f"the state of {self.train.optimizer} cannot be sharded"
+        return self.rules.why_not_sharded(self.train.optimizer, bool(self.train.lora.quantize))
+
+    @property
+    def base_model(self) -> str | None:
+        section, key = BASE_MODEL_KEY
+        return getattr(getattr(self, section), key)
 
     @property
     def run_location(self) -> str:

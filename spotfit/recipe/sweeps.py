@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from spotfit.errors import SpotfitError
-from spotfit.recipe.loading import load_recipe
+from spotfit.recipe.loader import load_recipe
 from spotfit.recipe.schema import Recipe
 
 MOST_RUNS = 32

@@ -14,6 +14,7 @@ from PIL import Image
 from spotfit.errors import SpotfitError
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import METRICS, QUOTE, Quote, Status
+from spotfit.specs.task_spec import spec_of
 
 STEPS_WITH_PREVIEWS, PREVIEWS_IN_A_STEP, THUMBNAIL_SIDE = 8, 6, 320
 
@@ -83,7 +84,9 @@ class History:
         for name in self.run.store.names("samples"):
             if found := re.fullmatch(r"step-(\d+)-(\w+)\.(png|json)", name):
                 by_step.setdefault(int(found[1]), []).append((name, found[2]))
-        steps = sorted(by_step)[-1 if self.recipe.task == "text-classification" else 0 :]
+        steps = sorted(by_step)
+        if not spec_of(self.recipe).previews_show_progress:
+            steps = steps[-1:]
         count = min(len(steps), STEPS_WITH_PREVIEWS)
         chosen = [steps[(at + 1) * len(steps) // count - 1] for at in range(count)]
         return {step: [self._preview(*each) for each in by_step[step][:PREVIEWS_IN_A_STEP]] for step in chosen}

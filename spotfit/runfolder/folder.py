@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from spotfit.errors import SpotfitError
 from spotfit.recipe.changes import altering_changes, public_settings
 from spotfit.recipe.schema import Recipe
-from spotfit.runfolder.moving import followed_to
+from spotfit.runfolder.moved_paths import followed_to
 from spotfit.runfolder.records import FORMAT, MANIFEST, Entry, Frozen, Manifest, Status
 from spotfit.storage.store import Folder, open_store
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from spotfit.errors import SpotfitError
-from spotfit.storage.listing import HTTP_TIMEOUT, File, stored_file, web_stamp
+from spotfit.storage.files import HTTP_TIMEOUT, File, stored_file, web_stamp
 from spotfit.storage.locations import object_store, scheme_of
-from spotfit.storage.retry import patiently
+from spotfit.storage.retry import with_retries
 
 RANGE_BYTES = 16 << 20
 PARALLEL_RANGES = 4
@@ -27,7 +27,7 @@ def download(file: File, destination: Path) -> None:
     for _ in range(CHECKSUM_TRIES):
         partial.touch()
         try:
-            patiently(file.name, lambda: _continue(file, partial), progress=lambda: partial.stat().st_size)
+            with_retries(file.name, lambda: _continue(file, partial), progress=lambda: partial.stat().st_size)
         except FileNotFoundError:
             raise SpotfitError(f"{file.name} has gone since the run listed it.\nPut it back.") from None
         with partial.open("rb") as stream:
@@ -98,7 +98,7 @@ def read_head(file: File, most: int) -> bytes:
     with tempfile.NamedTemporaryFile() as copy:
         path = Path(file.url if file.is_local else copy.name)
         if not file.is_local:
-            patiently(file.name, lambda: _continue(replace(file, size=min(file.size, most)), path))
+            with_retries(file.name, lambda: _continue(replace(file, size=min(file.size, most)), path))
         with path.open("rb") as stream:
             return stream.read(most)
 
@@ -130,4 +130,4 @@ def read_range(file: File, start: int, size: int) -> bytes:
             raise ConnectionError("the range came short")
         return content
 
-    return patiently(file.name, fetch)
+    return with_retries(file.name, fetch)

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from typing import Any
 
-from spotfit.storage.retry import patiently
+from spotfit.storage.retry import with_retries
 
 
 def open_with_identity(location: str, scheme: str, options: dict[str, Any]) -> Any:
@@ -19,7 +19,7 @@ def open_with_identity(location: str, scheme: str, options: dict[str, Any]) -> A
             own["token"] = "cloud"
         return fsspec.filesystem(scheme, **(own | options))
 
-    return patiently(location, connect)
+    return with_retries(location, connect)
 
 
 @cache

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from spotfit.console import log
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.storage.locations import login_advice, uses_vm_identity, without_secrets
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ LONGEST_RATE_LIMIT_SECONDS = 3600
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
-def patiently(location: str, action: Callable[[], T], progress: Callable[[], Any] = lambda: None) -> T:
+def with_retries(location: str, action: Callable[[], T], progress: Callable[[], Any] = lambda: None) -> T:
     """Repeats `action` until it has failed for `$SPOTFIT_PATIENCE` seconds with no change in `progress()`."""
     patience = float(os.environ.get("SPOTFIT_PATIENCE", DEFAULT_PATIENCE_SECONDS))
     location = without_secrets(location)
@@ -40,7 +40,7 @@ def patiently(location: str, action: Callable[[], T], progress: Callable[[], Any
         if progress() != reached:
             since, reached, pause = time.monotonic(), progress(), 0.1
         if wait is not None or time.monotonic() - since >= patience:
-            raise PassingError(f"{location} does not answer ({cause}).\nCheck the network, then run this again.")
+            raise TransientError(f"{location} does not answer ({cause}).\nCheck the network, then run this again.")
         if 1 < pause < 2:
             log.warning("%s does not answer (%s). Trying again for up to %.0f s.", location, cause, patience)
         time.sleep(pause)

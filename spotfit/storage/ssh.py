@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from spotfit.errors import SpotfitError
-from spotfit.storage.retry import patiently
+from spotfit.storage.retry import with_retries
 
 AS_USER = "ssh+user"  # never as root, even where sudo would allow it
 SCHEMES = ("ssh", AS_USER)
@@ -18,7 +18,7 @@ _ADDRESS = re.compile(r"ssh(?:\+user)?://(?P<login>(?:\w[\w.-]*@)?\w[\w.-]*)(?::
 ABSENT, TAKEN, SSH_FAILED = 44, 45, 255
 
 
-class Box:
+class SshHost:
     def __init__(self, address: str) -> None:
         if not (parts := _ADDRESS.fullmatch(address)):
             raise SpotfitError(f"{address} is no SSH address.\nWrite it as ssh://user@host, or ssh://user@host:port.")
@@ -51,7 +51,7 @@ class Box:
             self._check(done.returncode, done.stderr.decode(errors="replace").strip())
             return done.stdout or b""
 
-        return patiently(self.address, attempt)
+        return with_retries(self.address, attempt)
 
     def _check(self, status: int, said: str) -> None:
         plain = f"ssh {f'-p {self.port} ' * bool(self.port)}{self.login}"
@@ -77,12 +77,14 @@ class Box:
 
 @cache
 def _has_sudo(address: str) -> bool:
-    return bool(Box(address).run('[ "$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo yes; true', as_root=False))
+    return bool(
+        SshHost(address).run('[ "$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo yes; true', as_root=False)
+    )
 
 
 class BoxFolder:
     def __init__(self, location: str) -> None:
-        self.location, self.box = location, Box(location)
+        self.location, self.box = location, SshHost(location)
 
     def _at(self, name: str) -> str:
         return f"f={shlex.quote(f'{self.box.path}/{name}')}; "

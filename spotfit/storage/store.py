@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from spotfit.errors import SpotfitError
 from spotfit.storage.locations import object_store, scheme_of
 from spotfit.storage.mounts import bucket_behind
-from spotfit.storage.retry import patiently
+from spotfit.storage.retry import with_retries
 from spotfit.storage.ssh import SCHEMES, BoxFolder
 
 
@@ -128,7 +128,7 @@ class Bucket:
         self.files, self.root = object_store(location)
 
     def _call(self, name: str, action: Callable[[str], Any]) -> Any:
-        return patiently(self.location, lambda: action(f"{self.root}/{name}".rstrip("/")))
+        return with_retries(self.location, lambda: action(f"{self.root}/{name}".rstrip("/")))
 
     def _put(self, name: str, action: Callable[[str], Any]) -> None:
         try:

@@ -8,35 +8,36 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from spotfit.clouds import access, provider_class
-from spotfit.clouds.dry_run import dry_run
-from spotfit.clouds.estate import Estate
-from spotfit.clouds.launches import describe_launch
-from spotfit.clouds.machines import choose_machine
-from spotfit.clouds.offers import Offer, Place, find_offers, regions_for
-from spotfit.clouds.prices import hourly_price
-from spotfit.clouds.provider import Failure
-from spotfit.clouds.runs import CloudRun, NoVm
-from spotfit.clouds.tofu import TofuFailed, check_tofu
+from spotfit.backends.cloud import ssh_access as access
+from spotfit.backends.cloud.account import CloudAccount
+from spotfit.backends.cloud.cloud_runs import CloudRun, NoVm
+from spotfit.backends.cloud.dry_run import dry_run
+from spotfit.backends.cloud.launches import describe_launch
+from spotfit.backends.cloud.offers import Offer, Place, find_offers, regions_for
+from spotfit.backends.cloud.provider import Failure
+from spotfit.backends.cloud.tofu import TofuFailed, check_tofu
+from spotfit.backends.machine_choice import Planner
+from spotfit.backends.machines import choose_machine
+from spotfit.backends.prices import hourly_price
+from spotfit.backends.registry import provider_class
 from spotfit.console import confirm, log
-from spotfit.errors import PassingError, SpotfitError
-from spotfit.image.building import Image
-from spotfit.image.remote import RemoteBuild
-from spotfit.inputs.models import ModelSource
-from spotfit.planning.choosing import Planner
-from spotfit.planning.ranking import shortfall
+from spotfit.errors import SpotfitError, TransientError
+from spotfit.image.builder import Image
+from spotfit.image.remote_build import RemoteBuild
+from spotfit.planning.options import shortfall
 from spotfit.recipe.schema import Flavour, Recipe
-from spotfit.remote.boot import CLOUD_SCRATCH
-from spotfit.remote.checks import check_sample, check_serving, has_finished
-from spotfit.remote.records import Launch
+from spotfit.remote.boot_script import CLOUD_SCRATCH
+from spotfit.remote.launch_records import Launch
+from spotfit.remote.remote_run import Detached
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipping import Shipment
-from spotfit.remote.watching import Detached
+from spotfit.remote.uploads import Shipment
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import Quote
+from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import open_store
+from spotfit.targets.rental_checks import check_sample, check_serving, has_finished
 from spotfit.targets.target import Options, PublishedImage, image_for_supervisor
 
 
@@ -65,8 +66,8 @@ class Cloud:
         self.writes: set[str] = set()
 
     @cached_property
-    def estate(self) -> Estate:
-        return Estate(provider_class(self.name).logged_in())
+    def estate(self) -> CloudAccount:
+        return CloudAccount(provider_class(self.name).logged_in())
 
     @cached_property
     def flavour(self) -> Flavour:
@@ -309,4 +310,4 @@ class Cloud:
         fix = "Nothing is left running. Try later, another compute.region or compute.gpu, or compute.spot: false."
         if Failure.QUOTA in failures:
             fix += f" Or ask for more quota {ask}"
-        return PassingError(f"There is no capacity for {offer.machine}:{listed}\n{fix}")
+        return TransientError(f"There is no capacity for {offer.machine}:{listed}\n{fix}")

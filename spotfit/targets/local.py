@@ -16,15 +16,15 @@ from docker.types import DeviceRequest
 
 from spotfit.console import log, on_stop_signals
 from spotfit.errors import SpotfitError
-from spotfit.image.building import Image, pull_if_absent
+from spotfit.image.builder import Image, pull_if_absent
+from spotfit.image.container_registry import check_login
 from spotfit.image.engine import engine_errors
 from spotfit.image.published import pinned
-from spotfit.image.registry import check_login
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job, run_id
 from spotfit.storage.locations import SETTING_PREFIXES
-from spotfit.targets.mounts import container_home, hub_folders, mounts_for
+from spotfit.targets.container_mounts import container_home, hub_folders, mounts_for
 from spotfit.targets.target import (
     PublishedImage,
     check_inputs,

@@ -13,10 +13,10 @@ import xxhash
 from spotfit.console import log, on_stop_signals
 from spotfit.errors import SpotfitError
 from spotfit.image.context import environment_digest
-from spotfit.inputs.scripts import extra_requirements
 from spotfit.paths import BUNDLE, PACKAGE, cache_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locks import locked
 from spotfit.targets.target import (
     ENTRY_POINT,
@@ -88,7 +88,7 @@ class Native:
 
     @cached_property
     def script_environment(self) -> dict[str, str]:
-        if not (requirements := "".join(f"{line}\n" for line in extra_requirements(self.recipe))):
+        if not (requirements := "".join(f"{line}\n" for line in spec_of(self.recipe).requirements(self.recipe))):
             return {}
         name = xxhash.xxh3_64_hexdigest(repr((self.python, environment_digest(), requirements)).encode())
         (folder := cache_folder() / "environments" / f"script-{name}").mkdir(parents=True, exist_ok=True)

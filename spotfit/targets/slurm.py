@@ -11,26 +11,27 @@ from pathlib import Path
 
 import xxhash
 
-from spotfit.clusters import enroot, layout
-from spotfit.clusters.batch import Runner, batch_script
-from spotfit.clusters.login import Login
-from spotfit.clusters.runs import SlurmRun
+from spotfit.backends.slurm import a4_layout as layout
+from spotfit.backends.slurm import enroot
+from spotfit.backends.slurm.batch_script import Runner, batch_script
+from spotfit.backends.slurm.login_node import Login
+from spotfit.backends.slurm.slurm_runs import SlurmRun
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.image.building import Image
+from spotfit.image.builder import Image
 from spotfit.image.context import content_tag, context_files, context_tar, environment_digest
-from spotfit.inputs.scripts import extra_requirements
 from spotfit.recipe.schema import Flavour, Recipe
-from spotfit.remote.checks import check_sample, has_finished
-from spotfit.remote.records import Launch, Vm, recipe_digest
+from spotfit.remote.launch_records import Launch, Vm, recipe_digest
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipping import Shipment
+from spotfit.remote.uploads import Shipment
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import open_store
-from spotfit.targets.mounts import read_paths
+from spotfit.targets.container_mounts import read_paths
 from spotfit.targets.native import has_trainer
+from spotfit.targets.rental_checks import check_sample, has_finished
 from spotfit.targets.target import Options, PublishedImage, check_inputs, remote_image
 
 
@@ -214,7 +215,7 @@ class Slurm:
 
     def _install(self) -> tuple[str, dict[str, str]]:
         """A copy of the code, so that a requeue runs what was submitted, and an environment for it."""
-        files = context_files(extra_requirements(self.recipe))
+        files = context_files(spec_of(self.recipe).requirements(self.recipe))
         code = f"{self.folder}/code/{content_tag(files, {'FLAVOUR': 'code'})}"
         self._once(code, f"mkdir -p {code} && tar -xmf - -C {code}", context_tar(files).getvalue())
         python = self.recipe.slurm.python or (sys.executable if not self.login.box and has_trainer() else "")
@@ -222,7 +223,7 @@ class Slurm:
             environment = f"{self.folder}/environments/{self.flavour}-{environment_digest()}"
             self._once(environment, f"bash {code}/docker/install.sh {environment} {self.flavour}")
             python = f"{environment}/bin/python"
-        if extra_requirements(self.recipe):
+        if spec_of(self.recipe).requirements(self.recipe):
             self._once(
                 f"{code}/script",
                 f"bash {code}/docker/extras.sh {shlex.quote(python)} {code}/script {code}/docker/extras.txt",

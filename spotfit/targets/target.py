@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Protocol
 
 from spotfit.console import log
-from spotfit.errors import EXIT_INTERRUPTED, PassingError
+from spotfit.errors import EXIT_INTERRUPTED, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for, refuse_missing_gpu
-from spotfit.image.building import Image
+from spotfit.image.builder import Image
 from spotfit.image.engine import EngineDown, connect
 from spotfit.image.published import pinned
-from spotfit.image.remote import RemoteBuild
-from spotfit.inputs.models import find_model
-from spotfit.inputs.shards import find_table, list_shards
+from spotfit.image.remote_build import RemoteBuild
+from spotfit.inputs.shards import find_table
 from spotfit.paths import cache_folder
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
+from spotfit.specs.model_lookup import find_model
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary
 
 ENTRY_POINT = ["-m", "train.launch"]
@@ -96,8 +97,8 @@ def check_data(recipe: Recipe) -> None:
     # The trainer's environment has every store's library, and checks again.
     with contextlib.suppress(MissingLibrary):
         revisions: dict[str, str] = {}
-        list_shards(recipe.data.source, revisions, task=recipe.task)
-        list_shards(recipe.data.validation, revisions, "data.validation", recipe.task)
+        spec_of(recipe).data.shards(recipe.data.source, revisions)
+        spec_of(recipe).data.shards(recipe.data.validation, revisions, "data.validation")
         find_table(recipe.data.metadata, revisions)
 
 
@@ -142,10 +143,10 @@ def job_file(job: Job) -> Iterator[Path]:
 def pass_on_exit(status: int) -> None:
     """The launcher has explained its own failures."""
     if status in KILLED:
-        raise PassingError(
+        raise TransientError(
             "The launcher was killed. If nobody did that, it ran out of RAM.\nRun the same command again to resume."
         )
     if status < 0 or status > 128:
-        raise PassingError("Stopped by a signal.\nRun the same command again to go on.")
+        raise TransientError("Stopped by a signal.\nRun the same command again to go on.")
     if status:
         raise SystemExit(EXIT_INTERRUPTED if status == EXIT_INTERRUPTED else 1)

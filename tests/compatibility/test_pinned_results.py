@@ -47,7 +47,7 @@ def pinned(name, found):
 @pytest.mark.parametrize("name", RUNS)
 def test_each_task_has_its_pinned_losses(name):
     if name.startswith("sd3"):
-        from train.tasks.sd3.tiny import build_pipeline
+        from train.diffusion.families.sd3.tiny_sd3 import build_pipeline
 
         # Fitting the VAE would magnify the rounding of each CPU.
         build_pipeline(vae_steps=0).save_pretrained("pipeline")

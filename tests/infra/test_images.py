@@ -7,7 +7,7 @@ import pytest
 
 from infra.vm import box, images
 from infra.vm.machine import Machine
-from spotfit.image.remote import RemoteBuild
+from spotfit.image.remote_build import RemoteBuild
 from spotfit.storage.store import open_store
 from tests.support import runs
 from tests.support.vms import Vm

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from spotfit.clouds import CLOUDS
+from spotfit.backends.registry import CLOUDS
 from tests.support import runs
 
 HOSTILE = 'x"${file("/etc/passwd")}\nEND_OF_FILE\n$(touch pwned)'

@@ -10,9 +10,9 @@ import time
 import pytest
 
 from infra.vm.machine import Machine
-from spotfit.clouds.gcp import Gcp
-from spotfit.remote.boot import boot_script, vm_config
-from spotfit.remote.records import Launch
+from spotfit.backends.gcp.gcp_provider import Gcp
+from spotfit.remote.boot_script import boot_script, vm_config
+from spotfit.remote.launch_records import Launch
 from tests.support import runs
 from tests.support.gateway import TOKEN
 from tests.support.vms import HOST_KEY, STEP, UNTIL_NOTICE, Vm

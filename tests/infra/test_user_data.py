@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from spotfit.paths import BUNDLE
-from spotfit.remote.boot import without_remarks
+from spotfit.remote.boot_script import without_remarks
 
 
 def code_of(source):

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from docker.utils.build import exclude_paths
 
+from spotfit.commands.request import checked_request
 from spotfit.errors import SpotfitError
 from spotfit.gpus import Gpu
 from spotfit.image import context
-from spotfit.image.building import Image
-from spotfit.image.remote import RemoteBuild
-from spotfit.request import checked_request
+from spotfit.image.builder import Image
+from spotfit.image.remote_build import RemoteBuild
 from spotfit.targets.target import image_for_supervisor
 from tests.support import data, runs
 from tests.support.engine import AMD64_DIGEST, instructions
@@ -114,7 +114,7 @@ def test_the_tag_follows_code_and_flavour_but_not_training_settings(engine):
     changes = ("image.flavour=cu126", "image.base=nvidia/cuda:13.0.0-base-ubuntu24.04", "train.compile=true")
     assert len({tag, *(target(change, tasks=["build"]).image.tag for change in changes)}) == 4
     files = context.context_files()
-    assert context.content_tag(files | {"train/loop.py": b"changed"}, {"FLAVOUR": "cpu"}) != tag
+    assert context.content_tag(files | {"train/engine/loop.py": b"changed"}, {"FLAVOUR": "cpu"}) != tag
     assert context.content_tag(files, {"FLAVOUR": "cpu"}) == tag
 
 

@@ -6,7 +6,7 @@ import pytest
 from spotfit.errors import SpotfitError
 from spotfit.recipe import load_recipe
 from spotfit.recipe.changes import public_settings
-from spotfit.recipe.loading import shipped_recipes
+from spotfit.recipe.loader import shipped_recipes
 from tests.support import data
 
 CLEAN = "name: café\nmodel: tiny\ndata:\n  source: shards\n  trigger: no\n  key: 0010\ntrain:\n  lr: 1e-4\n"

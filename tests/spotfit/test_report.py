@@ -50,7 +50,7 @@ def test_the_report_is_one_file_with_previews_and_restarts_and_captions_stay_tex
 
 
 def test_it_is_written_while_the_run_goes_on(monkeypatch):
-    from train.loop import Keeper
+    from train.engine.loop import Keeper
 
     def waiting(*arguments):
         real(*arguments)
@@ -59,7 +59,7 @@ def test_it_is_written_while_the_run_goes_on(monkeypatch):
 
     jsonl([chat(HOSTILE, "b")])
     real, pages = Keeper.after_step, []
-    monkeypatch.setattr("train.launch.watching.FIRST_PAGE_SECONDS", 0)
+    monkeypatch.setattr("train.launch.watcher.FIRST_PAGE_SECONDS", 0)
     monkeypatch.setattr(Keeper, "after_step", waiting)
     final = Page(runs.train(*LANGUAGE) / "report.html")
     assert "running" in pages[0]

@@ -1,4 +1,4 @@
-from spotfit.remote.shipping import Shipment
+from spotfit.remote.uploads import Shipment
 from tests.support import runs
 
 

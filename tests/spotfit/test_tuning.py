@@ -6,16 +6,16 @@ import pytest
 import yaml
 
 from spotfit.errors import SpotfitError
-from spotfit.recipe.editing import set_in_file
+from spotfit.recipe.editor import set_in_file
 from spotfit.runfolder.records import Trial, Tuning
 from tests.support import data, runs
-from train.tuning.search import CHECKPOINTING, MICRO_BATCH, OUT_OF_MEMORY, search
+from train.launch.trial_search import CHECKPOINTING, MICRO_BATCH, OUT_OF_MEMORY, search
 
 WINNER = {MICRO_BATCH: 4, "data.workers": 2}
 RUNS_OUT = """
 import os
 if "SPOTFIT_WORK" in os.environ and "accelerate" not in " ".join(__import__("sys").orig_argv):
-    from train.tasks.text.causal import CausalTask
+    from train.language.supervised import CausalTask
     losses = CausalTask.losses
     def limited(self, samples, fit):
         if fit.micro_batch == 4:

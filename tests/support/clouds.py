@@ -19,12 +19,12 @@ from pathlib import Path
 
 import pytest
 
-from spotfit.clouds import provider_class
-from spotfit.clouds.estate import Estate
-from spotfit.clouds.runs import CloudRun
-from spotfit.remote.records import Control
-from spotfit.remote.records import Vm as Heartbeat
-from spotfit.request import checked_request
+from spotfit.backends.cloud.account import CloudAccount
+from spotfit.backends.cloud.cloud_runs import CloudRun
+from spotfit.backends.registry import provider_class
+from spotfit.commands.request import checked_request
+from spotfit.remote.launch_records import Control
+from spotfit.remote.launch_records import Vm as Heartbeat
 from spotfit.storage.store import open_store
 from spotfit.targets.target import Options
 from tests.support import data, runs
@@ -154,7 +154,7 @@ class Account:
             watcher.join()
 
     def run(self, name="run"):
-        estate = Estate(provider_class(self.cloud).logged_in())
+        estate = CloudAccount(provider_class(self.cloud).logged_in())
         return CloudRun(estate, estate.launches(name)[-1])
 
     def user_data(self, label):

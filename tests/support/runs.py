@@ -44,8 +44,11 @@ class InProcess:
         self.thread = None
 
     def begin(self, session):
-        from train.worker import work
+        from accelerate.state import AcceleratorState
 
+        from train.engine.worker import work
+
+        AcceleratorState._reset_state(True)  # it keeps one precision for a whole process
         self.thread = threading.Thread(target=lambda: work(session).write(session.work / "outcome-0.json"))
         self.thread.start()
 
@@ -67,7 +70,7 @@ def train(*overrides):
 
 
 def inspected(*overrides, **options):
-    from train.inspection.survey import inspect
+    from train.data.data_inspection import inspect
 
     inspect(recipe(*overrides), Inspection(result="found.json", sheet="sheet.html", export="seen", **options))
     return Findings.model_validate_json(Path("found.json").read_bytes())

@@ -32,7 +32,7 @@ def small_model(family, folder="small", **settings):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from train.tasks.text.tiny import byte_tokenizer
+    from train.language.tiny_text import byte_tokenizer
 
     (tokenizer := byte_tokenizer()).save_pretrained(folder)
     usual = {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 0, "pad_token_id": None}

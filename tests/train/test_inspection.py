@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from spotfit.inspection import describe
+from spotfit.commands.inspection import describe
 from tests.support import data, runs
 from tests.support.runs import inspected, pictures_seen
 

@@ -9,8 +9,9 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Train
 from tests.support import data, runs
 from tests.support.runs import history, lines, train, weights
-from train.optimizers import learning_rate
-from train.tasks.sd3.task import Sd3Task
+from train.diffusion import picture_previews
+from train.diffusion.diffusion_task import DiffusionTask
+from train.engine.optimizers import learning_rate
 
 SIZES = ((32, 32), (32, 32), (64, 24))
 
@@ -66,7 +67,7 @@ def test_gradients_are_clipped_before_the_step(monkeypatch):
         norms.append(torch.cat([each.grad.ravel() for each in self.param_groups[0]["params"]]).norm().item())
         return step(self)
 
-    from train.tasks.sd3.tiny import tiny_model
+    from train.diffusion.families.sd3.tiny_sd3 import tiny_model
 
     tiny_model()
     monkeypatch.setattr(torch.optim.AdamW, "step", recording)
@@ -102,8 +103,8 @@ def test_too_many_skips_stop_the_run_before_it_exists():
 
 def with_loss(monkeypatch, change):
     """`change` gets the task, the micro-batch and its loss."""
-    loss = Sd3Task.loss
-    monkeypatch.setattr(Sd3Task, "loss", lambda self, group, *rest: change(self, group, loss(self, group, *rest)))
+    loss = DiffusionTask.loss
+    monkeypatch.setattr(DiffusionTask, "loss", lambda self, group, *rest: change(self, group, loss(self, group, *rest)))
 
 
 def test_a_loss_that_is_not_finite_is_never_saved_and_a_run_of_them_stops(monkeypatch):
@@ -169,7 +170,7 @@ def test_a_preview_that_cannot_fit_is_found_at_the_first_step(monkeypatch):
     def no_room(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(Sd3Task, "_denoised", no_room)
+    monkeypatch.setattr(picture_previews, "_denoised", no_room)
     with pytest.raises(SpotfitError, match=r"preview\.steps to 0"):
         train("train.steps=1000", "preview.steps=2")
     assert runs.status("runs/run")["step"] == 1

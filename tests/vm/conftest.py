@@ -12,7 +12,7 @@ import yaml
 
 from benchmarks.debian import STAMPS
 from benchmarks.servers import Server
-from spotfit.pack import Conversion, pack
+from spotfit.inputs.packer import Conversion, pack
 from tests.support import runs
 from tests.vm.guest import ACCELERATOR, HOST, KEPT, Guest, overlay
 
@@ -78,7 +78,7 @@ def downloads(tmp_path_factory):
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
     """A user's folder: a recipe, the Tux Paint stamps in shards, and a tiny model."""
-    from train.tasks.sd3.tiny import build_pipeline
+    from train.diffusion.families.sd3.tiny_sd3 import build_pipeline
 
     folder = tmp_path_factory.mktemp("project")
     (folder / "spotfit.yaml").write_text(yaml.safe_dump(RECIPE))

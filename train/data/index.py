@@ -1,48 +1,43 @@
-"""A shard's index: a row for each sample, with where its picture lies and its caption, or why it is skipped."""
+"""A shard's index: a table with a row for each sample, which says where the sample lies or why it is skipped."""
 
 import json
-import posixpath
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import pyarrow as pa
 
 from spotfit.errors import BadSample
-from spotfit.inputs.folders import printable
-from spotfit.inputs.pictures import Header
-from train.data.captions import Captioner, FilteredOut
-from train.data.metadata import Match, Metadata
-from train.data.records import Record
+from spotfit.inputs.shards import Shard
+from spotfit.recipe.schema import Source
+from spotfit.storage.files import File
 
-# Part of an index's file name: raise it when the same shard and settings would give another index.
-INDEX_VERSION = 1
-NO_ROW = "no row in the metadata table"
 RECORDS_AT_ONCE = 20_000
-SCHEMA = pa.schema(
-    {
-        "key": pa.string(),
-        "caption": pa.large_string(),
-        "container": pa.string(),
-        "offset": pa.int64(),
-        "size": pa.int64(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "orientation": pa.int8(),
-        "is_plain_jpeg": pa.bool_(),
-        "repeats": pa.int16(),
-        "table_row": pa.int64(),
-        "reason": pa.string(),
-        "filtered": pa.bool_(),
-    }
-)
+SPILL = "\0spill"
+"""The container of a sample that cannot be read in place, and is written out to a file beside the index."""
+COLUMNS = {
+    "key": pa.string(),
+    "container": pa.string(),  # null for the shard itself, SPILL, or a path in the shard's folder
+    "offset": pa.int64(),
+    "size": pa.int64(),
+    "repeats": pa.int16(),
+    "table_row": pa.int64(),  # its row in data.metadata
+    "reason": pa.string(),  # why it is skipped; null if it is not
+    "filtered": pa.bool_(),  # whether the recipe asked for that
+}
+"""Those of every index. A kind of data adds its own, and may mark rows in a column `held_out`."""
+
+
+class FilteredOut(BadSample):
+    """The recipe leaves this sample out on purpose."""
 
 
 @dataclass
 class Notes:
+    """What indexing found out about a shard as a whole."""
+
     warnings: list[str] = field(default_factory=list)
     fields: list[str] = field(default_factory=list)
     """The names of the fields that its samples have."""
@@ -50,43 +45,36 @@ class Notes:
     is_multi_label: bool = False
 
 
-def index_rows(
-    records: Iterable[Record], captioner: Captioner, table: Metadata | None, default_caption: str | None, notes: Notes
-) -> pa.Table:
-    times_named: Counter[str] = Counter()
-    seen: dict[str, bool] = {}
+class Indexer(ABC):
+    """Makes the indexes of one kind of data."""
 
-    def row_of(record: Record, match: Match | None) -> dict[str, Any]:
-        times_named[record.key] += 1
-        key = record.key if times_named[record.key] == 1 else f"{record.key}#{times_named[record.key]}"
-        row = {"key": key, "repeats": record.repeats, "table_row": match and match.row, "filtered": False}
-        row |= (record.header or Header(0, 0))._asdict()
-        try:
-            if problem := record.problem or (match and match.problem):
-                raise BadSample(problem)
-            if table and not match and not (default_caption and not captioner.filter):
-                raise BadSample(NO_ROW)
-            row["caption"] = captioner.caption(record, match.cells if match else {}, default_caption, seen)
-        except BadSample as reason:
-            return row | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
-        return row | {"container": record.container, "offset": record.offset, "size": record.size}
+    settings: tuple[object, ...]
+    """All that decides an index, beside the shard. An index is made again when they change."""
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        remaining = iter(records)
-        while group := list(islice(remaining, RECORDS_AT_ONCE)):
-            found = table.look_up(key for record in group for key in _table_keys(record)) if table else {}
-            matches = (next((found[key] for key in _table_keys(record) if key in found), None) for record in group)
-            yield pa.RecordBatch.from_pylist(list(map(row_of, group, matches)), SCHEMA)
+    @property
+    def portable_settings(self) -> object:
+        """The same, without what differs between machines, such as a file's time of change."""
+        return self.settings
 
-    rows = pa.Table.from_batches(list(batches()), SCHEMA).combine_chunks()
-    notes.fields = [name.encode(errors="replace").decode() for name in seen]
-    return rows
+    def must_unpack(self, file: File, fetched: Path) -> bool:
+        """Whether the file has to become a plain tar before it is indexed."""
+        return False
 
+    @abstractmethod
+    def index(self, shard: Shard, source: Source, content: Path, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
+        """The index of the shard at `content`. It has `COLUMNS`."""
 
-def _table_keys(record: Record) -> list[str]:
-    """A table may name a sample by its key or its picture's file name, with or without the folders."""
-    names = [record.key, record.key + printable(posixpath.splitext(record.file_name)[1])]
-    return [*names, *(posixpath.basename(name) for name in names if "/" in name)]
+    def check_together(self, indexes: Iterable[tuple[pa.Table, Notes]]) -> None:
+        """Refuses settings that suit none of these shards."""
+        return
+
+    def fix_for(self, reason: str) -> str | None:
+        """What a user can do about samples that are skipped for this reason."""
+        return None
+
+    def unused_rows_note(self, matched_rows: int) -> str | None:
+        """A sentence on the rows of data.metadata that no sample of a whole epoch matched."""
+        return None
 
 
 def write_index(rows: pa.Table, notes: Notes, path: Path) -> None:
@@ -96,7 +84,7 @@ def write_index(rows: pa.Table, notes: Notes, path: Path) -> None:
 
 
 def read_index(path: Path) -> tuple[pa.Table, Notes]:
-    """Mapped, so that the processes of a machine share one copy."""
+    """The index, memory-mapped so that the processes of a machine share one copy."""
     with pa.memory_map(str(path)) as file:
         rows = pa.ipc.open_file(file).read_all()
     return rows, Notes(**json.loads(rows.schema.metadata[b"notes"]))

@@ -20,7 +20,8 @@ class Choices:
     why: str
 
     def __str__(self) -> str:
-        return f"{self.precision} ({self.why}), {self.attention} attention" + ", TF32" * self.tf32
+        text = f"{self.precision} ({self.why}), {self.attention} attention"
+        return f"{text}, TF32" if self.tf32 else text
 
 
 def choose(train: Train, gpus: Sequence[Gpu]) -> Choices:

@@ -1,10 +1,14 @@
 """Sets torch up for the device that this process trains on."""
 
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+from accelerate import Accelerator
+from accelerate.utils import AutocastKwargs
 
 from spotfit.console import log, size_text
 from train.gpu.choices import Choices
@@ -15,25 +19,29 @@ WSL_HEADROOM = 512 << 20
 
 @dataclass(frozen=True)
 class Device:
+    """Where this process computes, and in which precision."""
+
     place: torch.device
     dtype: torch.dtype
     deterministic: bool
+    autocast: Callable[[], AbstractContextManager[object]] = nullcontext
+    """The accelerator's mixed precision, as a context for a pass through the model."""
 
     @property
     def is_gpu(self) -> bool:
         return self.place.type == "cuda"
-
-    def autocast(self) -> AbstractContextManager[object]:
-        return torch.autocast(self.place.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def release_memory(self) -> None:
         if self.is_gpu:
             torch.cuda.empty_cache()
 
 
-def set_up(place: torch.device, choices: Choices, deterministic: bool | None) -> Device:
+def set_up(accelerator: Accelerator, choices: Choices, deterministic: bool | None) -> Device:
+    # The accelerator leaves out the number of a lone GPU, which some of torch's calls need.
+    on_gpu = accelerator.device.type == "cuda"
+    place = torch.device("cuda", accelerator.device.index or 0) if on_gpu else torch.device("cpu")
     deterministic = place.type == "cpu" if deterministic is None else deterministic
-    if place.type == "cuda":
+    if on_gpu:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = choices.tf32
         torch.backends.cuda.enable_flash_sdp(choices.attention == "flash")
         torch.backends.cuda.enable_cudnn_sdp(choices.attention == "flash" and not deterministic)
@@ -45,7 +53,7 @@ def set_up(place: torch.device, choices: Choices, deterministic: bool | None) ->
                 "WSL2 spills into system memory instead of failing, so the GPU is capped at %s.",
                 size_text(fraction * total),
             )
-    return Device(place, DTYPES[choices.precision], deterministic)
+    return Device(place, DTYPES[choices.precision], deterministic, partial(accelerator.autocast, AutocastKwargs()))
 
 
 def allocation_cap(kernel_release: str, free: int, total: int) -> float | None:
@@ -54,7 +62,7 @@ def allocation_cap(kernel_release: str, free: int, total: int) -> float | None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """cuBLAS, cuDNN and the driver each report it in their own words."""
+    """Whether memory ran out. cuBLAS, cuDNN and the driver each report that in their own words."""
     signs = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "can't allocate memory")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 

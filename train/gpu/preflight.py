@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from spotfit.console import counted, log, size_text
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus, refuse_missing_gpu
 from spotfit.recipe.schema import Flavour, Recipe
 from train.gpu.choices import choose
@@ -42,7 +42,7 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
     probe = run_probe()
     check_flavour("cpu" if not probe["cuda"] else "cu126" if probe["cuda"].startswith("12.") else "cuda", gpus)
     if probe["error"]:
-        raise PassingError(
+        raise TransientError(
             f"The {gpus[0].name} is there, but CUDA cannot use it ({probe['error']}).\n"
             "After a driver update, restart the machine. Otherwise see what `nvidia-smi` shows on it."
         )
@@ -69,6 +69,6 @@ def _refuse_quiet_cpu(recipe: Recipe, flavour: Flavour | None, started_on: str |
     if recipe.compute.wants_cpu:
         return
     if started_on:
-        raise PassingError(f"This run started on a GPU ({started_on}), but none is visible now.\n{NO_GPU_ADVICE}")
+        raise TransientError(f"This run started on a GPU ({started_on}), but none is visible now.\n{NO_GPU_ADVICE}")
     refuse_missing_gpu(recipe.compute.gpu, flavour or recipe.image.flavour)
     log.info("No GPU was found or asked for, so this runs on the CPU.")

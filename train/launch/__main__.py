@@ -25,7 +25,7 @@ def main() -> None:
     with plain_errors():
         job = Job.model_validate_json(Path(arguments[0]).read_bytes())
         if job.inspection:
-            from train.inspection.survey import inspect
+            from train.data.data_inspection import inspect
 
             inspect(job.recipe, job.inspection)
         else:

@@ -11,19 +11,19 @@ import socket
 import threading
 import time
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.runfolder.job import Job
+from train.launch.node_messages import End, Heartbeat, NodeMessage, StopRequest, from_line, to_line
 from train.session import Outcome
 
 BEAT_SECONDS, SILENT_SECONDS, JOIN_SECONDS = 2, 60, 1800
 MOST_GREETING_BYTES = 4096
-Message = dict[str, Any]
 
 
 class Place(NamedTuple):
-    """This launcher's, in its job. The workers meet at the port after the launchers'."""
+    """This launcher's place in its job, and where the first one listens. The workers meet at the next port."""
 
     node: int = 0
     nodes: int = 1
@@ -44,41 +44,42 @@ def own_place(nodes: int) -> Place:
 
 
 class Link:
+    """The connection to one other node. It keeps itself alive with heartbeats."""
+
     def __init__(self, connection: socket.socket, peer: int) -> None:
         connection.settimeout(SILENT_SECONDS)
         self.connection, self.peer, self.lock = connection, peer, threading.Lock()
-        self.inbox: SimpleQueue[Message] = SimpleQueue()
+        self.inbox: SimpleQueue[NodeMessage] = SimpleQueue()
         self.closed = threading.Event()
-        self.beat: Message = {}
-        """What to say with each heartbeat."""
-        self.last_beat: Message = {}
+        self.own_beat, self.last_beat = Heartbeat(), Heartbeat()
         for work in (self._read, self._keep_beating):
             threading.Thread(target=work, daemon=True).start()
 
     def _read(self) -> None:
         with contextlib.suppress(OSError, ValueError):
-            for message in map(json.loads, self.connection.makefile("rb")):
-                if "beat" in message:
-                    self.last_beat = message["beat"]
+            for message in map(from_line, self.connection.makefile("rb")):
+                if isinstance(message, Heartbeat):
+                    self.last_beat = message
                 else:
                     self.inbox.put(message)
         self.closed.set()
 
     def _keep_beating(self) -> None:
         while not self.closed.wait(BEAT_SECONDS):
-            self.send({"beat": self.beat})
+            self.send(self.own_beat)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: NodeMessage) -> None:
         with self.lock, contextlib.suppress(OSError):  # the reader notices
-            self.connection.sendall(json.dumps(message, default=str).encode() + b"\n")
+            self.connection.sendall(to_line(message))
 
-    def receive(self) -> Message | None:
+    def receive(self) -> NodeMessage | None:
+        """The next message, if one has come. A lost node counts as an `End`."""
         was_closed = self.closed.is_set()
         if not self.inbox.empty():
             return self.inbox.get()
         if was_closed:
             reason = f"Node {self.peer} was lost.\nRun the same command again to resume."
-            return {"end": Outcome(state="interrupted", reason=reason).model_dump()}
+            return End(outcome=Outcome(state="interrupted", reason=reason))
         return None
 
     def close(self) -> None:
@@ -97,7 +98,7 @@ def join_leader(job: Job, place: Place) -> Link:
                 return Link(connection, 0)
         except OSError as error:
             if time.monotonic() > deadline:
-                raise PassingError(
+                raise TransientError(
                     f"The first node, {place.host}:{place.port}, cannot be reached ({error}).\nCheck the firewall."
                 ) from None
         time.sleep(0.25)
@@ -118,7 +119,7 @@ class Followers:
         try:
             server = socket.create_server((address, self.place.port), backlog=self.place.nodes)
         except OSError as error:
-            raise PassingError(
+            raise TransientError(
                 f"Port {self.place.port} cannot be opened ({error}).\nThe next start tries another."
             ) from None
         with server:
@@ -126,7 +127,7 @@ class Followers:
             deadline = time.monotonic() + JOIN_SECONDS
             while missing := sorted(set(range(1, self.place.nodes)) - self.links.keys()):
                 if time.monotonic() > deadline:
-                    raise PassingError(
+                    raise TransientError(
                         f"Nodes {missing} did not join within {JOIN_SECONDS // 60} minutes.\nSee their logs."
                     )
                 with contextlib.suppress(OSError, ValueError, TypeError):
@@ -139,23 +140,24 @@ class Followers:
             connection.sendall(b"+")
             self.links[node] = Link(connection, node)
 
-    def tell(self, message: Message) -> None:
+    def tell(self, message: NodeMessage) -> None:
         for link in self.links.values():
             link.send(message)
 
     def fault(self, step: int) -> Outcome | None:
-        """The first that another node reports, in this attempt."""
+        """The first fault that another node reports, in this attempt."""
         for link in self.links.values():
-            link.beat = {"step": step}
+            link.own_beat = Heartbeat(step=step)
             while message := link.receive():
-                self.stop_reason = self.stop_reason or message.get("stop")
-                if "end" in message and message.get("attempt", self.attempt) in (self.attempt, None):
-                    return Outcome.model_validate(message["end"])
+                if isinstance(message, StopRequest):
+                    self.stop_reason = self.stop_reason or message.reason
+                elif isinstance(message, End) and message.attempt in (self.attempt, None):
+                    return message.outcome
         return None
 
     def end(self, outcome: Outcome) -> None:
-        """Waits for them to go, since a scheduler kills what is left once one of them has failed."""
-        self.tell({"end": outcome.model_dump()})
+        """Tells them how the job ended, and waits for them to go: a scheduler kills the rest once one has failed."""
+        self.tell(End(outcome=outcome))
         deadline = time.monotonic() + 10
         for link in self.links.values():
             link.closed.wait(max(0, deadline - time.monotonic()))

@@ -8,17 +8,22 @@ import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Protocol
 
 from spotfit.paths import GIB, usable_cores
 from spotfit.recipe.schema import Recipe
+from spotfit.specs.task_spec import spec_of
 from train.gpu.preflight import Hardware
 from train.launch.nodes import Place, own_place
 from train.session import SESSION, Outcome, Session
 
 
 class WorkerGroup(Protocol):
-    def begin(self, session: Session) -> None: ...
+    """The training processes of one node."""
+
+    def begin(self, session: Session) -> None:
+        """Lets them start to train."""
 
     def wait(self, seconds: float) -> bool:
         """Whether they have all ended."""
@@ -30,7 +35,7 @@ StartWorkers = Callable[[Recipe, Hardware, Path], WorkerGroup]
 
 
 class Accelerate:
-    """The workers start at once and import their libraries while the launcher prepares the session."""
+    """Workers under `accelerate launch`. They start at once, and import their libraries while data is staged."""
 
     def __init__(self, recipe: Recipe, hardware: Hardware, work: Path, **changes: Any) -> None:
         """`changes` are for `accelerate_command`, and `stdout`."""
@@ -38,7 +43,7 @@ class Accelerate:
         output = changes.pop("stdout", sys.stderr.fileno())
         self.process = subprocess.Popen(
             accelerate_command(hardware, work, own_place(recipe.compute.nodes), **changes),
-            env=worker_environment(hardware, work) | {"SPOTFIT_TASK": recipe.task},
+            env=worker_environment(hardware, work) | {"SPOTFIT_TRAINER": spec_of(recipe).trainer or ""},
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -61,6 +66,10 @@ class Accelerate:
         self.process.wait()
 
 
+def worker_group_of(recipe: Recipe) -> StartWorkers:
+    return resolve_name(spec_of(recipe).workers)
+
+
 def accelerate_command(
     hardware: Hardware,
     work: Path,
@@ -69,9 +78,7 @@ def accelerate_command(
     module: str = "train",
     precision: str = "no",
 ) -> list[str]:
-    """Spotfit's own workers choose their precision from their device."""
-    if module == "train" and hardware.processes * place.nodes == 1:
-        return [python, "-m", module]  # accelerate's launcher would load torch once more, only to run this
+    """The one way in which workers start. Spotfit's own take their precision from the session, not from here."""
     options = {
         "config_file": work / "accelerate.yaml",  # in place of any that the user has saved
         "num_machines": place.nodes,

@@ -6,7 +6,7 @@ import xxhash
 
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
-from train.gpu.fitting import Fit, Refit
+from spotfit.specs.fit_policy import Fit, MemoryPlan
 from train.gpu.preflight import Hardware
 
 _SETTINGS = {"micro_batch", "activation_checkpointing", "sharding", "precision"}
@@ -18,11 +18,11 @@ class Refits:
         key = xxhash.xxh3_64_hexdigest(repr((machine, recipe.train.model_dump(include=_SETTINGS))).encode())
         self.store, self.prefix = run.store, f"refits/{key}"
 
-    def latest(self) -> Refit | None:
-        for name in self.store.names(self.prefix)[-1:]:
-            fit, sharding = json.loads(self.store.read(f"{self.prefix}/{name}") or b"")
-            return Refit(Fit(*fit), sharding)
-        return None
+    def latest(self) -> MemoryPlan | None:
+        if not (names := self.store.names(self.prefix)):
+            return None
+        fit, sharding = json.loads(self.store.read(f"{self.prefix}/{names[-1]}") or b"")
+        return MemoryPlan(Fit(*fit), sharding)
 
-    def add(self, attempt: int, refit: Refit) -> None:
-        self.store.create(f"{self.prefix}/{attempt:06}.json", json.dumps(refit).encode())
+    def add(self, attempt: int, plan: MemoryPlan) -> None:
+        self.store.create(f"{self.prefix}/{attempt:06}.json", json.dumps(plan).encode())

@@ -7,38 +7,38 @@ import time
 from pathlib import Path
 
 from spotfit.console import counted, live_line, log, on_stop_signals, size_text
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.storage.store import replacing
-from train.data.sharing import INDEXES
-from train.launch.following import follow
+from train.data.shared_indexes import INDEXES
+from train.launch.follower import follow
+from train.launch.node_messages import Begin, Restart
 from train.launch.nodes import Followers, own_place
-from train.launch.preparing import Preparation, empty_work_folder
-from train.launch.processes import Accelerate, StartWorkers, WorkerGroup, reported
-from train.launch.stopping import StoppedEarly, StopRequests
-from train.launch.watching import Watcher
-from train.script.group import ScriptGroup
+from train.launch.preparation import Preparation, empty_work_folder
+from train.launch.processes import StartWorkers, WorkerGroup, reported, worker_group_of
+from train.launch.stop_requests import StoppedEarly, StopRequests
+from train.launch.trials import Trials
+from train.launch.watcher import Watcher
 from train.session import FINAL, REPORT, STOP, Outcome, Session
-from train.tuning.trials import Trials
 
 POLL_SECONDS = 0.1
 CAUSE_SECONDS = 2  # for word of the fault on another node that this one follows from
 
 
 def launch(job: Job, start_workers: StartWorkers | None = None) -> None:
-    """Returns only if the run has finished."""
-    start_workers = start_workers or (ScriptGroup if job.recipe.task == "script" else Accelerate)
+    """Trains the job on this node. It returns only if the run has finished."""
+    start_workers = start_workers or worker_group_of(job.recipe)
     if (place := own_place(job.recipe.compute.nodes)).node:
         return follow(job, place, start_workers)
     followers, outcome = Followers(job, place), Outcome(state="interrupted", reason="The first node has stopped.")
     try:
         while _start(job, start_workers, followers):
-            followers.tell({"again": True})
+            followers.tell(Restart())
         outcome = Outcome(state="finished")
     except SpotfitError as error:
-        outcome = Outcome(state="interrupted" if isinstance(error, PassingError) else "failed", reason=str(error))
+        outcome = Outcome(state="interrupted" if isinstance(error, TransientError) else "failed", reason=str(error))
         raise
     finally:
         followers.end(outcome)
@@ -46,7 +46,7 @@ def launch(job: Job, start_workers: StartWorkers | None = None) -> None:
 
 
 def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
-    """Whether another start should follow at once."""
+    """Runs one start to its end. Returns whether another should follow at once."""
     stops = StopRequests()
     with on_stop_signals(stops.on_signal), contextlib.ExitStack() as cleanup:
         try:
@@ -74,8 +74,7 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
 
         watcher, followers.attempt = Watcher(session, run), session.attempt
         cleanup.callback(watcher.ended.set)
-        if followers.links:
-            followers.tell({"session": session.model_dump()})
+        followers.tell(Begin(session=session))
         workers.begin(session)
         outcome = _supervise(session, workers, watcher, stops, followers)
         workers.kill()
@@ -88,7 +87,7 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
             watcher.status.bytes_read = [outcome.bytes_read[0] + preparation.bytes_read, *outcome.bytes_read[1:]]
         try:
             watcher.end(outcome.state, outcome.reason)
-        except (PassingError, OSError) as error:
+        except (TransientError, OSError) as error:
             if outcome.state == "finished":
                 raise
             log.warning("The status could not be written: %s", error)
@@ -102,7 +101,7 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
 
 
 def _serve(run: RunFolder, recipe: Recipe, scratch: Path) -> None:
-    """Under a new name for each step, since a server's mount may never notice a file that is replaced."""
+    """Copies the model to compute.serving, under a new name for each step: a mount may never notice a replaced file."""
     if not (recipe.compute.serving and (manifest := run.read_manifest("model"))):
         return
     serving, name = RunFolder(recipe.compute.serving), f"{recipe.name}-step-{manifest.step}"
@@ -145,11 +144,8 @@ def _supervise(
 
 def _pass_on(session: Session, reason: str) -> None:
     if not (session.work / STOP).exists():
-        log.info(
-            "Stopping after this step, to save (%s).%s",
-            reason.removeprefix(FINAL),
-            " Ctrl-C again stops at once." * (reason == "SIGINT"),
-        )
+        hint = " Ctrl-C again stops at once." if reason == "SIGINT" else ""
+        log.info("Stopping after this step, to save (%s).%s", reason.removeprefix(FINAL), hint)
         with replacing(session.work / STOP) as partial:
             partial.write_text(reason)
 
@@ -168,8 +164,8 @@ def _announce(outcome: Outcome, watcher: Watcher) -> None:
             log.info("%s", status.verdict)
         log.info("Finished at step %d. The model is in %s/model.", status.step, location)
     elif outcome.is_orderly:
-        raise PassingError(
+        raise TransientError(
             f"Interrupted at step {status.step} by {outcome.reason}.\nRun the same command again to resume."
         )
     else:
-        raise (PassingError if outcome.state == "interrupted" else SpotfitError)(outcome.reason)
+        raise (TransientError if outcome.state == "interrupted" else SpotfitError)(outcome.reason)

@@ -7,11 +7,11 @@ import pytest
 
 from infra.vm.aws import Provider as OnVm
 from infra.vm.machine import Machine
-from spotfit.clouds.aws import Aws
-from spotfit.clouds.estate import Estate
-from spotfit.clouds.offers import find_offers
-from spotfit.clouds.provider import Failure
-from spotfit.errors import PassingError
+from spotfit.backends.aws.aws_provider import Aws
+from spotfit.backends.cloud.account import CloudAccount
+from spotfit.backends.cloud.offers import find_offers
+from spotfit.backends.cloud.provider import Failure
+from spotfit.errors import TransientError
 from tests.support import runs
 
 pytestmark = pytest.mark.servers
@@ -37,11 +37,11 @@ def group(aws):
 
 
 def test_a_refused_deletion_stops_the_bill_first_and_is_repeated(aws, group, monkeypatch):
-    estate = Estate(Aws.logged_in())
+    estate = CloudAccount(Aws.logged_in())
     assert "Linux version" in estate.provider.boot_log(LABEL, REGION)
     aws.gateway.aws.busy["DeleteAutoScalingGroup"] = 1000
     monkeypatch.setenv("SPOTFIT_GONE_SECONDS", "0")
-    with pytest.raises(PassingError, match="ScalingActivityInProgress"):
+    with pytest.raises(TransientError, match="ScalingActivityInProgress"):
         estate.remove_group(LABEL, REGION)
     assert group() == 0
     aws.gateway.aws.busy["DeleteAutoScalingGroup"] = 2

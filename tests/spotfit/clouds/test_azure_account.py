@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from spotfit.clouds.azure import Azure
-from spotfit.clouds.machines import choose_machine
+from spotfit.backends.azure.azure_provider import Azure
+from spotfit.backends.machines import choose_machine
 from spotfit.errors import SpotfitError
-from spotfit.planning.ranking import has_quota
+from spotfit.planning.options import has_quota
 from spotfit.recipe.schema import Compute
 from tests.support.gateway.azure_manager import CONTRIBUTOR, READER
 from tests.support.logins.azure import Launched
@@ -102,7 +102,7 @@ def test_the_needs_name_the_quota_and_ask_nothing(gateway):
 
 
 def test_a_launch_of_the_same_name_does_not_meet_its_deleted_secret(live, gateway, monkeypatch):
-    monkeypatch.setattr("spotfit.clouds.azure_api.ROLE_SECONDS", 0)
+    monkeypatch.setattr("spotfit.backends.azure.azure_api.ROLE_SECONDS", 0)
     for launch in (live.launch, live.describe()):
         assert launch.label == live.label
         live.provider.put_secret(launch.secret_name, "westus3", "{}")

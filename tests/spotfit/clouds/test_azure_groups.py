@@ -10,8 +10,8 @@ import requests
 
 from infra.vm.azure import Provider as OnTheVm
 from infra.vm.machine import Machine
-from spotfit.clouds.provider import Failure, utc_text
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.backends.cloud.provider import Failure, utc_text
+from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway import TOKEN
 from tests.support.gateway.azure_manager import READER, identity_token
 from tests.support.gateway.azure_sets import AUTOSCALE, PREFIXES, SETS, TIMERS
@@ -100,7 +100,7 @@ def test_the_boot_log_is_the_serial_console(live, gateway):
 
 def test_a_refused_deletion_empties_the_set_and_can_be_repeated(live, gateway):
     live.sets.conflicts = 1
-    with pytest.raises(PassingError, match="in progress"):
+    with pytest.raises(TransientError, match="in progress"):
         live.provider.delete_group(*live.place)
     assert live.group["wanted"] == 0
     while live.provider.group(*live.place):
@@ -120,7 +120,7 @@ def test_a_lock_is_not_waited_out(live):
     live.sets.is_locked = True
     with pytest.raises(SpotfitError, match="locked") as refused:
         live.provider.delete_group(*live.place)
-    assert not isinstance(refused.value, PassingError)
+    assert not isinstance(refused.value, TransientError)
     assert live.group["wanted"] == 0
 
 
@@ -141,8 +141,8 @@ def test_what_outlives_the_set_is_listed_until_it_is_swept(live, gateway):
 
 
 def test_the_timer_stays_while_the_prefix_does(live, monkeypatch):
-    monkeypatch.setattr("spotfit.clouds.azure_groups.PREFIX_SECONDS", 0)
-    with pytest.raises(PassingError, match="in use"):
+    monkeypatch.setattr("spotfit.backends.azure.scale_sets.PREFIX_SECONDS", 0)
+    with pytest.raises(TransientError, match="in use"):
         live.provider.sweep(*live.place)
     assert live.label in live.sets.beside[TIMERS]
 

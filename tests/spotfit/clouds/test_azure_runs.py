@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from spotfit.clouds.runs import remove_everything, still_billing
+from spotfit.backends.cloud.cloud_runs import remove_everything, still_billing
 from spotfit.errors import SpotfitError
 from tests.support import runs
 

@@ -8,11 +8,11 @@ import requests
 
 from infra.vm import gcp as on_the_vm
 from infra.vm.machine import Machine
-from spotfit.clouds.estate import Estate
-from spotfit.clouds.gcp import Gcp
-from spotfit.clouds.machines import MACHINES
-from spotfit.clouds.provider import Failure
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.backends.cloud.account import CloudAccount
+from spotfit.backends.cloud.provider import Failure
+from spotfit.backends.gcp.gcp_provider import Gcp
+from spotfit.backends.machines import MACHINES
+from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway import TOKEN
 from tests.support.gateway.gcp import USER_TOKEN
 from tests.support.gateway.gcp_compute import instance
@@ -95,7 +95,7 @@ def test_the_boot_log_is_the_running_instances_console(provider, gateway, group)
 
 def test_a_deletion_that_is_put_off_is_repeated(provider, gateway, group):
     gateway.gcp.compute.busy = 5
-    Estate(provider).remove_group(*WHICH)
+    CloudAccount(provider).remove_group(*WHICH)
     assert not gateway.groups
 
 
@@ -103,7 +103,7 @@ def test_a_group_that_may_not_be_deleted_is_emptied(provider, gateway, group):
     gateway.gcp.user_lacks.add("compute.instanceGroupManagers.delete")
     with pytest.raises(SpotfitError, match=r"Required 'compute\.instanceGroupManagers\.delete'") as caught:
         provider.delete_group(*WHICH)
-    assert not isinstance(caught.value, PassingError)
+    assert not isinstance(caught.value, TransientError)
     assert group["wanted"] == 0
 
 
@@ -172,7 +172,7 @@ def test_a_new_projects_apis_are_turned_on_before_its_quota_is_read(provider, ga
 
 @pytest.mark.servers
 def test_the_base_can_be_made_again_in_the_month_after_it_was_removed(gcp):
-    estate = Estate(Gcp.logged_in())
+    estate = CloudAccount(Gcp.logged_in())
     estate.ensure_base(REGION, [], [])
     estate.remove_base()
     assert estate.ensure_base(REGION, [], []).outputs

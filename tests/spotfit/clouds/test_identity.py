@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from spotfit.clouds.aws import Aws
-from spotfit.errors import PassingError, SpotfitError
-from spotfit.storage.retry import patiently
+from spotfit.backends.aws.aws_provider import Aws
+from spotfit.errors import SpotfitError, TransientError
+from spotfit.storage.retry import with_retries
 from tests.support import runs
 
 WRITE = """
@@ -49,12 +49,12 @@ def test_on_gcp_a_missed_token_does_not_make_it_anonymous(gateway, monkeypatch):
     monkeypatch.delenv("STORAGE_EMULATOR_HOST")
     monkeypatch.setenv("SPOTFIT_IDENTITY", "gs")
     monkeypatch.setenv("SPOTFIT_PATIENCE", "0")
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         object_store("gs://bucket")
     assert gateway.requests
 
 
-@pytest.mark.parametrize(("identity", "kind"), [("az", PassingError), ("s3", SpotfitError)])
+@pytest.mark.parametrize(("identity", "kind"), [("az", TransientError), ("s3", SpotfitError)])
 def test_a_missing_token_passes_only_in_the_store_of_the_vms_own_cloud(monkeypatch, identity, kind):
     from azure.identity import CredentialUnavailableError
 
@@ -64,7 +64,7 @@ def test_a_missing_token_passes_only_in_the_store_of_the_vms_own_cloud(monkeypat
     monkeypatch.setenv("SPOTFIT_IDENTITY", identity)
     monkeypatch.setenv("SPOTFIT_PATIENCE", "0")
     with pytest.raises(SpotfitError) as caught:
-        patiently("az://container@account", ask)
+        with_retries("az://container@account", ask)
     assert caught.type is kind
 
 

@@ -98,7 +98,7 @@ def assert_only_the_buckets_are_left(account, provider):
 
 
 def test_a_run_stopped_by_its_budget_has_a_model_and_a_higher_one_continues_it(gcp, web):
-    from train.tasks.sd3.tiny import tiny_model
+    from train.diffusion.families.sd3.tiny_sd3 import tiny_model
 
     web.publish("models/me/sd3", tiny_model())
     data.files("photos", data.pairs("abcdefgh"))

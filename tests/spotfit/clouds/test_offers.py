@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 import yaml
 
-from spotfit.clouds import CLOUDS
-from spotfit.clouds.machines import choose_machine
-from spotfit.clouds.prices import hourly_price
+from spotfit.backends.machines import choose_machine
+from spotfit.backends.prices import hourly_price
+from spotfit.backends.registry import CLOUDS
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Compute
-from spotfit.remote.checks import check_sample
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipping import Shipment
+from spotfit.remote.uploads import Shipment
 from spotfit.storage.store import Folder
+from spotfit.targets.rental_checks import check_sample
 from tests.support import data, runs
 from tests.support.stores import require
 
@@ -49,7 +49,7 @@ def test_a_missing_login_is_named(cloud, fix):
 
 
 def test_local_files_are_sent_once_and_train_as_they_did_here():
-    from train.tasks.sd3.tiny import tiny_model
+    from train.diffusion.families.sd3.tiny_sd3 import tiny_model
 
     data.shards("shards", [3, 2])
     data.files(".", {"t.csv": "id,title\n" + "".join(f"{a}-{b},title {b}\n" for a in range(2) for b in range(3))})

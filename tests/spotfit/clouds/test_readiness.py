@@ -2,8 +2,8 @@
 
 import pytest
 
-from spotfit.doctor import examine
-from spotfit.request import checked_request
+from spotfit.commands.doctor import examine
+from spotfit.commands.request import checked_request
 from spotfit.targets.target import Options
 from tests.support import data, runs
 

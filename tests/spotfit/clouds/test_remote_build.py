@@ -2,7 +2,7 @@
 
 import pytest
 
-from spotfit.image.remote import BUILDS
+from spotfit.image.remote_build import BUILDS
 from tests.support import runs
 from tests.support.vms import UNTIL_NOTICE
 

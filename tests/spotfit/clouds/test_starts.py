@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 import requests
 
-from spotfit.clouds.runs import CloudRun
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.backends.cloud.cloud_runs import CloudRun
+from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway.requests import TofuError
 
 pytestmark = pytest.mark.servers
@@ -30,7 +30,7 @@ def test_a_vm_that_never_gives_a_heartbeat_is_no_start_and_is_ended(gcp, monkeyp
 def test_a_vm_that_falls_silent_is_ended_by_the_train_that_follows_it(gcp, monkeypatch):
     gcp.train()
     monkeypatch.setenv("SPOTFIT_SILENT_SECONDS", "0.5")
-    with pytest.raises(PassingError, match="no heartbeat"):
+    with pytest.raises(TransientError, match="no heartbeat"):
         gcp.run().follow()
     assert not gcp.gateway.groups
 
@@ -45,7 +45,7 @@ def test_a_vm_that_may_not_end_its_group_is_taken_back(gcp, monkeypatch):
 def test_a_start_that_is_taken_down_from_elsewhere_rents_nothing_more(gcp, monkeypatch):
     gcp.beats = False
     monkeypatch.setattr(CloudRun, "tend", lambda run, *_: gcp.gateway.groups.clear())
-    with pytest.raises(PassingError, match="ended from elsewhere"):
+    with pytest.raises(TransientError, match="ended from elsewhere"):
         gcp.train("compute.capacity_minutes=0.02")
     assert regions_tried(gcp) == ["us-central1"]
 

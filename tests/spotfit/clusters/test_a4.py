@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from spotfit.clusters import toolkit
-from spotfit.clusters.a4 import A4Cluster, status_text
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.backends.a4 import toolkit
+from spotfit.backends.a4.cluster import A4Cluster, status_text
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.storage.mounts import bucket_behind
 from spotfit.storage.store import open_store
 from tests.support import data, runs
@@ -140,7 +140,7 @@ def test_when_the_toolkit_fails_the_machines_are_deleted_by_label_and_no_others(
     google.compute.templates["theirs"] = {"properties": {"labels": theirs}}
     google.world.groups["spotfita4-theirs"] = {"wanted": 0, "region": "r", "instance": "", "template": "theirs"}
     google.broken, google.compute.busy = {"cluster"}, 3
-    with pytest.raises(PassingError, match="networks and templates may be left"):
+    with pytest.raises(TransientError, match="networks and templates may be left"):
         cluster(capacity).down(yes=True)
     assert left(google) == ["theirs", "spotfita4-theirs"]
     google.broken = set()
@@ -151,7 +151,7 @@ def test_when_the_toolkit_fails_the_machines_are_deleted_by_label_and_no_others(
 def test_with_no_toolkit_at_all_nothing_is_left_billing(google):
     cluster(SPOT).up(yes=True)
     Path("programs/packer").unlink()
-    with pytest.raises(PassingError, match="packer"):
+    with pytest.raises(TransientError, match="packer"):
         cluster(SPOT).down(yes=True)
     assert not left(google)
 
@@ -160,7 +160,7 @@ def test_home_keeps_its_protection_while_any_machine_is_left(google, monkeypatch
     cluster(SPOT).up(yes=True)
     google.world.ignores_delete = True
     monkeypatch.setenv("SPOTFIT_GONE_SECONDS", "0")
-    with pytest.raises(PassingError, match=r"a4highnodeset-0.*may bill.*\n/home is untouched"):
+    with pytest.raises(TransientError, match=r"a4highnodeset-0.*may bill.*\n/home is untouched"):
         cluster(SPOT).down(yes=True)
     assert [home["deletionProtectionEnabled"] for home in google.services.filestores.values()] == [True]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from spotfit.errors import SpotfitError
-from spotfit.remote.records import Launch
+from spotfit.remote.launch_records import Launch
 from spotfit.targets.slurm import Slurm
 from spotfit.targets.target import Options
 from tests.support import data, runs

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 from benchmarks import planner
-from spotfit.clouds import CLOUDS, prices
+from spotfit.backends import prices
+from spotfit.backends.machine_choice import Planner
+from spotfit.backends.registry import CLOUDS
+from spotfit.commands.plan import make_plan
 from spotfit.errors import SpotfitError
 from spotfit.planning.cards import CARDS, card_in
-from spotfit.planning.choosing import Planner
 from spotfit.planning.memory import Setup, total_bytes
-from spotfit.planning.plan import make_plan
-from spotfit.planning.wording import plan_text
+from spotfit.planning.plan_text import plan_text
 from spotfit.recipe import load_recipe
 from tests.support import data, runs
 from tests.support.texts import LANGUAGE, chats, jsonl
@@ -69,7 +70,7 @@ def test_sd3_fits_where_others_report_that_it_does():
 
 @pytest.mark.parametrize("case", [case for case in planner.CASES if case.width == 128], ids=str)
 def test_memory_is_within_15_percent_of_the_trainers_own_peak(case, tmp_path, monkeypatch):
-    monkeypatch.setattr("train.tasks.text.logits.LOGITS_AT_ONCE", {"cpu": 1})  # so that it is put back afterwards
+    monkeypatch.setattr("train.language.logits.LOGITS_AT_ONCE", {"cpu": 1})  # so that it is put back afterwards
     planned, measured = planner.planned_and_measured(case, tmp_path)
     assert planned == pytest.approx(measured, rel=0.15)
 

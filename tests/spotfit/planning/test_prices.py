@@ -2,10 +2,10 @@ import pytest
 from gpuhunt._internal.constraints import KNOWN_NVIDIA_GPUS
 from gpuhunt.providers.azure import get_gpu_name_memory
 
-from spotfit.clouds.machines import MACHINES, choose_machine
-from spotfit.clouds.prices import hourly_price
+from spotfit.backends.machines import MACHINES, choose_machine
+from spotfit.backends.prices import hourly_price
+from spotfit.commands.plan import make_plan
 from spotfit.planning.cards import CARDS, card_in
-from spotfit.planning.plan import make_plan
 from spotfit.recipe.schema import Compute
 from tests.support import data
 

@@ -5,7 +5,7 @@ from functools import cache
 import fsspec.config
 import requests
 
-from spotfit.clouds import provider_class
+from spotfit.backends.registry import provider_class
 from spotfit.storage.locations import object_store
 
 # Like the real one, it has the price of the cheapest zone.

@@ -3,12 +3,12 @@
 import os
 from datetime import UTC, datetime, timedelta
 
-from spotfit.clouds import provider_class
-from spotfit.clouds.access import EXAMPLE_KEY
-from spotfit.clouds.estate import Base
-from spotfit.clouds.launches import describe_launch
-from spotfit.clouds.machines import choose_machine
-from spotfit.clouds.offers import Offer, Place
+from spotfit.backends.cloud.account import Base
+from spotfit.backends.cloud.launches import describe_launch
+from spotfit.backends.cloud.offers import Offer, Place
+from spotfit.backends.cloud.ssh_access import EXAMPLE_KEY
+from spotfit.backends.machines import choose_machine
+from spotfit.backends.registry import provider_class
 from tests.support import data, runs
 from tests.support.gateway import TOKEN
 from tests.support.logins import TOFU

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from spotfit.clouds import provider_class
+from spotfit.backends.registry import provider_class
 from tests.support.logins import TOFU
 
 CATALOGUE = [

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image, ImageCms, ImageFilter, ImageOps
 
 from spotfit.errors import BadSample
-from spotfit.inputs.pictures import read_header
+from spotfit.inputs.picture_files import read_header
 from tests.support.data import QUARTERS, encoded, quartered, quarters_of
-from train.data.decode import decode_to_size
+from train.data.pictures.pixels import decode_to_size
 
 pillow_heif.register_heif_opener()
 UNDO = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}  # the Image.Transpose that each orientation undoes

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from spotfit.inputs.shards import list_shards
 from tests.support import data, runs
-from train.data.buckets import bucket_sizes
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position, mixed, plan_batches, plan_windows, rank_slots
 from train.data.dataset import Dataset
-from train.data.loader import Loader
-from train.data.plan import Position, mixed, plan_batches, plan_windows, rank_slots
+from train.data.pictures.buckets import bucket_sizes
 
 SIZES = ((32, 32), (64, 24), (24, 64))
 seeds = st.integers(0, 2**63 - 1)

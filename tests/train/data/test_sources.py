@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.inputs.shards import list_shards
 from spotfit.storage.store import open_store
 from tests.support import data, runs
 from tests.support.runs import captions_seen, inspected
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
 from train.data.dataset import Dataset
-from train.data.loader import Loader
-from train.data.plan import Position
 
 
 def loader(*overrides):
@@ -40,7 +40,7 @@ def test_a_server_that_stays_down_is_a_passing_fault_and_shows_no_signature(web,
     data.shards("shards", [1])
     web.serve("shards")
     web.faults = [503] * 50
-    with pytest.raises(PassingError, match="does not answer") as error:
+    with pytest.raises(TransientError, match="does not answer") as error:
         inspected(f"data.source={web.url}/000.tar?sig=SECRET")
     assert "SECRET" not in str(error.value)
 
@@ -156,7 +156,7 @@ def test_sources_have_their_own_repeats_caption_and_weight():
 def test_large_remote_data_is_sampled_and_the_figures_say_so(web, monkeypatch):
     data.shards("shards", [5] * 12)
     web.serve("shards")
-    monkeypatch.setattr("train.inspection.survey.MOST_REMOTE_BYTES", 3 * len(web.files["/000.tar"]))
+    monkeypatch.setattr("train.data.pictures.picture_survey.MOST_REMOTE_BYTES", 3 * len(web.files["/000.tar"]))
     found = inspected(source := f"data.source={web.url}/{{000..011}}.tar")
     assert (found.estimated, found.shards_read, found.usable, len(web.downloads())) == (True, 3, 60, 3)
     assert "estimates" in Path("sheet.html").read_text()

@@ -10,8 +10,8 @@ from spotfit.recipe.filters import parse_filter
 from spotfit.recipe.schema import Data
 from tests.support import data
 from tests.support.runs import captions_seen, inspected, reasons
-from train.data.captions import Captioner, caption_for_epoch
-from train.data.records import Record
+from train.data.pictures.captions import Captioner, caption_for_epoch
+from train.data.pictures.picture_records import Record
 
 CLEAN = "id,title,score\n0007,null,10\n0008,NA,12.5\n0009,café,3\n0011,spare,99\n"
 ROWS = [dict(zip(("id", "title", "score"), line.split(","), strict=True)) for line in CLEAN.splitlines()[1:]]

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from spotfit.commands.inspection import describe
 from spotfit.errors import SpotfitError
-from spotfit.inspection import describe
 from tests.support import data, runs
 from tests.support.texts import CLASSIFIER, LANGUAGE, chat, chats, jsonl, labelled
-from train.data.plan import balanced, rank_slots
+from train.data.batch_plan import balanced, rank_slots
 
 PAIRS = [{"prompt": "Café, or tea?", "completion": ' "Tea".\nThanks'}, {"prompt": "007", "completion": "NA"}]
 TABLE = 'prompt,completion\n"Café, or tea?"," ""Tea"".\nThanks"\n007,NA\n'
@@ -64,7 +64,7 @@ def test_every_format_gives_the_same_rows(name, content):
 
 
 def test_a_long_json_list_is_read_in_pieces_and_a_fault_in_it_is_named_by_line(monkeypatch):
-    monkeypatch.setattr("train.data.texts.rows._CHUNK", 50)
+    monkeypatch.setattr("train.data.formats.rows._CHUNK", 50)
     Path("a.json").write_text(text := json.dumps(chats(20), indent=1))
     assert runs.inspected(*LANGUAGE, "data.source=a.json").usable == 20
     lines = text.splitlines()

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for
 from spotfit.recipe.schema import Train
 from tests.support import runs
@@ -14,7 +14,7 @@ from train.gpu import preflight
 from train.gpu.choices import choose
 from train.gpu.device import allocation_cap
 from train.gpu.telemetry import Bottleneck, GpuSampler
-from train.tasks.caches import choose_place
+from train.models.caches import choose_place
 
 V100 = Gpu("Tesla V100-SXM2-16GB", 16 << 30, (7, 0), "580.65.06", "GPU-aa")
 T4 = Gpu("Tesla T4", 15 << 30, (7, 5), "535.183.01", "GPU-bb")
@@ -111,7 +111,7 @@ def test_a_gpu_that_cuda_cannot_use_is_never_a_quiet_cpu_run(nvml, monkeypatch):
     nvml.append(A100)
     assert hardware(monkeypatch).gpus == [A100]
     assert hardware(monkeypatch, "compute.gpu=none").gpus == []
-    with pytest.raises(PassingError, match="CUDA cannot use it"):
+    with pytest.raises(TransientError, match="CUDA cannot use it"):
         hardware(monkeypatch, error="CUDA unknown error")
     with pytest.raises(SpotfitError, match=r"Set image\.flavour to cuda"):
         hardware(monkeypatch, cuda=None)
@@ -120,7 +120,7 @@ def test_a_gpu_that_cuda_cannot_use_is_never_a_quiet_cpu_run(nvml, monkeypatch):
 
 
 def test_a_run_that_has_lost_its_gpu_does_not_go_on_with_the_cpu(monkeypatch):
-    with pytest.raises(PassingError, match="started on a GPU"):
+    with pytest.raises(TransientError, match="started on a GPU"):
         hardware(monkeypatch, started_on="Tesla T4")
 
 

@@ -56,7 +56,7 @@ def test_a_deterministic_run_resumes_to_the_same_weights(precision):
 
 def test_packed_attention_in_one_kernel_gives_each_samples_own_gradients():
     pytest.importorskip("transformers")
-    from train.tasks.text.packing import Pack, packed_attention
+    from train.language.packed_attention import Pack, packed_attention
 
     if (device := set_up(PLACE, choose(Train(), find_gpus()[:1]), deterministic=False)).dtype != torch.bfloat16:
         pytest.skip("this GPU has no flash attention")

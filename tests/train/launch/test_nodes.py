@@ -14,12 +14,12 @@ from spotfit.inputs.shards import list_shards
 from spotfit.runfolder.job import Job
 from tests.support import data, runs
 from tests.support.texts import LANGUAGE, chats, jsonl
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
 from train.data.dataset import Dataset
-from train.data.loader import Loader
-from train.data.plan import Position
-from train.data.sharing import SharedIndexes
-from train.data.staging import Stager
-from train.gpu import network
+from train.data.shared_indexes import SharedIndexes
+from train.data.stager import Stager
+from train.engine import network_check as network
 from train.gpu.preflight import Hardware
 from train.launch import nodes, processes
 
@@ -78,7 +78,7 @@ def test_nccl_gets_the_gib_plugin_where_the_machine_has_it(monkeypatch):
 
 @pytest.mark.parametrize("has_rdma", [True, False])
 def test_rdma_counts_as_used_only_if_its_counters_move(has_rdma, monkeypatch, caplog):
-    from train.ranks import Ranks
+    from train.engine.ranks import Ranks
 
     counter = (
         data.files("ib", {"mlx5_0/ports/1/counters/port_xmit_data": "7"}) / "mlx5_0/ports/1/counters/port_xmit_data"

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from spotfit.errors import PassingError, SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.runfolder.export import export_snapshot
 from spotfit.runfolder.folder import LOCK, RunFolder, Superseded
 from spotfit.storage.locks import locked
 from spotfit.storage.store import Folder
 from tests.support import data, runs
 from tests.support.runs import assert_same_run, lines, train, weights
-from train.loop import Keeper
-from train.saving.interval import checkpoint_interval
-from train.saving.writer import Writer
+from train.engine.checkpoint_interval import checkpoint_interval
+from train.engine.checkpoint_writer import Writer
+from train.engine.loop import Keeper
 
 BUSY = ("data.window=1", "data.caption_dropout=0.2", "train.schedule=cosine", "train.steps=9")
 
@@ -42,12 +42,12 @@ def after_step(monkeypatch):
 
 
 def crash():
-    raise PassingError("crashed")
+    raise TransientError("crashed")
 
 
 def crashed(after_step, step, *settings):
     after_step[step] = crash
-    with pytest.raises(PassingError, match="crashed"):
+    with pytest.raises(TransientError, match="crashed"):
         train(*settings)
 
 
@@ -126,7 +126,7 @@ def test_a_full_disk_loses_nothing_that_was_committed(after_step, monkeypatch):
 
     with monkeypatch.context() as patch:
         after_step[2] = lambda: patch.setattr(Folder, "upload", no_room)
-        with pytest.raises(PassingError, match=r"(?s)safe up to step 2.*No space left"):
+        with pytest.raises(TransientError, match=r"(?s)safe up to step 2.*No space left"):
             train(*settings)
     assert saved_steps() == [2]
     assert_same_run(train(*settings), train(*settings, "name=unbroken"))
@@ -152,7 +152,7 @@ def test_an_eviction_notice_saves_the_step_and_leaves_the_run_interrupted(after_
         runs.wait_for(lambda: list(Path("scratch").glob("*/runs/*/stop")))
 
     after_step[3] = evict
-    with pytest.raises(PassingError, match="Interrupted at step 4 by a spot eviction"):
+    with pytest.raises(TransientError, match="Interrupted at step 4 by a spot eviction"):
         train(*BUSY)
     assert runs.status("runs/run").items() >= {"state": "interrupted", "step": 4, "reason": "a spot eviction"}.items()
     assert saved_steps()[-1] == 4
@@ -206,7 +206,7 @@ def test_a_folder_that_is_no_run_is_never_written_to():
 
 
 def test_a_second_writer_is_refused_while_the_first_lives(monkeypatch):
-    monkeypatch.setattr("train.launch.preparing.LOCK_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("train.launch.preparation.LOCK_PATIENCE_SECONDS", 0)
     run = train("train.steps=1")
     with locked(run / LOCK), pytest.raises(SpotfitError, match="already running"):
         train("train.steps=2")
@@ -271,7 +271,7 @@ def test_a_store_outage_loses_nothing_that_was_committed(s3_bucket, minio, after
     monkeypatch.setenv("SPOTFIT_PATIENCE", "0")
     after_step[2] = minio.stop
     try:
-        with pytest.raises(PassingError, match="safe up to step 2"):
+        with pytest.raises(TransientError, match="safe up to step 2"):
             train(*settings)
     finally:
         minio.start()

@@ -12,9 +12,9 @@ import pytest
 
 from spotfit.errors import SpotfitError
 from spotfit.image.context import content_tag, context_files
-from spotfit.inputs.scripts import extra_requirements, script_files
 from spotfit.recipe import load_recipe
-from spotfit.remote.shipping import Shipment
+from spotfit.remote.uploads import Shipment
+from spotfit.specs.script_files import extra_requirements, script_files
 from tests.support import data, runs
 from tests.support.texts import chats, jsonl
 

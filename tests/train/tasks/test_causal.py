@@ -14,9 +14,9 @@ from spotfit.runfolder.folder import RunFolder
 from tests.support import runs
 from tests.support.texts import LANGUAGE, chat, chats, column, jsonl, small_model
 from train.gpu.device import Device
-from train.tasks.text.decoder import Decoder, Route
-from train.tasks.text.encoding import ReplyEncoder
-from train.tasks.text.tiny import tiny_model
+from train.language.decoder import Decoder, Route
+from train.language.encoders import ReplyEncoder
+from train.language.tiny_text import tiny_model
 
 CPU = Device(torch.device("cpu"), torch.float32, True)
 ROWS = [np.random.default_rng(length).integers(2, 250, length) for length in (3, 30, 12)]
@@ -67,7 +67,7 @@ def stock_loss(model, rows, targets):
     ],
 )
 def test_loss_and_gradients_are_the_models_own_in_every_family(family, settings, packs, monkeypatch):
-    monkeypatch.setattr("train.tasks.text.logits.LOGITS_AT_ONCE", {"cpu": 258 * 7})
+    monkeypatch.setattr("train.language.logits.LOGITS_AT_ONCE", {"cpu": 258 * 7})
     folder = small_model(family, **settings)
     decoder, stock = decoder_of(folder), AutoModelForCausalLM.from_pretrained(folder)
     assert decoder.route == Route(packs=packs, chunks_logits=True)

@@ -7,8 +7,8 @@ from transformers import pipeline
 from spotfit.errors import SpotfitError
 from tests.support import runs
 from tests.support.texts import CLASSIFIER, column, jsonl, labelled, small_model
-from train.tasks.text.embeddings import Embeddings
-from train.tasks.text.scores import Scorecard
+from train.language.embeddings import Embeddings
+from train.language.scores import Scorecard
 
 SCORED = ("data.validation=rows.jsonl", "train.lr=0.005", "train.epochs=3")
 

@@ -13,12 +13,12 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.shards import list_shards
 from tests.support import data, runs
 from tests.support.runs import history, lines, train, weights
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
 from train.data.dataset import Dataset
-from train.data.loader import Loader
-from train.data.plan import Position
-from train.tasks.sd3.encoders import TextEncoders, Vae
-from train.tasks.sd3.task import draw
-from train.tasks.sd3.tiny import build_pipeline, tiny_model
+from train.diffusion.diffusion_task import draw
+from train.diffusion.families.sd3.sd3_encoders import TextEncoders, Vae
+from train.diffusion.families.sd3.tiny_sd3 import build_pipeline, tiny_model
 
 SIZES = ((32, 32), (64, 24))
 LORA = ("train.method=lora", "train.lora.rank=4", "train.lora.alpha=8", "train.lr=1e-2")
@@ -189,7 +189,7 @@ def test_a_cache_that_would_be_wrong_or_useless_is_off(setting, said, caplog):
 
 
 def test_encoders_leave_the_device_once_their_caches_are_full(monkeypatch):
-    from train.tasks.sd3.task import Sd3Task
+    from train.diffusion.diffusion_task import Sd3Task
 
     parked, loss = [], Sd3Task.loss
 

@@ -5,10 +5,10 @@ import torch
 from diffusers import SD3Transformer2DModel
 
 from spotfit.recipe.schema import Lora
+from train.diffusion.adapter import add_adapter
+from train.diffusion.families.sd3.blocks import use_lean_blocks
 from train.gpu.device import Device
-from train.tasks.kernels import speed_up
-from train.tasks.sd3.adapter import add_adapter
-from train.tasks.sd3.blocks import use_lean_blocks
+from train.models.kernels import speed_up
 
 SHAPE = {"num_layers": 3, "attention_head_dim": 8, "num_attention_heads": 2, "caption_projection_dim": 16}
 SD35 = {"qk_norm": "rms_norm", "dual_attention_layers": (0,)}

@@ -12,7 +12,7 @@ from typing import Any
 
 from spotfit.errors import BadSample, SpotfitError, did_you_mean, first_few
 from spotfit.recipe.schema import Data
-from train.data.fields import as_text, folded
+from train.data.formats.fields import as_text, folded
 
 Example = dict[str, Any]
 NO_TARGET = "no target"

@@ -1,0 +1,1 @@
+"""Where machines come from: each cloud, and Slurm."""

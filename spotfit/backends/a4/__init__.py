@@ -1,0 +1,1 @@
+"""Google's A4 High clusters, made with Cluster Toolkit."""

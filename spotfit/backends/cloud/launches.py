@@ -1,0 +1,49 @@
+"""A launch as the variables of its run stack, for a real start or a dry run."""
+
+import time
+
+from spotfit.backends.cloud.account import Base
+from spotfit.backends.cloud.offers import Offer, Place
+from spotfit.backends.cloud.provider import Provider, Rental, utc_text
+from spotfit.remote.boot_script import boot_script, vm_config
+from spotfit.remote.launch_records import Launch, recipe_digest
+
+VM_HOME = "/var/lib/spotfit"
+
+
+def describe_launch(
+    provider: Provider, base: Base, offer: Offer, place: Place, number: int, image: str, entry: tuple[str, list[str]]
+) -> Launch:
+    """`entry` is the SSH key, and the address ranges that may use it."""
+    recipe, machine, now = offer.recipe, offer.machine, time.time()
+    hours, cause = offer.hours_at(place.price)
+    launch = Launch(
+        name=recipe.name,
+        number=number,
+        run_location="",
+        recipe_digest=recipe_digest(recipe),
+        created=now,
+        where=f"{provider.name}: {machine} in {place.region}",
+        region=place.region,
+        price_per_hour=place.price,
+        budget_usd=recipe.compute.budget_usd,
+        deadline=(deadline := (now + 3600 * hours) // 60 * 60),  # Cloud Scheduler counts in minutes
+    )
+    launch.secret = provider.secret_name(launch.label)
+    own = provider.vm_settings(launch, base.home, base.outputs)
+    config = vm_config(provider.name, launch, recipe, image, own) | {"deadline_cause": cause}
+    launch.variables = {
+        "account": provider.account,
+        "name": launch.label,
+        "region": place.region,
+        "instance": machine.name,
+        "spot": recipe.compute.spot,
+        "deadline": utc_text(deadline),
+        "ssh_from": entry[1],
+        "disk_gb": provider.disk_gb(machine),
+        "vm_image": recipe.compute.vm_image,
+        "tags": {"spotfit": "run", "spotfit-launch": launch.label},
+        "boot_script": boot_script(config, VM_HOME, entry[0]),
+        **provider.run_variables(Rental(launch, machine, place.zones, recipe.compute.spot, entry[0]), base.outputs),
+    }
+    return launch

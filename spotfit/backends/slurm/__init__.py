@@ -1,0 +1,1 @@
+"""Slurm: the login node, the batch script and its jobs."""

@@ -1,1 +1,0 @@
-"""Slurm, and Google's A4 High clusters."""

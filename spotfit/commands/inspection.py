@@ -1,0 +1,94 @@
+"""The user's side of `inspect`: asks the target, and puts its findings into words."""
+
+import tempfile
+from pathlib import Path
+
+from spotfit.commands.request import Request
+from spotfit.console import counted
+from spotfit.errors import SpotfitError, first_few
+from spotfit.paths import cache_folder
+from spotfit.runfolder.findings import Findings, Texts
+from spotfit.runfolder.job import Inspection
+from spotfit.specs.task_spec import spec_of
+from spotfit.storage.locations import scheme_of
+
+BAR_WIDTH = 40
+EXAMPLE_LENGTH = 2000
+
+
+def run_inspection(
+    request: Request, export: str | None, sheet: str | None, *, speed: bool, everything: bool
+) -> Findings:
+    recipe = request.recipes[0]
+    if spec_of(recipe).has_own_loop:
+        raise SpotfitError(
+            f"`task: {recipe.task}` reads its own data, so there is nothing to inspect.\nRun `spotfit doctor`."
+        )
+    beside_runs = Path("." if scheme_of(recipe.output) else recipe.output, f"{recipe.name}-inspect.html")
+    folder = Path(export).expanduser().absolute() if export else None
+    if folder and folder.is_dir() and any(folder.iterdir()) and not (folder / "samples.jsonl").exists():
+        raise SpotfitError(f"--export: {folder} already holds other files.\nName an empty or new folder.")
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as exchange:
+        inspection = Inspection(
+            result=f"{exchange}/findings.json",
+            sheet=str(Path(sheet or beside_runs).expanduser().absolute()),
+            export=str(folder) if folder else None,
+            speed=speed,
+            everything=everything,
+        )
+        request.inspector().run(inspection)
+        return Findings.model_validate_json(Path(inspection.result).read_bytes())
+
+
+def describe(found: Findings) -> str:
+    lines = [f"{counted(found.samples, 'sample')} in {counted(found.shards, 'shard')}, {found.usable:,} usable."]
+    if found.estimated:
+        lines.append(f"These figures are estimates, from {counted(found.shards_read, 'shard')}. --all reads every one.")
+    for reason, count in found.skipped_by_reason.items():
+        skips = [skip for skip in found.skipped if skip["reason"].partition(": ")[0] == reason]
+        keys = [f"{Path(skip['shard']).name}, " * bool(found.text) + skip["key"] for skip in skips]
+        lines.append(f"  Skipped {count:,} × {reason}: {first_few(keys)}")
+    lines += _text_lines(found.text) if found.text else []
+    if found.buckets:
+        tallest = max(found.buckets.values())
+        lines.append("Buckets:")
+        lines += [
+            f"  {size:>9} {count:>9,} {'#' * max(1, BAR_WIDTH * count // tallest)}"
+            for size, count in found.buckets.items()
+        ]
+        lines.append(
+            f"Cropping loses {found.crop_loss:.1%} of a picture on average, {found.worst_crop_loss:.0%} at most."
+        )
+    if found.scaled_up:
+        lines.append(
+            f"{counted(found.scaled_up, 'picture is', 'pictures are')} smaller than the bucket, and scaled up."
+        )
+    for encoder, cut in (found.captions_cut or {}).items():
+        examples = f": {first_few(cut.first_keys)}" if cut.captions else "."
+        lines.append(f"{encoder} cuts {counted(cut.captions, 'caption')} at {cut.tokens} tokens{examples}")
+    if table := found.table:
+        lines.append(f"The table has {counted(table.rows, 'row')}. Samples with no row: {table.samples_without_row:,}.")
+        if table.rows_without_sample is not None:
+            examples = f", such as {', '.join(table.first_rows_without_sample[:5])}" * bool(table.rows_without_sample)
+            lines[-1] += f" Rows with no sample: {table.rows_without_sample:,}{examples}."
+    if found.samples_per_second is not None:
+        lines.append(f"The loader gives {found.samples_per_second:,.1f} samples a second.")
+    return "\n".join([*lines, f"Contact sheet: {found.sheet}"])
+
+
+def _text_lines(text: Texts) -> list[str]:
+    lengths = ", ".join(f"{name} {length:,}" for name, length in text.lengths.items())
+    trained = f", {text.target_tokens:,} of them trained on" * bool(text.target_tokens)
+    lines = [f"{counted(text.tokens, 'token')}{trained}. Tokens in a row: {lengths or 'none'}."]
+    examples = f": {first_few(text.first_cut)}" if text.cut else "."
+    lines.append(f"{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens{examples}")
+    if text.held_out:
+        lines.append(f"{counted(text.held_out, 'usable row is', 'usable rows are')} held out for validation.")
+    if text.labels:
+        lines.append(f"Labels: {first_few((f'{label} ({count:,})' for label, count in text.labels.items()), 30)}")
+    if text.example:
+        shown = "".join(f"[[{piece}]]" if is_target else piece for piece, is_target in text.example)[:EXAMPLE_LENGTH]
+        lines.append("The first row, with [[what is trained on]]:" if text.target_tokens else "The first row:")
+        lines += ["  " + "".join(filter(str.isprintable, line)) for line in shown.splitlines()]
+    return lines

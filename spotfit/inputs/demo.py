@@ -1,0 +1,43 @@
+"""The demo's data: coloured shapes on black, generated and packed on first use."""
+
+import random
+import shutil
+from itertools import cycle, islice, product
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from spotfit.inputs.packer import pack
+from spotfit.paths import cache_folder
+from spotfit.storage.locks import locked
+
+DEMO_SOURCE = "demo://shapes"
+COLOURS = {"red": (230, 30, 30), "green": (30, 200, 50), "blue": (40, 70, 240)}
+SHAPES = ("circle", "square")
+PICTURES = 480
+SIDE = 64
+
+
+def draw_shape(colour: tuple[int, int, int], shape: str, chance: random.Random) -> Image.Image:
+    picture = Image.new("RGB", (SIDE, SIDE))
+    size = chance.randint(SIDE // 2, SIDE * 5 // 8)
+    left, top = ((SIDE - size) // 2 + chance.randint(-4, 4) for _ in range(2))
+    pen = ImageDraw.Draw(picture)
+    (pen.ellipse if shape == "circle" else pen.rectangle)((left, top, left + size, top + size), fill=colour)
+    return picture
+
+
+def demo_shards() -> Path:
+    home = cache_folder() / "demo-1"
+    with locked(home / "lock"):
+        if not (home / "done").exists():
+            for folder in ("pictures", "shards"):
+                shutil.rmtree(home / folder, ignore_errors=True)
+            (home / "pictures").mkdir()
+            chance = random.Random(0)
+            for number, (colour, shape) in enumerate(islice(cycle(product(COLOURS, SHAPES)), PICTURES)):
+                draw_shape(COLOURS[colour], shape, chance).save(home / f"pictures/{number:04}.png")
+                (home / f"pictures/{number:04}.txt").write_text(f"a {colour} {shape}")
+            pack(home / "pictures", home / "shards", shard_samples=PICTURES // 4)
+            (home / "done").touch()
+    return home / "shards"

@@ -1,0 +1,161 @@
+"""Reads a recipe file, applies `--set`, and resolves its paths."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from spotfit.errors import SpotfitError, did_you_mean
+from spotfit.inputs.text import decode_text
+from spotfit.paths import BUNDLE
+from spotfit.recipe.messages import explain, section_at
+from spotfit.recipe.schema import BASE_MODEL_KEY, NO_MODEL, Recipe
+
+DEFAULT_RECIPE = "spotfit.yaml"
+SHIPPED = BUNDLE / "recipes"
+MAX_RECIPE_BYTES = 16 << 20  # a run's own recipe.yaml lists every shard
+MAX_VALUES = 1_000_000
+_NULLS = ("", "~", "null", "Null", "NULL")
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+def find_recipe(named: str | Path | None) -> Path:
+    if named is None:
+        return Path(DEFAULT_RECIPE) if Path(DEFAULT_RECIPE).exists() else SHIPPED / "demo.yaml"
+    path = Path(named).expanduser()
+    if path.is_file():
+        return path
+    if shipped := shipped_recipes().get(str(named)):
+        return shipped
+    if path.is_dir():
+        raise SpotfitError(f"{path} is a folder, not a recipe.\nName a YAML file with --recipe.")
+    hint = did_you_mean(str(path), [*map(str, path.parent.glob("*.y*ml")), *shipped_recipes()])
+    raise SpotfitError(f"{path}: there is no such recipe.{hint}\nWrite one with `spotfit init`.")
+
+
+def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) -> Recipe:
+    path = find_recipe(named)
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise SpotfitError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MB, so it is no recipe.\nName a YAML file.")
+    settings = _parse(decode_text(path.read_bytes()), str(path))
+    if not isinstance(settings, dict):
+        raise SpotfitError(f"{path} holds no `key: value` settings.\nStart from `spotfit init`.")
+    if "frozen" in settings:  # a run's own recipe.yaml is a recipe too
+        settings = {key: value for key, value in settings.items() if key not in ("format", "frozen")}
+    settings.setdefault("name", re.sub(r"[^\w.-]+", "-", path.stem).strip(".-") or "run")
+    for override in overrides:
+        _apply(settings, override)
+    try:
+        recipe = Recipe.model_validate(_without_empty_sections(settings, ()))
+    except ValidationError as error:
+        raise SpotfitError(explain(error, str(path))) from None
+    if path.resolve().parent != SHIPPED:
+        return _resolved(recipe, path.absolute().parent)
+    example = path.resolve().with_suffix("") / recipe.script.file
+    if example.is_file() and not os.path.exists(recipe.script.file):
+        recipe = recipe.model_copy(update={"script": recipe.script.model_copy(update={"file": str(example)})})
+    return _resolved(recipe, Path.cwd())  # the installed code's folder is no place for data or runs
+
+
+def _parse(text: str, label: str) -> Any:
+    """Every scalar stays text, for the schema to convert: YAML itself reads `no` as false and `0010` as 8."""
+    budget = MAX_VALUES
+
+    def build(node: yaml.Node) -> Any:
+        nonlocal budget
+        if (budget := budget - 1) < 0:
+            raise SpotfitError(f"{label} expands to over {MAX_VALUES:,} values.\nRemove its nested aliases.")
+        if isinstance(node, yaml.ScalarNode):
+            return None if not node.style and node.value in _NULLS else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [build(item) for item in node.value]
+        merged: dict[str, Any] = {}
+        mapping: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key, value = str(build(key_node)), build(value_node)
+            if key in mapping:
+                raise SpotfitError(f"{label}, line {key_node.start_mark.line + 1}: {key} is set twice.\nKeep one.")
+            if key == "<<" and isinstance(value, dict):
+                merged |= value
+            else:
+                mapping[key] = value
+        return merged | mapping
+
+    try:
+        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        return None if root is None else build(root)
+    except RecursionError:
+        raise SpotfitError(f"{label} is nested without end.\nRemove the alias that refers to itself.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{label}, line {mark.line + 1}" if mark else label
+        problem = getattr(error, "problem", None) or "it holds characters that are not text"
+        raise SpotfitError(
+            f"{where}: this is not YAML ({problem}).\n"
+            "Indent with spaces, and put quotes around values that hold a colon or start with a brace."
+        ) from None
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise SpotfitError(f"--set {override}: this is not key=value.\nWrite it as in --set train.lr=1e-4.")
+    *parents, last = names = key.strip().split(".")
+    section = settings
+    for name in parents:
+        if not isinstance(section.get(name), dict):
+            section[name] = {"file": section[name]} if name == "script" and section.get(name) else {}
+        section = section[name]
+    is_mapping = text.startswith("{") and ": " in text and section_at(names) is not None
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
+    if is_mapping or is_quoted or (text.startswith("[") and text.endswith("]") and last not in ("caption", "trigger")):
+        section[last] = _parse(text, f"--set {key}")
+    else:
+        section[last] = None if text in _NULLS else text
+
+
+def _without_empty_sections(settings: dict[str, Any], at: tuple[str, ...]) -> dict[str, Any]:
+    """`train:` with every key under it commented out means the defaults."""
+    kept = {}
+    for key, value in settings.items():
+        is_section = key not in ("source", "validation") and section_at((*at, key)) is not None
+        if is_section and isinstance(value, dict | None):
+            value = _without_empty_sections(value or {}, (*at, key))
+        kept[key] = value
+    return kept
+
+
+def _resolved(recipe: Recipe, base: Path) -> Recipe:
+    def place(location: str) -> str:
+        location = location.removeprefix("file://")
+        return location if "://" in location else os.path.normpath(base / os.path.expanduser(location))
+
+    def place_model(model: str) -> str:
+        if model in ("tiny", NO_MODEL):
+            return model
+        is_file = model.endswith((".safetensors", ".ckpt"))
+        # `runs/cats` looks like a Hub id, but its first part is a folder here.
+        is_local = os.path.exists(place(model)) or os.path.dirname(place(model)) == place(recipe.output)
+        return model if _HUB_ID.fullmatch(model) and not is_file and not is_local else place(model)
+
+    settings = recipe.model_dump()
+    settings.update(output=place(recipe.output), model=place_model(recipe.model))
+    for source in settings["data"]["source"] + settings["data"]["validation"]:
+        source["path"] = place(source["path"])
+    for section, key, resolve in (
+        ("data", "metadata", place),
+        ("compute", "scratch", place),
+        ("compute", "serving", place),
+        (*BASE_MODEL_KEY, place_model),
+    ):
+        if settings[section][key]:
+            settings[section][key] = resolve(settings[section][key])
+    return Recipe.model_validate(recipe.rules.with_absolute_paths(settings, place))

@@ -1,0 +1,211 @@
+"""A remote run as it is now: its state, its log, and the way to its end."""
+
+import contextlib
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+from spotfit.backends.cloud.provider import Group
+from spotfit.console import duration_text, log
+from spotfit.errors import SpotfitError, TransientError
+from spotfit.recipe.schema import Recipe
+from spotfit.remote.launch_records import Control, Ending, Launch, Vm, poll_seconds, recipe_digest
+from spotfit.storage.store import Store
+
+SILENT_SECONDS = 90  # a heartbeat comes every 15
+STARTING_SECONDS = 1200
+SAVE_SECONDS = 1200
+LOG_TAIL_BYTES = 2000
+
+
+class RemoteRun(ABC):
+    machine_word = "VM"
+
+    def __init__(self, launch: Launch, store: Store) -> None:
+        self.launch, self.control = launch, Control(store, launch.name)
+
+    @abstractmethod
+    def group(self) -> Group | None: ...
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Ends the launch now, and confirms it. Results stay."""
+
+    @abstractmethod
+    def log_in(self) -> None: ...
+
+    def tend(self, group: Group | None, vms: list[Vm]) -> None:  # noqa: B027
+        """What `follow` does for a live launch at each poll, beyond watching it."""
+
+    def is_live(self, recipe: Recipe) -> bool:
+        """Whether `train` should attach to it. One that runs with other settings is an error."""
+        name = self.launch.name
+        if self.ending(self.group()):
+            return False
+        if not self.launch.is_started:
+            raise SpotfitError(
+                f"Another `train` is starting {name}, or was cut off.\nWait for it, or run `down --run {name}`."
+            )
+        if self.launch.recipe_digest != recipe_digest(recipe):
+            raise SpotfitError(
+                f"{name} is already running on {self.launch.where}, with other settings.\n"
+                f"Let it save and stop with `down --run {name}`, then run this again."
+            )
+        log.info("Attaching to %s, on %s.", name, self.launch.where)
+        return True
+
+    def ending(self, group: Group | None) -> Ending | None:
+        """`group` must be read first: the VM writes its marker before it empties the group."""
+        launch, now = self.launch, time.time()
+        if marker := self.control.ending(launch):
+            return marker
+        if launch.deadline and min(now, launch.ended or now) > launch.deadline:
+            return Ending(
+                state="interrupted", cause="deadline", reason="the cloud's deadline came", time=launch.deadline
+            )
+        is_starting = not launch.is_started and not launch.ended and now - launch.created < STARTING_SECONDS
+        if (group and group.wanted) or is_starting:
+            return None
+        reason = "it was stopped with no word from its supervisor"
+        return Ending(state="interrupted", cause="stopped", reason=reason, time=launch.ended or now)
+
+    def describe(self) -> dict[str, Any]:
+        launch, group, now = self.launch, self.group(), time.time()
+        ending, everyone = self.ending(group), self.control.vms()
+        vms = [vm for vm in everyone if vm.launch == launch.number]
+        live = vms[-1] if vms and not ending and group and group.vms and now - vms[-1].beat < SILENT_SECONDS else None
+        progress = next((vm.progress for vm in reversed(everyone) if vm.progress), {})
+        spend, seconds_left = sum(vm.spend for vm in everyone), None if ending else progress.get("seconds_left")
+        has_vm = bool(group and group.vms)
+        until = ending.time if ending else vms[-1].beat if live else now
+        return {
+            "name": launch.name,
+            "where": launch.where,
+            "state": ending.state if ending else "running",
+            "phase": None
+            if ending
+            else live.state
+            if live
+            else "no heartbeat yet"
+            if has_vm
+            else "waiting for capacity",
+            "reason": ending.reason or None if ending else group.error if group and not has_vm else None,
+            "step": int(progress.get("step", 0)),
+            "total_steps": progress.get("total_steps"),
+            "seconds_left": seconds_left,
+            "price_per_hour": launch.price_per_hour,
+            "spend": round(spend, 4),
+            "projected_cost": seconds_left and round(spend + seconds_left / 3600 * launch.price_per_hour, 2),
+            "budget_usd": launch.budget_usd,
+            "seconds_to_deadline": round(launch.deadline - now) if launch.deadline and not ending else None,
+            "seconds_waiting": max(0, round(until - launch.created - sum(vm.beat - vm.started for vm in vms))),
+            "vms": len(vms),
+            "vms_billing": len(group.vms) if group else 0,
+            "boot_seconds": vms[-1].phases if vms else {},
+            "location": launch.run_location,
+        }
+
+    def print_log(self, *, follow: bool, out: int = 1, tail: bool = False, tends: bool = False) -> Ending | None:
+        name = self.launch.name
+        try:
+            return self._print_log(follow, out, tail, tends)
+        except KeyboardInterrupt:
+            raise Detached(
+                f"Detached. The run goes on, on {self.launch.where}, and so does its bill.\n"
+                f"Watch it with `status --run {name}`, or end it with `down --run {name}`."
+            ) from None
+
+    def _print_log(self, follow: bool, out: int, tail: bool, tends: bool) -> Ending | None:
+        place, said = (1, 0, 0), None
+        if tail:
+            vms = self.control.vms()
+            last = vms[-1] if vms and vms[-1].launch == self.launch.number else None
+            text = self.control.log_part(last.number, last.log_part) if last else b""
+            start = text.find(b"\n", len(text) - LOG_TAIL_BYTES) + 1 if len(text) > LOG_TAIL_BYTES else 0
+            place = (last.number, last.log_part, start) if last else (len(vms) + 1, 0, 0)
+        while True:
+            try:
+                group = self.group()
+                ending = self.ending(group)
+                vms = self.control.vms()
+                place = self._print_from(place, vms, out)
+                if tends and not ending:
+                    self.tend(group, vms)
+            except TransientError as error:
+                if not follow:
+                    raise
+                log.warning("%s The run goes on; trying again.", str(error).splitlines()[0])
+            else:
+                if ending or not follow:
+                    return ending
+                waiting = (
+                    f"Waiting for a {self.machine_word}. {group.error or ''}".strip()
+                    if group and not group.vms
+                    else None
+                )
+                if waiting and waiting != said:
+                    log.info("%s", waiting)
+                said = waiting
+            time.sleep(poll_seconds())
+
+    def _print_from(self, place: tuple[int, int, int], vms: list[Vm], out: int) -> tuple[int, int, int]:
+        for vm in vms[place[0] - 1 :]:
+            for part in range(place[1] if vm.number == place[0] else 0, vm.log_part + 1):
+                shown = place[2] if (vm.number, part) == place[:2] else 0
+                text = self.control.log_part(vm.number, part)
+                with open(out, "wb", closefd=False) as stream:
+                    stream.write(text[shown:])
+                place = (vm.number, part, max(shown, len(text)))
+        return place
+
+    def follow(self) -> None:
+        """Returns only if the run has finished."""
+        name, ending = self.launch.name, self.print_log(follow=True, out=2, tail=True, tends=True)
+        assert ending
+        self.remove()
+        spend = f" It has cost about ${self.describe()['spend']:.2f}." * bool(self.launch.price_per_hour)
+        if ending.state == "finished":
+            log.info("%s has finished.%s Fetch it with `pull --run %s`.", name, spend, name)
+        elif ending.state == "interrupted":
+            higher = " with a higher limit" * (ending.cause in ("budget", "deadline"))
+            raise TransientError(
+                f"{name} is interrupted: {ending.reason}.{spend}\n"
+                f"`train`{higher} continues it, and `pull` fetches it as it is."
+            )
+        else:
+            raise SpotfitError(f"{name} has failed ({ending.cause}): {ending.reason}\nSee `logs --run {name}`.{spend}")
+
+    def down(self, *, save: bool) -> None:
+        with contextlib.suppress(SpotfitError):  # the bucket may be out of reach, and the bill must stop all the same
+            if save and self.describe()["phase"] == "training":
+                log.info("Letting %s save first. --now would not wait.", self.launch.name)
+                self.control.ask_to_stop(self.launch)
+                deadline = time.monotonic() + SAVE_SECONDS
+                while self.describe()["phase"] in ("training", "ended") and time.monotonic() < deadline:
+                    time.sleep(poll_seconds())
+        self.remove()
+
+
+class Detached(SpotfitError):
+    exit_status = 128 + 2
+
+
+def status_text(status: dict[str, Any]) -> str:
+    total = f" of {status['total_steps']:,.0f}" if status.get("total_steps") else ""
+    phase = f" ({status['phase']})" if status.get("phase") else ""
+    lines = [f"{status['name']}: {status['state']}{phase} on {status['where']}, at step {status['step']:,}{total}"]
+    times = {
+        "seconds_left": "Time left",
+        "seconds_to_deadline": "Deadline in",
+        "seconds_waiting": "Waited for capacity",
+    }
+    lines += [f"{label}: {duration_text(status[key])}" for key, label in times.items() if status.get(key) is not None]
+    if status.get("price_per_hour"):
+        projected = f"; projected ${status['projected_cost']:.2f}" if status["projected_cost"] else ""
+        budget = f"; budget ${status['budget_usd']:g}" if status["budget_usd"] else ""
+        lines.append(
+            f"Spent: about ${status['spend']:.2f}, at ${status['price_per_hour']:.2f} an hour{projected}{budget}"
+        )
+        lines.append(f"VMs: {status['vms']} so far, {status['vms_billing']} billing now")
+    lines += [str(status[key]) for key in ("reason", "verdict") if status.get(key)]
+    return "\n  ".join([*lines, f"Results: {status['location']}"])

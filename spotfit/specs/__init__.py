@@ -1,0 +1,1 @@
+"""What each task needs and allows, known without torch."""

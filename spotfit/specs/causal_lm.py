@@ -1,0 +1,49 @@
+"""The task of training a language model to predict replies, or plain text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from spotfit.errors import SpotfitError
+from spotfit.specs.cost_model import Setup
+from spotfit.specs.data_specs import TextFiles
+from spotfit.specs.text_tasks import TextShape, TextTask, TransformersModels
+
+LOGITS_AT_ONCE = 1 << 27  # on a GPU
+
+
+@dataclass(frozen=True)
+class DecoderShape(TextShape):
+    """A text model whose head gives logits over its vocabulary, a chunk at a time."""
+
+    def loss_bytes(self, setup: Setup) -> float:
+        logits = min(setup.length * setup.micro_batch * self.vocabulary, LOGITS_AT_ONCE) * (8 + setup.value_bytes)
+        head_gradients = 2 * setup.master_bytes * self.vocabulary * self.width if setup.method == "full" else 0
+        return logits + head_gradients
+
+
+def usual_decoder(parameters: float) -> DecoderShape:
+    """A decoder of the usual proportions. The rule is fitted to GPT-style models of 125M to 70B."""
+    width = 768 * (parameters / 125e6) ** 0.4
+    embeddings = min(50_000 * width, parameters / 2)
+    layers = max(1.0, (parameters - embeddings) / (12 * width**2))
+    return DecoderShape(parameters, layers, width, 3.1 * width, embeddings, key_width=width / 3, vocabulary=128_000)
+
+
+class Decoders(TransformersModels):
+    advice = "`task: causal-lm` trains transformers' decoders, such as HuggingFaceTB/SmolLM2-135M-Instruct."
+
+    def check_architecture(self, model: str, model_type: str, config: dict[str, Any]) -> None:
+        if config.get("is_encoder_decoder") or "ForMaskedLM" in str(config.get("architectures")):
+            raise SpotfitError(f"model: {model} ({model_type}) is no causal language model.\n{self.advice}")
+
+
+class CausalLm(TextTask):
+    data = TextFiles("train.data.texts.text_kinds:LanguageTexts")
+    models = Decoders()
+    trainer = "train.language.supervised:CausalTask"
+    fetcher = "train.language.model_folder:fetch_decoder"
+    tokenizer = "train.language.encoders:inspection_reply_encoder"
+    can_shard = True
+    can_quantize = True
+    shape_class = DecoderShape
+    tiny_shape = TextShape(90_560, 2, 64, 128, 16_512, key_width=32, vocabulary=258)

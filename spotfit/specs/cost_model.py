@@ -1,0 +1,103 @@
+"""The terms in which a task tells the planner what its model costs in memory and arithmetic."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+PlannedPrecision = Literal["bf16", "fp16", "fp32", "fp8", "pure-bf16"]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings that decide what a step costs on one GPU."""
+
+    method: str = "full"
+    optimizer: str = "adamw"
+    precision: PlannedPrecision = "bf16"
+    """`fp8` and `pure-bf16` are what-ifs, which the trainer does not offer."""
+    quantized: bool = False
+    rank: int = 16
+    length: float = 2048
+    """Tokens in a sample."""
+    micro_batch: int = 1
+    checkpointing: bool = False
+    compiled: bool = False
+    shards: int = 1
+    parks_frozen: bool = False
+
+    @property
+    def value_bytes(self) -> int:
+        """The size of a number that the model computes with."""
+        return 4 if self.precision == "fp32" else 2
+
+    @property
+    def master_bytes(self) -> int:
+        """The size of a trained weight, as the optimizer keeps it."""
+        return 2 if self.precision == "pure-bf16" else 4
+
+    @property
+    def stream_bytes(self) -> int:
+        """The size of a number in the residual stream, which takes the type of the weights that are added to it."""
+        is_whole_replica = self.method == "full" and self.shards == 1
+        return self.master_bytes if is_whole_replica else self.value_bytes
+
+    @property
+    def input_casts(self) -> int:
+        """Copies of a layer's input: autocast gives each of the three attention projections its own."""
+        return 3 if self.stream_bytes > self.value_bytes else 0
+
+
+class Part(NamedTuple):
+    """A number of bytes, and how it was worked out."""
+
+    size: float
+    arithmetic: str
+
+
+@dataclass(frozen=True)
+class Shape(ABC):
+    """The few sizes of a stack of transformer layers that decide its memory and speed."""
+
+    parameters: float
+    layers: float
+    width: float
+    inner: float
+    """The feed-forward's width."""
+    embedding_parameters: float = 0
+
+    @abstractmethod
+    def added_parameters(self, setup: Setup) -> float:
+        """The parameters that are trained when the model itself is frozen: an adapter's, or a head's."""
+
+    @abstractmethod
+    def active_parameters(self) -> float:
+        """The parameters that one token is multiplied by."""
+
+    @abstractmethod
+    def kept_by_a_layer(self, setup: Setup) -> float:
+        """The bytes that one layer keeps of each token for the backward pass."""
+
+    def loss_bytes(self, setup: Setup) -> float:
+        """The memory that computing a micro-batch's loss takes."""
+        return 0
+
+    def fixed_length(self) -> float | None:
+        """The tokens in every sample. None if the data decides."""
+        return None
+
+    # The rest is for models whose samples first pass through frozen encoders.
+
+    def encoder_parameters(self) -> float:
+        return 0
+
+    def encoder_bytes(self, setup: Setup) -> float:
+        """The encoders' weights, while they are on the GPU."""
+        return 0
+
+    def encoder_activations(self, setup: Setup) -> Part:
+        """The memory that encoding a micro-batch takes."""
+        return Part(0, "")
+
+    def encoder_operations(self) -> float:
+        """The fp32 operations that encoding one sample takes."""
+        return 0

@@ -1,0 +1,140 @@
+"""Kinds of data as the user's side knows them: which files a source means, and what their first bytes show."""
+
+import io
+import tarfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
+from spotfit.inputs.shards import Shard, list_shards, picture_shards
+from spotfit.inputs.text_files import find_text_files
+from spotfit.recipe.schema import Source
+from spotfit.storage.download import read_head
+
+CHECKED_BYTES = 32 << 20
+MEASURED_BYTES = 8 << 20
+# For files whose first bytes cannot tell.
+USUAL_PICTURE_BYTES, USUAL_ROW_BYTES = 200e3, 1000
+_PARQUET_ZSTD_OR_LZ4 = (b"PAR1", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
+
+
+class SampleSize(NamedTuple):
+    """An estimate of one sample in a file."""
+
+    stored_bytes: float
+    expansion: float = 1
+    """The size of its content, over the size that it is stored at."""
+
+
+@dataclass(frozen=True)
+class DataSpec(ABC):
+    """What a task's `data.source` may name."""
+
+    kind: str | None = None
+    """The trainer's `DataKind` for these files, as `module:class`."""
+    is_tokenised: ClassVar[bool] = False
+    """Whether a sample's cost follows from its number of tokens."""
+    keeps_file_names: ClassVar[bool] = False
+    """Whether a remote machine must get the files as they are, under their own names."""
+
+    @abstractmethod
+    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
+        """The shards at one path, glob or address. `key` is the recipe's key, for messages."""
+
+    def shards(
+        self, sources: Sequence[Source], revisions: dict[str, str] | None = None, key: str = "data.source"
+    ) -> list[Shard]:
+        """Every shard of the sources. `revisions` pins the Hub's datasets, and receives those that it lacks."""
+        paths = [source.path for source in sources]
+        return list_shards(paths, {} if revisions is None else revisions, key, self.shards_at)
+
+    def check_roughly(self, shards: Sequence[Shard]) -> None:
+        """Refuses files that are plainly of another kind. It serves where the trainer is not installed."""
+        return
+
+    def sample_size(self, shard: Shard) -> SampleSize:
+        return SampleSize(USUAL_ROW_BYTES)
+
+
+class PictureFiles(DataSpec):
+    """Tar shards, Parquet files and folders of captioned pictures."""
+
+    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
+        return picture_shards(location, revisions, key)
+
+    def check_roughly(self, shards: Sequence[Shard]) -> None:
+        first_of_each_source = {shard.source: shard for shard in reversed(shards)}
+        for shard in first_of_each_source.values():
+            if not shard.pictures and not _may_hold_pictures(read_head(shard.file, CHECKED_BYTES)):
+                raise SpotfitError(f"data.source: {shard.name} is no tar shard of pictures.\nSee `spotfit inspect`.")
+        log.info("The data holds pictures. `spotfit inspect` would check its captions too.")
+
+    def sample_size(self, shard: Shard) -> SampleSize:
+        head = read_head(shard.file, MEASURED_BYTES)
+        if not _is_tar(head):
+            return SampleSize(USUAL_PICTURE_BYTES)
+        return _sample_in_tar(head, lambda name: name.rpartition(".")[2].lower() in EXTENSIONS)
+
+
+class TextFiles(DataSpec):
+    """Rows of text, in tables, JSON, plain text or tars."""
+
+    is_tokenised = True
+
+    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
+        return [Shard(file, 0) for file in find_text_files(location, revisions, key)]
+
+    def check_roughly(self, shards: Sequence[Shard]) -> None:
+        log.info("The data is there. `spotfit inspect` would check its rows too.")
+
+    def sample_size(self, shard: Shard) -> SampleSize:
+        head = read_head(shard.file, MEASURED_BYTES)
+        if _is_tar(head):
+            return _sample_in_tar(head, lambda name: True)
+        is_utf_16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+        if b"\0" in head[:1000] and not is_utf_16:  # compressed, or Parquet
+            return SampleSize(USUAL_ROW_BYTES / 3, expansion=3)
+        if head.lstrip().startswith(b"["):  # one JSON list, whose lines are not its rows
+            return SampleSize(USUAL_ROW_BYTES)
+        rows = sum(1 for line in head.splitlines() if line.strip())
+        return SampleSize(max(1, len(head)) / max(1, rows))
+
+
+class AnyFiles(DataSpec):
+    """Files that Spotfit hands over unread."""
+
+    keeps_file_names = True
+
+    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
+        return [Shard(file, 0) for file in find_text_files(location, revisions, key, takes_all=True)]
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+def _may_hold_pictures(head: bytes) -> bool:
+    if head.startswith(_PARQUET_ZSTD_OR_LZ4):  # only the trainer's libraries can look inside
+        return True
+    try:
+        with tarfile.open(fileobj=io.BytesIO(head), mode="r|*") as archive:
+            files = (archive.extractfile(member) for member in archive if member.isreg())
+            return any(file and looks_like_picture(file.read(16)) for file in files)
+    except tarfile.TarError:
+        return len(head) == CHECKED_BYTES and _is_tar(head)  # its pictures may come after all its captions
+
+
+def _sample_in_tar(head: bytes, is_sample: Callable[[str], bool]) -> SampleSize:
+    keys, end = set(), 0
+    with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(head), mode="r|") as archive:
+        for member in archive:
+            end = member.offset_data + member.size
+            if is_sample(member.name):
+                keys.add(member.name.rpartition(".")[0])
+    covered = end if len(head) == MEASURED_BYTES else len(head)
+    return SampleSize(covered / len(keys) if keys else USUAL_PICTURE_BYTES, expansion=0.5)  # tar pads small members

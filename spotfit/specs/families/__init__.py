@@ -1,0 +1,1 @@
+"""What each family of diffusion models is made of, known without torch."""

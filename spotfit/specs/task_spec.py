@@ -1,0 +1,126 @@
+"""All that Spotfit must know of a task before torch is loaded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+from spotfit.errors import SpotfitError
+from spotfit.recipe.schema import Recipe
+from spotfit.specs.cost_model import Shape
+from spotfit.specs.data_specs import DataSpec
+from spotfit.specs.model_sources import ModelFormat, ModelSource
+
+
+class TaskSpec(ABC):
+    """A task's data, models, rules and costs, and where its trainer is. `task_registry.py` lists each one.
+
+    The trainer's parts are named as `module:name`, so that the user's side never imports them.
+    """
+
+    @property
+    @abstractmethod
+    def data(self) -> DataSpec:
+        """What `data.source` may name."""
+
+    models: ModelFormat | None = None
+    """What `model` may name. None if the task finds or builds its own, so that Spotfit need not check it."""
+
+    trainer: str | None = None
+    """Its `Task` for the training loop. None if it has a loop of its own, which `workers` then starts."""
+    workers: str = "train.launch.processes:Accelerate"
+    """The `WorkerGroup` that starts its processes."""
+    fetcher: str | None = None
+    """A function of a model's source, the recipe and the scratch folder that brings the model, without torch."""
+    tokenizer: str | None = None
+    """What `inspect` measures samples with. The task's `DataKind` says what it must be."""
+
+    methods: tuple[str, ...] = ("full", "lora")
+    can_shard = False
+    can_quantize = False
+    has_frozen_encoders = False
+    """Whether frozen encoders lie on the GPU beside the model, and can be parked to make room."""
+    validation_samples = 1000
+    """What `data.validation_samples: auto` means."""
+    fewest_useful_steps = 0
+    """A shorter run gets a warning."""
+    previews_show_progress = True
+    """Whether the report shows the previews of several steps, and not only the last."""
+
+    @property
+    def has_own_loop(self) -> bool:
+        """Whether the user's program reads the data and counts the steps, in place of Spotfit's loop."""
+        return self.trainer is None
+
+    @property
+    def reads_text(self) -> bool:
+        return self.data.is_tokenised
+
+    def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """The recipe's settings as typed, with the defaults that only this task has."""
+        return settings
+
+    def with_absolute_paths(self, settings: dict[str, Any], absolute: Callable[[str], str]) -> dict[str, Any]:
+        """The recipe's settings, with the paths that only this task reads made absolute."""
+        return settings
+
+    def conflicts(self, recipe: Recipe) -> Iterator[str]:
+        """A sentence for each setting that this task cannot take, with its fix."""
+        train = recipe.train
+        if not recipe.data.source and not self.has_own_loop:
+            yield "data.source is missing. Add it; docs/recipe.md says what it takes."
+        if train.method not in self.methods:
+            allowed = " or ".join(self.methods)
+            yield f"train.method is {train.method}, which `task: {recipe.task}` does not take. Set it to {allowed}."
+        if train.lora.quantize and not (self.can_quantize and train.method == "lora"):
+            yield "train.lora.quantize is for language models with `method: lora`. Remove it."
+        if train.sharding in ("node", "full") and recipe.why_not_sharded:
+            yield f"train.sharding is {train.sharding}, but {recipe.why_not_sharded}. Set it to auto."
+
+    def why_not_sharded(self, optimizer: str, is_quantized: bool) -> str | None:
+        """None if the model can be split over several GPUs."""
+        if not self.can_shard:
+            return "this task is never sharded"
+        if is_quantized:
+            return "4-bit weights cannot be sharded"
+        if optimizer != "adamw":
+            return f"the state of {optimizer} cannot be sharded"
+        return None
+
+    def program_files(self, recipe: Recipe) -> dict[str, Path]:
+        """The user's own code that the run needs, by name in the folder that it runs in."""
+        return {}
+
+    def program_digest(self, recipe: Recipe) -> str | None:
+        """Changes when that code does, so that a finished run is started again."""
+        return None
+
+    def requirements(self, recipe: Recipe) -> list[str]:
+        """The packages to add to the trainer's environment."""
+        return []
+
+    def shape(self, recipe: Recipe, offline: bool = False) -> Shape:
+        """The model's sizes and costs, for the planner. They are found without its weights."""
+        raise SpotfitError(
+            f"`task: {recipe.task}` builds its own model, so it cannot be planned.\nUse `plan --params`."
+        )
+
+    def sample_settings(self, recipe: Recipe) -> tuple[object, ...]:
+        """The settings that decide how long one sample takes. A measured speed holds while they stay."""
+        return (recipe.data.source,)
+
+    def memory_savings(self, recipe: Recipe, model: ModelSource) -> list[str]:
+        """This task's own settings that would take less memory, as a user would write them."""
+        return []
+
+    def half_size(self, tokens: float) -> str:
+        """How a user would halve the samples, so that the longest has this many tokens."""
+        return f"data.max_length: {tokens:.0f}"
+
+    def caches_frozen_outputs(self, recipe: Recipe) -> bool:
+        """Whether `data.cache` has an effect."""
+        return self.has_frozen_encoders
+
+
+def spec_of(recipe: Recipe) -> TaskSpec:
+    return cast(TaskSpec, recipe.rules)

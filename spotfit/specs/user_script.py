@@ -1,0 +1,40 @@
+"""The task of running the user's own training script."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from spotfit.recipe.schema import NO_MODEL, Recipe
+from spotfit.specs.data_specs import AnyFiles
+from spotfit.specs.script_files import extra_requirements, script_digest, script_files
+from spotfit.specs.task_spec import TaskSpec
+
+
+class UserScript(TaskSpec):
+    data = AnyFiles()
+    workers = "train.launch.script.group:ScriptGroup"
+    methods = ("full", "lora", "head")  # it reads none of them
+
+    def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """A script may find its own model and data."""
+        data = settings.get("data", {})
+        return {"model": NO_MODEL, **settings, "data": {"source": [], **data} if isinstance(data, dict) else data}
+
+    def with_absolute_paths(self, settings: dict[str, Any], absolute: Callable[[str], str]) -> dict[str, Any]:
+        script = settings["script"]
+        requirements = [absolute(each) if each.endswith(".txt") else each for each in script["requirements"]]
+        return settings | {"script": script | {"file": absolute(script["file"]), "requirements": requirements}}
+
+    def conflicts(self, recipe: Recipe) -> Iterator[str]:
+        yield from super().conflicts(recipe)
+        if recipe.script.requirements and recipe.image.name:
+            yield "script.requirements go into an image that is built here. Remove image.name."
+
+    def program_files(self, recipe: Recipe) -> dict[str, Path]:
+        return script_files(recipe.script)
+
+    def program_digest(self, recipe: Recipe) -> str:
+        return script_digest(recipe.script)
+
+    def requirements(self, recipe: Recipe) -> list[str]:
+        return extra_requirements(recipe.script)

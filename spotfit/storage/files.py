@@ -1,0 +1,135 @@
+"""Finds the files that a path, glob or address names, with what identifies each one's content."""
+
+import base64
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from spotfit.errors import SpotfitError
+from spotfit.storage.locations import object_store, scheme_of, without_secrets
+from spotfit.storage.retry import with_retries
+
+HTTP_TIMEOUT = (10, 60)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """What users see and the run folder stores. It holds no secret."""
+    url: str
+    size: int
+    stamp: str
+    """Changes when the content may have: a time of change, an ETag or a hash."""
+    checksum: str | None = None
+    """`md5:` or `sha256:` and the hex digest; `etag:` for one that is usually an MD5."""
+
+    @property
+    def is_local(self) -> bool:
+        return not scheme_of(self.url)
+
+
+def local_file(path: str) -> File:
+    status = os.stat(path)
+    return File(path, path, status.st_size, str(status.st_mtime_ns))
+
+
+def list_files(location: str, revisions: dict[str, str]) -> list[File]:
+    """The file, the files under the prefix, or the glob's matches. `revisions` pins Hub datasets, and is filled in."""
+    scheme = scheme_of(location)
+    try:
+        if not scheme:
+            paths = [location] if os.path.exists(location) else sorted(glob.glob(location, recursive=True))
+            return [local_file(path) for path in paths if os.path.isfile(path)]
+        if scheme in ("http", "https"):
+            return [with_retries(location, lambda: _web_file(location))]
+        return _hub_files(location, revisions) if scheme == "hf" else _store_files(location)
+    except FileNotFoundError:
+        return []
+
+
+def own_names(files: Sequence[File]) -> list[str]:
+    """Their names without the folders that they all share."""
+    start = os.path.commonprefix([file.name for file in files]).rfind("/") + 1  # noqa: RUF071 (they may be addresses)
+    return [file.name[start:] for file in files]
+
+
+def _matching(paths: Iterable[str], pattern: str) -> list[str]:
+    from fsspec.utils import glob_translate
+
+    matches = re.compile(glob_translate(pattern) if pattern else "").match
+    return sorted(path for path in paths if path == pattern or path.startswith(f"{pattern}/") or matches(path))
+
+
+def _web_file(url: str) -> File:
+    import requests
+
+    # Not HEAD: a signed address is valid for one method only.
+    headers = {"Range": "bytes=0-0", "Accept-Encoding": "identity"}
+    with requests.get(url, headers=headers, stream=True, timeout=HTTP_TIMEOUT) as reply:
+        if reply.status_code != 416:  # an empty file
+            reply.raise_for_status()
+    size = reply.headers.get("Content-Range", "").rpartition("/")[2] or reply.headers.get("Content-Length", "")
+    if not size.isdigit():
+        raise SpotfitError(f"{without_secrets(url)}: the server does not give its size.\nDownload it first.")
+    md5 = re.search(r"md5=([\w+/=]+)", reply.headers.get("X-Goog-Hash", ""))
+    checksum = f"md5:{base64.b64decode(md5[1]).hex()}" if md5 else None
+    return File(without_secrets(url), url, int(size), web_stamp(reply.headers), checksum)
+
+
+def web_stamp(headers: Any) -> str:
+    return headers.get("ETag") or headers.get("Last-Modified") or ""
+
+
+def _store_files(location: str) -> list[File]:
+    files, pattern = object_store(location)
+    bucket = "/".join(location.split("/")[:3])
+    prefix = re.sub(r"/[^/]*[*?\[].*", "", pattern, flags=re.DOTALL)
+
+    def details() -> dict[str, Any]:
+        if prefix == pattern and "/" in prefix and (info := files.info(prefix))["type"] == "file":
+            return {prefix: info}
+        return files.find(prefix, detail=True)
+
+    found = {path: info for path, info in with_retries(location, details).items() if info["type"] == "file"}
+    return [stored_file(f"{bucket}/{path.partition('/')[2]}", found[path]) for path in _matching(found, pattern)]
+
+
+def stored_file(url: str, info: dict[str, Any]) -> File:
+    etag = str(info.get("ETag") or info.get("etag") or "").strip('"')
+    azure_md5 = (info.get("content_settings") or {}).get("content_md5")
+    md5 = base64.b64decode(info["md5Hash"]) if info.get("md5Hash") else azure_md5
+    if md5:
+        return File(url, url, int(info["size"]), bytes(md5).hex(), f"md5:{bytes(md5).hex()}")
+    return File(url, url, int(info["size"]), etag, f"etag:{etag}" if re.fullmatch("[0-9a-f]{32}", etag) else None)
+
+
+def _hub_files(location: str, revisions: dict[str, str]) -> list[File]:
+    from huggingface_hub import HfApi, RepoFile
+
+    parts = re.fullmatch(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?/?(.*?)/?", location)
+    if not parts:
+        raise SpotfitError(f"{location} names no dataset.\nWrite it as hf://datasets/OWNER/NAME[@REVISION][/PATH].")
+    repository, revision, pattern = parts.groups()
+    hub, pin = HfApi(), f"{repository}@{revision or 'main'}"
+    if pin not in revisions:
+        revisions[pin] = str(with_retries(location, lambda: hub.dataset_info(repository, revision=revision)).sha)
+    folder = re.sub(r"/?[^/]*([*?\[].*)?$", "", pattern, count=1) or None
+
+    def tree() -> dict[str, RepoFile]:
+        entries = hub.list_repo_tree(repository, folder, recursive=True, revision=revisions[pin], repo_type="dataset")
+        return {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+
+    found = with_retries(location, tree)
+    return [
+        File(
+            f"hf://datasets/{repository}/{entry.path}",
+            f"hf://datasets/{repository}@{revisions[pin]}/{entry.path}",
+            entry.size,
+            entry.blob_id,
+            f"sha256:{entry.lfs.sha256}" if entry.lfs else None,
+        )
+        for entry in map(found.__getitem__, _matching(found, pattern))
+    ]

@@ -1,0 +1,71 @@
+"""What is checked here, before a remote machine is asked to find it out at a price."""
+
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.recipe.changes import changes_the_result
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.findings import Findings
+from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.job import Inspection
+from spotfit.specs.task_spec import spec_of
+from spotfit.storage.locations import MissingLibrary, scheme_of
+from spotfit.storage.store import NoBucket, open_store
+from spotfit.targets.native import Native
+from spotfit.targets.target import Options
+
+
+def glance_at(recipe: Recipe) -> Findings | None:
+    """With the training loader if this interpreter has it. Installing it only for this would take gigabytes."""
+    if not (native := Native(recipe, ["inspect"], Options())).starts_at_once:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
+        return Findings.model_validate_json(Path(folder, "found.json").read_bytes())
+
+
+def check_sample(recipe: Recipe) -> Findings | None:
+    spec = spec_of(recipe)
+    if not spec.has_own_loop and (found := glance_at(recipe)):
+        if found.refusal:
+            raise SpotfitError("The data would stop the run, as the warning above says.\nSee `spotfit inspect`.")
+        return found
+    spec.data.check_roughly(spec.data.shards(recipe.data.source))
+    return None
+
+
+def check_serving(recipe: Recipe, foreign_schemes: Collection[str]) -> None:
+    """The model goes there only at the very end. For `foreign_schemes`, the VM will have this machine's login."""
+    if not (serving := recipe.compute.serving):
+        return
+    if not scheme_of(serving):
+        log.warning("compute.serving is a folder, which would go with the VM, so it is left out. Name a bucket.")
+        return
+    try:
+        store, probe = open_store(serving), f".{recipe.name}-may-write"
+        store.write(probe, b"probe")
+        store.remove(probe)
+    except NoBucket:
+        raise SpotfitError(f"compute.serving: {serving} is in no bucket that exists.\nCreate it first.") from None
+    except SpotfitError as error:
+        if scheme_of(serving) in foreign_schemes and not isinstance(error, MissingLibrary):
+            raise type(error)(f"compute.serving: {error}") from None
+        log.warning("compute.serving is not checked. %s", str(error).splitlines()[0])
+
+
+def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
+    """`stored` is the recipe that the run was last started with."""
+    if not ((status := run.read_status()) and status.state == "finished") or changes_the_result(stored, recipe):
+        return False
+    before, now = stored.train, recipe.train
+    is_done = now.steps <= status.step if now.steps else not before.steps and now.epochs <= before.epochs
+    if is_done:
+        log.info(
+            "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
+            run.location,
+            status.step,
+        )
+    return is_done

@@ -1,0 +1,1 @@
+"""Captioned pictures, as a kind of data."""

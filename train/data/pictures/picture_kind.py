@@ -1,0 +1,56 @@
+"""Captioned pictures as a kind of data."""
+
+from pathlib import Path
+
+import numpy as np
+
+from spotfit.console import live_line
+from spotfit.inputs.shards import Shard
+from spotfit.runfolder.job import Inspection
+from spotfit.runfolder.records import Frozen
+from train.data.batch_loader import Loader, Pick
+from train.data.data_kind import DataKind, Inspected, samples_per_second
+from train.data.dataset import Dataset, Window
+from train.data.pictures.buckets import bucket_sizes, nearest_buckets
+from train.data.pictures.caption_cuts import CutCounter
+from train.data.pictures.captions import caption_for_epoch
+from train.data.pictures.contact_sheet import ContactSheet, Export
+from train.data.pictures.picture_index import PictureIndexer
+from train.data.pictures.picture_samples import PictureReader
+from train.data.pictures.picture_survey import PictureSurvey
+from train.data.stager import StagedShard
+
+GLANCE_PICTURES = 200
+PREVIEW_PROMPTS = 2
+
+
+class Pictures(DataKind):
+    def indexer(self) -> PictureIndexer:
+        return PictureIndexer(self.recipe.data, self.table, self.scratch)
+
+    def buckets(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
+        widths, heights = (shard.rows[side].to_numpy()[rows] for side in ("width", "height"))
+        return nearest_buckets(widths, heights, bucket_sizes(self.recipe.data.resolution, self.recipe.data.buckets))
+
+    def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
+        captions = (caption_for_epoch(pick.shard.row(pick.row)["caption"], self.recipe.data.tags, 0) for pick in first)
+        return frozen.model_copy(update={"preview_prompts": list(dict.fromkeys(captions))[:PREVIEW_PROMPTS]})
+
+    def inspect(self, shards: list[Shard], chosen: list[int], inspection: Inspection) -> Inspected:
+        data, speed = self.recipe.data, None
+        if inspection.speed:
+            speed = samples_per_second(Loader(self.dataset(shards), PictureReader(data)))
+        dataset = self.dataset(shards, data.model_copy(update={"crop": "center"}))
+        assert isinstance(dataset.indexer, PictureIndexer)
+        survey = PictureSurvey(dataset, dataset.indexer.table, CutCounter(self.recipe, self.scratch))
+        survey.most_decoded = GLANCE_PICTURES if inspection.glance else None
+        sheet, export = ContactSheet(), Export(Path(inspection.export)) if inspection.export else None
+        with live_line() as show:
+            for number, sample in enumerate(survey.samples(chosen), 1):
+                sheet.offer(sample)
+                if export:
+                    export.add(sample)
+                show(f"Inspecting picture {number:,}")
+        findings = survey.findings(chosen)
+        findings.samples_per_second = speed
+        return Inspected(findings, {"pictures": sheet.pictures()})

@@ -1,0 +1,159 @@
+"""The samples of a tar or a folder, in one form: where the picture lies, and what was written about it."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from spotfit.errors import BadSample
+from spotfit.inputs.folders import CAPTION_KINDS, FolderSample
+from spotfit.inputs.members import LIMITS, Role, check_size, checked_size, read_limited
+from spotfit.inputs.picture_files import EXTENSIONS, Header, looks_like_picture, read_header
+from spotfit.inputs.text import decode_text
+from train.data.formats.archives import STREAM_ERRORS, decompressed, raw_mode
+from train.data.index import SPILL
+
+_COMPRESSED = ("gz", "bz2", "xz", "lz4", "zst")
+
+
+@dataclass
+class Record:
+    key: str
+    file_name: str = ""
+    """The picture's name, for tables that are keyed by it."""
+    container: str | None = None
+    """The file that holds the picture: None for the tar, SPILL, or a path in the folder."""
+    offset: int = 0
+    size: int = 0
+    header: Header | None = None
+    caption: str | None = None
+    default_caption: str | None = None
+    json: bytes | None = None
+    repeats: int = 1
+    problem: str | None = None
+
+
+def folder_records(root: Path, samples: Sequence[FolderSample]) -> Iterator[Record]:
+    for sample in samples:
+        container = os.fsencode(sample.picture).decode("latin-1")  # any file name survives as text
+        record = Record(sample.key, sample.picture, container, default_caption=sample.folder_caption)
+        record.repeats = sample.repeats
+        try:
+            record.size = checked_size(root / sample.picture, "picture")
+            with (root / sample.picture).open("rb") as file:
+                record.header = read_header(file)
+            record.caption = decode_text(read_limited(root / sample.caption, "caption")) if sample.caption else None
+            record.json = read_limited(root / sample.json, "JSON") if sample.json else None
+        except BadSample as reason:
+            record.problem = str(reason)
+        yield record
+
+
+class _Span(io.RawIOBase):
+    """A member of a tar as a file of its own."""
+
+    def __init__(self, descriptor: int, offset: int, size: int) -> None:
+        self.descriptor, self.offset, self.size, self.position = descriptor, offset, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, to: int, whence: int = io.SEEK_SET, /) -> int:
+        self.position = max(0, to + (0, self.position, self.size)[whence])
+        return self.position
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = os.pread(
+            self.descriptor, max(0, min(len(buffer), self.size - self.position)), self.offset + self.position
+        )
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+
+class TarRecords:
+    """Pictures that cannot be read in place, being sparse or compressed, are written out to `spill`."""
+
+    def __init__(self, tar: IO[bytes], path: Path, spill: IO[bytes]) -> None:
+        self.descriptor, self.spill = tar.fileno(), spill
+        self.shard = raw_mode()(str(path))
+        self.unused_pictures: list[str] = []
+
+    def __iter__(self) -> Iterator[Record]:
+        for key, members in self.shard.samples:
+            record = Record(key)
+            try:
+                self._fill(record, {name.lower(): member for name, member in members.items()})
+            except BadSample as reason:
+                record.problem = str(reason)
+            # A README or a licence in a shard is no sample.
+            if record.problem != "no picture" or any(_kind(name) in (*CAPTION_KINDS, "json") for name in members):
+                yield record
+
+    def _fill(self, record: Record, members: dict[str, Any]) -> None:
+        # `0001.jpg` comes before `0001.seg.png`.
+        names = sorted(members, key=lambda name: (name.count("."), not name.startswith(("image", "img", "rgb"))))
+
+        def first(kinds: Sequence[str]) -> Any:
+            return next((members[name] for kind in kinds for name in names if _kind(name) == kind), None)
+
+        if problem := next((member.problem for member in members.values() if member.problem), None):
+            raise BadSample(problem)
+        if "key" in members:
+            record.key = self._read(members["key"], "caption").decode(errors="replace").strip() or record.key
+        pictures = [name for name in names if _kind(name) in EXTENSIONS or name == "image"] or [
+            name
+            for name in names
+            if _kind(name) not in (*CAPTION_KINDS, "json")
+            and looks_like_picture(os.pread(self.descriptor, 16, members[name].offset))
+        ]
+        if not pictures:
+            raise BadSample("no picture")
+        self.unused_pictures += [members[name].name for name in pictures[1:]]
+        self._locate(record, members[pictures[0]])
+        if caption := first(CAPTION_KINDS):
+            record.caption = decode_text(self._read(caption, "caption"))
+        if details := first(["json"]):
+            record.json = self._read(details, "JSON")
+        if "repeats" in members and (repeats := self._read(members["repeats"], "caption").strip()).isdigit():
+            record.repeats = min(max(int(repeats[:9]), 1), 1000)
+
+    def _locate(self, record: Record, member: Any) -> None:
+        check_size(member.size, "picture")
+        record.file_name, record.offset, record.size = member.name, member.offset, member.size
+        file: IO[bytes] = io.BufferedReader(_Span(self.descriptor, member.offset, member.size), 16 << 10)
+        if member.extents is not None or member.name.lower().rpartition(".")[2] in _COMPRESSED:
+            content = self._read(member, "picture")
+            record.header = read_header(io.BytesIO(content))
+            record.container, record.offset, record.size = SPILL, self.spill.tell(), self.spill.write(content)
+        else:
+            record.header = read_header(file)
+
+    def _read(self, member: Any, role: Role) -> bytes:
+        check_size(member.size, role)
+        if member.extents is None:
+            content = os.pread(self.descriptor, member.size, member.offset)
+        else:
+            whole, stored = bytearray(member.size), member.offset
+            for start, length in member.extents:
+                run = os.pread(self.descriptor, max(0, min(length, member.size - start)), stored)
+                whole[start : start + len(run)] = run
+                stored += length
+            content = bytes(whole)
+        if member.name.lower().rpartition(".")[2] in _COMPRESSED:
+            try:
+                content = decompressed(io.BytesIO(content)).read(LIMITS[role] + 1)
+            except STREAM_ERRORS:
+                raise BadSample(f"{role} is damaged") from None
+            check_size(len(content), role)
+        return content
+
+
+def _kind(field: str) -> str:
+    *before, last = field.lower().split(".")
+    return before[-1] if last in _COMPRESSED and before else last

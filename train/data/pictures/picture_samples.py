@@ -1,0 +1,76 @@
+"""Reads a picture at its bucket's size, with its caption for this epoch."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import xxhash
+
+from spotfit.errors import BadSample
+from spotfit.inputs.picture_files import Header
+from spotfit.recipe.schema import Data
+from train.data.batch_loader import Pick, Sample, SampleId
+from train.data.pictures.buckets import bucket_sizes
+from train.data.pictures.captions import caption_for_epoch
+from train.data.pictures.pixels import CENTER, decode_to_size
+
+UNDECODABLE = "picture is damaged"
+
+
+@dataclass(kw_only=True)
+class PictureSample(Sample):
+    size: tuple[int, int]
+    """Width and height."""
+    caption: str
+    drops_caption: bool
+    seed: int
+    picture_id: str
+    """Equal for samples whose pixels are equal."""
+    pixels: Callable[[], Any]
+    """Height × width × RGB, uint8. They are decoded already, unless the task said that it would not need them."""
+
+
+class PictureReader:
+    """The loader's `SampleReader` for pictures."""
+
+    def __init__(
+        self,
+        data: Data,
+        *,
+        skips_pixels: Callable[[str], bool] = lambda picture_id: False,
+        hold: Callable[[Any], Any] = lambda pixels: pixels,
+    ) -> None:
+        """`hold` moves decoded pixels to where the task wants them, such as pinned memory."""
+        self.data, self.skips_pixels, self.hold = data, skips_pixels, hold
+        self.sizes = bucket_sizes(data.resolution, data.buckets)
+
+    def __call__(self, pick: Pick) -> PictureSample:
+        try:
+            return self._read(pick)
+        except BadSample as reason:
+            raise BadSample(UNDECODABLE) from reason
+
+    def _read(self, pick: Pick) -> PictureSample:
+        data, row, chance = self.data, pick.shard.row(pick.row), random.Random(pick.seed)
+        drops_caption, anchor = chance.random() < data.caption_dropout, (chance.random(), chance.random())
+        anchor = anchor if data.crop == "random" else CENTER
+        width, height = self.sizes[pick.bucket].tolist()
+        header, content = Header(*(row[name] for name in Header._fields)), pick.shard.read(row)
+        picture_id = f"{xxhash.xxh3_128_hexdigest(content)}-{width}x{height}-{anchor}"
+
+        def decode() -> Any:
+            return self.hold(decode_to_size(content, header, (width, height), anchor))
+
+        decoded = None if self.skips_pixels(picture_id) else decode()
+        return PictureSample(
+            slot=pick.slot,
+            id=SampleId(pick.shard.shard.name, row["key"]),
+            weight=pick.shard.weight,
+            size=(width, height),
+            caption=caption_for_epoch(row["caption"], data.tags, pick.seed + 1),
+            drops_caption=drops_caption,
+            seed=pick.seed,
+            picture_id=picture_id,
+            pixels=decode if decoded is None else lambda: decoded,
+        )

@@ -1,0 +1,116 @@
+"""Reads and decodes pictures, shard by shard, and counts what it finds."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from spotfit.errors import BadSample, SpotfitError
+from spotfit.runfolder.findings import Findings, TableMatch
+from train.data.batch_loader import Loader, Pick
+from train.data.batch_plan import mixed
+from train.data.dataset import Dataset
+from train.data.pictures.buckets import cropped_share, nearest_buckets
+from train.data.pictures.caption_cuts import CutCounter
+from train.data.pictures.metadata import Metadata
+from train.data.pictures.picture_index import NO_ROW, has_pictures
+from train.data.pictures.picture_samples import UNDECODABLE, PictureReader, PictureSample
+from train.data.skips import Tally
+from train.data.stager import StagedShard
+from train.threads import ThreadPool
+
+
+class PictureSurvey:
+    def __init__(self, dataset: Dataset, table: Metadata | None, cuts: CutCounter) -> None:
+        self.dataset, self.table, self.cuts, self.read = dataset, table, cuts, PictureReader(dataset.data)
+        self.threads = Loader(dataset, self.read).workers
+        self.tally, self.found = Tally(), Findings(shards=len(dataset.shards))
+        self.counts: dict[int, Counter[tuple[str, object]]] = {}
+        """Kept by source, since each is sampled at its own rate."""
+        self.matched_rows: list[np.ndarray] = []
+        self.has_checked_fields = False
+        self.most_decoded: int | None = None
+
+    def samples(self, chosen: list[int]) -> Iterator[PictureSample]:
+        with ThreadPool(self.threads) as decoders:
+            for start in range(0, len(chosen), self.dataset.window_size):
+                staged = self.dataset.stage(chosen[start : start + self.dataset.window_size])
+                readable = [(shard.rows, shard.notes) for shard in staged.values() if has_pictures(shard.rows)]
+                if readable and not self.has_checked_fields:
+                    self.dataset.indexer.check_together(readable)
+                    self.has_checked_fields = True
+                for number, shard in staged.items():
+                    yield from self._shard_samples(number, shard, decoders)
+
+    def _shard_samples(self, number: int, shard: StagedShard, decoders: ThreadPool) -> Iterator[PictureSample]:
+        counts = self.counts.setdefault(shard.shard.source, Counter())
+        counts["samples", None] += shard.rows.num_rows
+        self.found.warnings += shard.notes.warnings
+        self.matched_rows.append(shard.rows["table_row"].drop_null().to_numpy())
+        for skip in self.tally.add_shard(shard):
+            self._skipped(skip, counts)
+        widths, heights = (shard.rows[side].to_numpy()[shard.usable] for side in ("width", "height"))
+        buckets = nearest_buckets(widths, heights, self.read.sizes)
+        losses = cropped_share(widths, heights, self.read.sizes[buckets])
+        seeds = mixed(self.dataset.seed, 0, number, 0, shard.usable, 0)  # those of the first epoch
+        for start in range(0, len(shard.usable[: self.most_decoded]), at_once := 8 * self.threads):
+            group = range(start, min(start + at_once, len(shard.usable)))
+            jobs = [
+                decoders.submit(self.read, Pick(shard, shard.usable[at], buckets[at], int(seeds[at]))) for at in group
+            ]
+            for at, job in zip(group, jobs, strict=True):
+                try:
+                    sample = job.result()
+                except BadSample:
+                    key = shard.row(shard.usable[at])["key"]
+                    self._skipped(self.tally.add(shard.shard.name, key, UNDECODABLE), counts)
+                    continue
+                counts["bucket", int(buckets[at])] += 1
+                counts["scaled up", None] += bool(widths[at] < sample.size[0] or heights[at] < sample.size[1])
+                self.found.usable += 1
+                self.found.crop_loss += float(losses[at])
+                self.found.worst_crop_loss = max(self.found.worst_crop_loss, round(float(losses[at]), 4))
+                counts.update(("cut", encoder) for encoder in self.cuts.encoders_that_cut(sample))
+                yield sample
+
+    def _skipped(self, skip: dict[str, str], counts: Counter[tuple[str, object]]) -> None:
+        self.found.skipped.append(skip)
+        counts["skipped", skip["reason"].partition(": ")[0]] += 1
+
+    def _scaled_counts(self, chosen: list[int]) -> dict[tuple[str, object], int]:
+        shards, totals = self.dataset.shards, dict[tuple[str, object], float]()
+        for source, counts in self.counts.items():
+            whole = sum(shard.file.size for shard in shards if shard.source == source)
+            read = sum(shards[number].file.size for number in chosen if shards[number].source == source)
+            for name, count in counts.items():
+                totals[name] = totals.get(name, 0) + count * (whole / read if read else 1)
+        return {name: round(total) for name, total in totals.items()}
+
+    def findings(self, chosen: list[int]) -> Findings:
+        found, counts, table = self.found, self._scaled_counts(chosen), self.table
+        found.shards_read, found.estimated = len(chosen), len(chosen) < found.shards
+        found.crop_loss = round(found.crop_loss / max(1, found.usable), 4)
+        found.buckets = {
+            f"{width}x{height}": counts["bucket", bucket]
+            for bucket, (width, height) in enumerate(self.read.sizes)
+            if ("bucket", bucket) in counts
+        }
+        found.samples, found.usable = counts["samples", None], sum(found.buckets.values())
+        found.scaled_up = counts.get(("scaled up", None), 0)
+        found.skipped_by_reason = {reason: counts["skipped", reason] for reason in self.tally.by_reason}
+        found.captions_cut = self.cuts.cuts
+        for encoder, cut in (found.captions_cut or {}).items():
+            cut.captions = counts.get(("cut", encoder), 0)
+        if table:
+            found.table = TableMatch(rows=table.rows, samples_without_row=found.skipped_by_reason.get(NO_ROW, 0))
+            if not found.estimated:
+                matched = np.unique(np.concatenate(self.matched_rows))
+                found.table.rows_without_sample = table.rows - len(matched)
+                found.table.first_rows_without_sample = table.unmatched(pa.array(matched))
+        try:
+            self.tally.check(self.dataset.data, self.dataset.indexer, is_complete=not found.estimated)
+        except SpotfitError as error:
+            found.refusal = str(error)
+            found.warnings.append(f"Training would stop. {error}")
+        return found

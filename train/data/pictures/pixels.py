@@ -1,0 +1,62 @@
+"""From a picture's bytes to uint8 pixels of its bucket's shape."""
+
+import cv2
+import numpy as np
+import simplejpeg
+
+from spotfit.inputs.picture_files import Header, decode_upright
+
+cv2.setNumThreads(0)  # the loader's own threads share the cores out
+CENTER = (0.5, 0.5)
+# libjpeg-turbo has SIMD for these alone: decoding to 6/8 of the size is slower than decoding it all.
+JPEG_SHRINKS = (8, 4, 2)
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
+
+
+def decode_to_size(
+    content: bytes, header: Header, size: tuple[int, int], anchor: tuple[float, float] = CENTER
+) -> np.ndarray:
+    """Scales the upright picture to cover `size` and crops it. `anchor` places the crop, from 0 to 1 on each axis."""
+    width, height = size
+    scale = max(width / header.width, height / header.height)
+    cover = (max(width, round(header.width * scale)), max(height, round(header.height * scale)))
+    left, top = round((cover[0] - width) * anchor[0]), round((cover[1] - height) * anchor[1])
+    if cover[0] * cover[1] > 2 * width * height:
+        # A long strip is cropped first: scaled whole, it could take gigabytes.
+        whole = np.asarray(decode_upright(content, header, at_least=cover))
+        across, down = whole.shape[1] / cover[0], whole.shape[0] / cover[1]
+        x, y = int(left * across), int(top * down)
+        return _resized(whole[y : y + max(1, round(height * down)), x : x + max(1, round(width * across))], size)
+    pixels = _jpeg_at(content, header, cover) if header.is_plain_jpeg else None
+    if pixels is None:
+        pixels = _resized(np.asarray(decode_upright(content, header, at_least=cover)), cover)
+    return np.require(pixels[top : top + height, left : left + width], requirements=["C", "W"])
+
+
+def _jpeg_at(content: bytes, header: Header, cover: tuple[int, int]) -> np.ndarray | None:
+    turn = -1 if header.orientation > 4 else 1
+    (stored_width, stored_height), (width, height) = header[:2][::turn], cover[::turn]
+    shrink = next((by for by in JPEG_SHRINKS if stored_width >= by * width and stored_height >= by * height), 1)
+    try:
+        pixels = simplejpeg.decode_jpeg(
+            content, min_width=-(-stored_width // shrink), min_height=-(-stored_height // shrink)
+        )
+    except ValueError:
+        return None  # Pillow forgives more, and names the fault if it cannot
+    if pixels.shape[:2] != (-(-stored_height // shrink), -(-stored_width // shrink)):
+        return None  # a picture of a few pixels, for which several scales give one size
+    # By factors, not to a size: the decoder rounds its size up, and stretching that out costs about 4 dB.
+    across, down = width * shrink / stored_width, height * shrink / stored_height
+    pixels = cv2.resize(pixels, None, fx=across, fy=down, interpolation=_method(across))[:height, :width]
+    if header.orientation > 4:
+        pixels = cv2.transpose(pixels)
+    return cv2.flip(pixels, _FLIPS[header.orientation]) if header.orientation in _FLIPS else pixels
+
+
+def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return cv2.resize(pixels, size, interpolation=_method(size[0] / pixels.shape[1]))
+
+
+def _method(scale: float) -> int:
+    """Whichever is closest to Lanczos at that scale, for its cost. Averaging areas takes five times as long."""
+    return cv2.INTER_CUBIC if scale > 0.8 else cv2.INTER_LINEAR if scale >= 0.5 else cv2.INTER_AREA

@@ -1,0 +1,52 @@
+"""Indexes for a job of several nodes. One node indexes each shard; the others read only their own samples of it."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import xxhash
+
+from spotfit.inputs.shards import Shard
+from spotfit.storage.files import File
+from spotfit.storage.store import open_store
+
+INDEXES = "index"
+POLL_SECONDS = 0.25
+
+
+@dataclass
+class Traffic:
+    """The bytes of data that this process has fetched, or read in place from a shared disk."""
+
+    total: int = 0
+
+
+class SharedIndexes:
+    def __init__(self, run_location: str, node: int, nodes: int) -> None:
+        self.location, self.node, self.nodes = f"{run_location}/{INDEXES}", node, nodes
+        self.store = open_store(self.location)
+
+    def name_of(self, shard: Shard, settings: object) -> str:
+        """Without the time of change, which differs between the nodes' own copies."""
+        return xxhash.xxh3_64_hexdigest(repr((shard.name, shard.part, shard.file.size, settings)).encode())
+
+    def is_mine(self, shard: Shard) -> bool:
+        return xxhash.xxh3_64_intdigest(ascii((shard.name, shard.part)).encode()) % self.nodes == self.node
+
+    def find(self, name: str, *, wait: bool) -> dict[str, File] | None:
+        """The files beside its index: `spill`, and `tar` if the shard had to be unpacked."""
+        while (listed := self.store.read(f"{name}.json")) is None:
+            if not wait:
+                return None
+            time.sleep(POLL_SECONDS)  # if its node dies, the launcher ends this one
+        urls = {kind: (f"{self.location}/{name}.{kind}", size) for kind, size in json.loads(listed).items()}
+        return {kind: File(url, url, size, "") for kind, (url, size) in urls.items()}
+
+    def publish(self, name: str, index: Path, beside: dict[str, Path]) -> None:
+        beside = {kind: path for kind, path in beside.items() if path.exists() and path.stat().st_size}
+        for kind, path in ({"arrow": index} | beside).items():
+            self.store.upload(path, f"{name}.{kind}", may_link=True)
+        self.store.write(
+            f"{name}.json", json.dumps({kind: path.stat().st_size for kind, path in beside.items()}).encode()
+        )

@@ -1,0 +1,96 @@
+"""Rows of text as kinds of data: for a language model, and with labels for a classifier."""
+
+import numpy as np
+
+from spotfit.console import counted, log
+from spotfit.errors import SpotfitError, first_few
+from spotfit.inputs.shards import Shard
+from spotfit.runfolder.job import Inspection
+from spotfit.runfolder.records import Frozen
+from train.data.batch_loader import Loader, Pick
+from train.data.data_kind import DataKind, Inspected, samples_per_second
+from train.data.dataset import Dataset, Window
+from train.data.stager import StagedShard
+from train.data.texts.forms import Example, is_trained
+from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
+from train.data.texts.text_index import TextIndexer
+from train.data.texts.text_samples import TextReader, read_example
+from train.data.texts.text_survey import TextSurvey
+
+OPENING_CHARACTERS = 200
+PREVIEW_ROWS = 2
+
+
+class Texts(DataKind):
+    """What all kinds of text share."""
+
+    validation_batch = 512
+    has_labels = False
+
+    def indexer(self) -> TextIndexer:
+        return TextIndexer(self.recipe.data, self.has_labels)
+
+    def buckets(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
+        return np.zeros(len(rows), int)  # any texts can share a batch
+
+    def costs(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
+        return shard.sizes[rows]
+
+    def inspect(self, shards: list[Shard], chosen: list[int], inspection: Inspection) -> Inspected:
+        survey = TextSurvey(self.recipe, self.dataset(shards), self.scratch, chosen, self.has_labels)
+        findings = survey.findings(inspection)
+        if inspection.speed:
+            findings.samples_per_second = samples_per_second(Loader(self.dataset(shards), TextReader(survey.encoder)))
+        return Inspected(findings, {"texts": survey.shown})
+
+    def held_out_rows(self, window: Window) -> list[Pick]:
+        """The window's rows of `data.holdout`. It tells the user what the run will be scored on."""
+        data = self.recipe.data
+        held_out = [Pick(shard, int(row)) for shard in window.shards.values() for row in shard.held_out]
+        if data.holdout:
+            if not held_out:
+                raise SpotfitError("data.holdout leaves no row to score.\nRaise it, or set it to 0.")
+            so_far = "" if window.is_last else " so far"
+            log.info("Holding out %s for validation%s.", counted(len(held_out), "row"), so_far)
+        elif not data.validation:
+            log.info("There is no data.validation or data.holdout, so only the training loss is reported.")
+        return held_out
+
+
+class LanguageTexts(Texts):
+    """Chats, prompts with completions, and plain text."""
+
+    def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
+        picks = (self.held_out_rows(window) or first)[:PREVIEW_ROWS]
+        questions = [_question(read_example(pick.shard, pick.row)) for pick in picks]
+        return frozen.model_copy(update={"preview_rows": questions})
+
+
+class LabelledTexts(Texts):
+    """Texts with one label or several."""
+
+    has_labels = True
+
+    def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
+        self.held_out_rows(window)
+        # Unless the recipe lists the labels, every shard must be read for them.
+        numbers = window.shards if self.recipe.data.labels else range(len(dataset.shards))
+        counts, is_multi_label = count_labels(self.recipe.data, (dataset.stage([at])[at].notes for at in numbers))
+        if fault := labels_fault(counts, is_multi_label):
+            raise SpotfitError(fault)
+        for warning in label_warnings(counts):
+            log.warning("%s", warning)
+        several = ", several to a text" if is_multi_label else ""
+        log.info("%s%s: %s.", counted(len(counts), "label"), several, first_few(counts, 12))
+        return frozen.model_copy(update={"labels": list(counts), "is_multi_label": is_multi_label})
+
+
+def _question(example: Example) -> Example:
+    """The part of an example that a preview gives the model to answer."""
+    if "messages" in example:
+        messages, first = example["messages"], example.get("first", 0)
+        reply = next(at for at, message in enumerate(messages) if at >= first and is_trained(message))
+        return {"messages": messages[:reply], "tools": example.get("tools")} if reply else {"prompt": ""}
+    if "prompt" in example:
+        return {"prompt": example["prompt"]}
+    return {"prompt": example["text"][: min(OPENING_CHARACTERS, len(example["text"]) // 2)].rsplit(" ", 1)[0]}

@@ -1,0 +1,50 @@
+"""Reads an example of text, and has the task's encoder tokenise it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from train.data.batch_loader import Pick, Sample
+from train.data.stager import StagedShard
+from train.data.texts.forms import Example
+
+# Why an encoder may refuse an example.
+CUT_OFF = "no target within data.max_length"
+NOT_RENDERED = "the chat template refuses it"
+UNKNOWN_LABEL = "a label that the training data lacks"
+
+
+class Tokens(NamedTuple):
+    ids: np.ndarray
+    targets: np.ndarray
+    """For a language model, whether each token is trained on. For a classifier, the numbers of the text's labels."""
+    uncut: int
+    """How many tokens there were before data.max_length."""
+
+
+@dataclass(kw_only=True)
+class TextSample(Sample):
+    size: int
+    """Its number of tokens."""
+    tokens: Tokens
+
+
+def read_example(shard: StagedShard, number: int) -> Example:
+    return json.loads(shard.read(shard.row(number)))
+
+
+class TextReader:
+    """The loader's `SampleReader` for text."""
+
+    def __init__(self, encode: Callable[[Example], Tokens]) -> None:
+        self.encode = encode
+
+    def __call__(self, pick: Pick) -> TextSample:
+        tokens = self.encode(read_example(pick.shard, pick.row))
+        size = len(tokens.ids)
+        return TextSample(
+            slot=pick.slot, id=pick.id, weight=pick.shard.weight, size=size, is_cut=tokens.uncut > size, tokens=tokens
+        )

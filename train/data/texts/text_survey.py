@@ -1,0 +1,130 @@
+"""Tokenises text as training will, and counts what it finds."""
+
+import json
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from spotfit.console import live_line
+from spotfit.errors import BadSample, SpotfitError
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.findings import Findings, Texts
+from spotfit.runfolder.job import Inspection
+from spotfit.specs.task_spec import spec_of
+from train.data.dataset import Dataset
+from train.data.skips import Tally
+from train.data.stager import StagedShard
+from train.data.texts.forms import NO_TARGET
+from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
+from train.data.texts.text_samples import Tokens, read_example
+from train.libraries import forbid_hub_kernels
+
+MOST_TOKENISED = {"glance": 2000, "usual": 200_000}
+ROWS_SHOWN = 50
+KEYS_LISTED = 20
+
+
+class TextSurvey:
+    """The task's `tokenizer` makes the encoder, from the recipe, the scratch folder and the labels."""
+
+    def __init__(self, recipe: Recipe, dataset: Dataset, scratch: Path, chosen: list[int], is_classifier: bool) -> None:
+        forbid_hub_kernels()
+        self.dataset, self.chosen, self.tally, self.skipped = dataset, chosen, Tally(), list[dict[str, str]]()
+        self.is_classifier, self.rows = is_classifier, 0
+        notes = []
+        for shard in self._shards():
+            notes.append(shard.notes)
+            self.rows += len(shard.usable) + len(shard.held_out)
+            self.skipped += self.tally.add_shard(shard)
+        self.labels, self.is_multi_label = count_labels(recipe.data, notes)
+        self.warnings = [warning for each in notes for warning in each.warnings] + label_warnings(self.labels)
+        self.encoder: Any = resolve_name(str(spec_of(recipe).tokenizer))(recipe, scratch, list(self.labels))
+        self.shown: list[tuple[str, str, list[tuple[str, bool]]]] = []
+
+    def _shards(self) -> Iterator[StagedShard]:
+        return (self.dataset.stage([number])[number] for number in self.chosen)
+
+    def _pieces(self, tokens: Tokens) -> list[tuple[str, bool]]:
+        decode = self.encoder.tokenizer.decode
+        if self.is_classifier:
+            return [
+                (f"{decode(tokens.ids)} ", False),
+                (", ".join(list(self.labels)[at] for at in tokens.targets), True),
+            ]
+        runs = groupby(zip(tokens.ids.tolist(), tokens.targets.tolist(), strict=True), lambda pair: pair[1])
+        return [(decode([token for token, _ in run]), is_target) for is_target, run in runs]
+
+    def findings(self, inspection: Inspection) -> Findings:
+        most = self.rows if inspection.everything else MOST_TOKENISED["glance" if inspection.glance else "usual"]
+        every, text = max(1, -(-self.rows // max(1, most))), Texts(max_length=self.encoder.max_length)
+        counts, lengths, indexed_faults = Counter[str](), array("q"), dict(self.tally.by_reason)
+        with ExitStack() as stack:
+            show, export = stack.enter_context(live_line()), None
+            if inspection.export:
+                Path(inspection.export).mkdir(parents=True, exist_ok=True)
+                export = stack.enter_context(Path(inspection.export, "samples.jsonl").open("w"))
+            for shard, key, tokens in self._tokenised(every, counts):
+                show(f"Inspecting row {len(lengths) * every + 1:,}")
+                lengths.append(tokens.uncut)
+                trained = 0 if self.is_classifier else int(tokens.targets.sum())
+                counts.update(tokens=len(tokens.ids), target_tokens=trained, cut=tokens.uncut > len(tokens.ids))
+                if tokens.uncut > len(tokens.ids) and len(text.first_cut) < KEYS_LISTED:
+                    text.first_cut.append(f"{Path(shard).name}, {key}")
+                if len(self.shown) < ROWS_SHOWN:
+                    self.shown.append((shard, key, self._pieces(tokens)))
+                if export:
+                    print(json.dumps({"shard": shard, "key": key} | self._exported(tokens)), file=export)
+
+        shards = self.dataset.shards
+        scale = sum(each.file.size for each in shards) / max(1, sum(shards[at].file.size for at in self.chosen))
+        found = Findings(shards=len(shards), shards_read=len(self.chosen), skipped=self.skipped, text=text)
+        found.estimated, found.warnings = every > 1 or len(self.chosen) < len(shards), self.warnings
+        for reason, count in self.tally.by_reason.items():
+            found.skipped_by_reason[reason] = round(count * scale * (1 if reason in indexed_faults else every))
+        found.samples = round(self.tally.samples * scale)
+        found.usable = max(0, found.samples - sum(found.skipped_by_reason.values()))
+        for name in ("tokens", "target_tokens", "cut", "held_out"):
+            setattr(text, name, round(counts[name] * scale * every))
+        text.no_target = sum(count for reason, count in found.skipped_by_reason.items() if reason.startswith(NO_TARGET))
+        text.labels, text.example = self.labels, self.shown[0][2] if self.shown else []
+        if lengths:
+            figures = np.percentile(lengths, [50, 95, 100]).round().astype(int).tolist()
+            text.lengths = dict(zip(("median", "p95", "longest"), figures, strict=True))
+        self._add_refusal(found)
+        return found
+
+    def _tokenised(self, every: int, counts: Counter[str]) -> Iterator[tuple[str, str, Tokens]]:
+        for shard in self._shards():
+            held_out = set(shard.held_out.tolist())
+            for row in np.union1d(shard.usable, shard.held_out)[::every].tolist():
+                key = shard.rows["key"][row].as_py()
+                try:
+                    yield shard.shard.name, key, self.encoder(read_example(shard, row))
+                except BadSample as reason:
+                    cause = f": {reason.__cause__}" if reason.__cause__ else ""
+                    self.skipped.append(self.tally.add(shard.shard.name, key, f"{reason}{cause}"))
+                else:
+                    counts["held_out"] += row in held_out
+
+    def _exported(self, tokens: Tokens) -> dict[str, Any]:
+        own = {"text": self.encoder.tokenizer.decode(tokens.ids), "input_ids": tokens.ids.tolist()}
+        if self.is_classifier:
+            return own | {"labels": [list(self.labels)[at] for at in tokens.targets]}
+        return own | {"mask": tokens.targets.astype(int).tolist()}
+
+    def _add_refusal(self, found: Findings) -> None:
+        try:
+            self.tally.check(self.dataset.data, self.dataset.indexer, is_complete=not found.estimated)
+        except SpotfitError as error:
+            found.refusal = str(error)
+        if self.is_classifier and not found.refusal and found.shards_read == found.shards:
+            found.refusal = labels_fault(self.labels, self.is_multi_label)
+        if found.refusal:
+            found.warnings.append(f"Training would stop. {found.refusal}")

@@ -1,0 +1,1 @@
+"""Text-to-image training, for any family of diffusion models."""

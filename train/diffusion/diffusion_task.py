@@ -1,0 +1,148 @@
+"""Trains any family of diffusion models on captioned pictures."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import torch
+
+from spotfit.errors import SpotfitError
+from spotfit.inputs.folders import walk
+from spotfit.recipe.schema import Data
+from spotfit.specs.families.family_registry import family_of
+from spotfit.specs.fit_policy import Fit
+from train.data.pictures.picture_samples import PictureReader, PictureSample
+from train.diffusion.adapter import add_adapter, export_adapter, merge_adapter
+from train.diffusion.encoded_samples import EncodedSamples, chunks
+from train.diffusion.family import Family
+from train.diffusion.objective import Objective
+from train.diffusion.picture_previews import preview_png
+from train.diffusion.pipeline_folder import assemble, earlier_adapter
+from train.engine.model_shards import put_on_device
+from train.engine.ranks import Ranks
+from train.engine.task import Loss, Task
+from train.gpu.device import Device
+from train.models.caches import Tensors
+from train.models.kernels import speed_up
+from train.session import Session
+
+
+class Draw(NamedTuple):
+    """A sample's randomness. It comes from the sample's own seed, on the CPU, so it is the same on any hardware."""
+
+    posterior_noise: torch.Tensor
+    noise: torch.Tensor
+    time: torch.Tensor
+
+
+def draw(objective: Objective, seed: int, shape: Sequence[int]) -> Draw:
+    generator = torch.Generator().manual_seed(seed)
+    time = objective.draw_time(generator)
+    return Draw(torch.randn(shape, generator=generator), torch.randn(shape, generator=generator), time)
+
+
+class DiffusionTask(Task):
+    def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
+        self.recipe, self.device, spec = session.recipe, device, family_of(session.model)
+        self.nominal_count, self.part = float(self.recipe.train.batch_size), spec.denoiser
+        self.pipeline = session.work / "pipeline"
+        assemble(session.model, spec.parts_used(self.recipe), self.pipeline, session.scratch)
+        self.family: Family = resolve_name(spec.trainer)(self.pipeline, self.recipe, device)
+        self.model, self.vae, self.text = self.family.denoiser, self.family.vae, self.family.text
+        self._choose_trained(earlier_adapter(session.model, session.scratch))
+        speed_up(self.model, device, self.recipe.train.compile)
+        self.encoded = EncodedSamples(self.vae, self.text, session, device)
+        # These are encoded once, before the denoiser takes its memory, so previews never need the encoders.
+        self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts
+        self.fixed_prompts = {
+            prompt: {name: part.cpu() for name, part in self.text.encode([prompt])[0].items()}
+            for prompt in ("", *self.preview_prompts)
+        }
+        self.text.park()
+        self.sharding = put_on_device(self.model.train(), self.family.blocks(), session, device)
+        if self.recipe.train.compile:
+            for block in self.family.blocks():
+                block.compile()
+
+    def _choose_trained(self, earlier: Path | None) -> None:
+        """Adds the adapter, if there is to be one. `earlier` is the adapter of a run that this one starts from."""
+        train = self.recipe.train
+        torch.manual_seed(train.seed)
+        if train.method == "lora":
+            add_adapter(self.model.requires_grad_(False), self.part, train.lora, self.family.lora_targets, earlier)
+        elif earlier:
+            merge_adapter(self.model, self.part, earlier)
+
+    def sample_reader(self, data: Data) -> PictureReader:
+        def pinned(pixels: Any) -> torch.Tensor:
+            with torch.cuda.device(self.device.place):  # a new thread starts on GPU 0, and would take memory there
+                return torch.from_numpy(pixels).pin_memory()
+
+        hold = pinned if self.device.is_gpu else torch.from_numpy
+        return PictureReader(data, skips_pixels=self.encoded.latent_cache.__contains__, hold=hold)
+
+    def end_epoch(self) -> None:
+        self.encoded.park_unneeded()
+
+    def micro_batches(self, samples: Sequence[PictureSample], fit: Fit) -> list[list[PictureSample]]:
+        shapes = groupby(samples, lambda sample: sample.size)
+        return [part for _, same in shapes for part in chunks(list(same), fit.micro_batch)]
+
+    def idle_loss(self) -> torch.Tensor:
+        side, place = self.family.patch_size(), self.device.place
+        latents = torch.zeros(1, self.vae.channels, side, side, device=place)
+        return self.family.predict(latents, torch.zeros(1, device=place), [self.fixed_prompts[""]]).mean() * 0
+
+    def losses(self, samples: Sequence[PictureSample], fit: Fit) -> Iterator[Loss]:
+        if fit.checkpointing and not self.model.is_gradient_checkpointing:
+            self.model.enable_gradient_checkpointing()
+        groups = self.micro_batches(samples, fit)
+        prompts = self.encoded.prompts(samples, fit) | {"": self.fixed_prompts[""]}
+        posteriors = self.encoded.posteriors(groups, fit)
+        for group in groups:
+            self._check_size(group[0].size)
+            captions = [prompts["" if sample.drops_caption else sample.caption] for sample in group]
+            yield Loss(self.loss(group, [posteriors[sample.picture_id] for sample in group], captions), len(group))
+
+    def loss(
+        self, samples: Sequence[PictureSample], posteriors: Sequence[Tensors], prompts: Sequence[Tensors]
+    ) -> torch.Tensor:
+        """The weighted sum of one micro-batch's mean squared errors."""
+        mean, std = (torch.stack([each[name] for each in posteriors]) for name in ("mean", "std"))
+        draws = [draw(self.family.objective, sample.seed, mean.shape[1:]) for sample in samples]
+        posterior_noise, noise, times = (torch.stack(part).to(self.device.place) for part in zip(*draws, strict=True))
+        noised = self.family.objective.noised(self.vae.latents(mean, std, posterior_noise), noise, times)
+        predicted = self.family.predict(noised.latents, noised.timesteps, prompts)
+        errors = (predicted - noised.target).square().mean(dim=(1, 2, 3))
+        return errors @ torch.tensor([sample.weight for sample in samples], device=errors.device)
+
+    def _check_size(self, size: tuple[int, int]) -> None:
+        if (limit := self.family.longest_side()) and max(size) > limit:
+            raise SpotfitError(
+                f"data.resolution gives a bucket of {size[0]}×{size[1]}, but this model takes sides up to {limit}.\n"
+                "Lower it, or set data.buckets to false."
+            )
+
+    def previews(self, trial: bool = False) -> dict[str, bytes]:
+        if not self.recipe.preview.steps:
+            return {}
+        prompts, steps = (self.preview_prompts[:1], 1) if trial else (self.preview_prompts, self.recipe.preview.steps)
+        files, was_parked, encoded = {}, self.vae.is_parked, self.fixed_prompts
+        for number, prompt in enumerate(prompts):
+            seed = self.recipe.train.seed + number
+            files[f"{number}.png"] = preview_png(self.family, encoded[prompt], encoded[""], seed, steps)
+        if was_parked:
+            self.vae.park()
+        return files
+
+    def export(self, weights: Tensors, folder: Path) -> None:
+        if self.recipe.train.method == "lora":
+            export_adapter(weights, self.part, self.recipe, folder)
+        else:
+            self.family.export(weights, folder)
+
+    def frozen_files(self) -> dict[str, Path]:
+        names = walk(str(self.pipeline)) if self.recipe.train.method == "full" else ()
+        return {name: self.pipeline / name for name in names if not name.startswith(f"{self.part}/")}

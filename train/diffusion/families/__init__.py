@@ -1,0 +1,1 @@
+"""The trainer's side of each family of diffusion models."""

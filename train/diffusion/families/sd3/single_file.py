@@ -1,0 +1,105 @@
+"""Between diffusers' names for the weights and those of Stability's single files, which ComfyUI reads."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import torch
+from diffusers.loaders.single_file_utils import (
+    convert_ldm_vae_checkpoint,
+    convert_sd3_transformer_checkpoint_to_diffusers,
+)
+from safetensors import safe_open
+from safetensors.torch import save_file
+
+from spotfit.specs.families.sd3_spec import SINGLE_FILE_PREFIXES
+
+Weights = dict[str, torch.Tensor]
+TRANSFORMER_PREFIX = "model.diffusion_model."
+_OUTSIDE_BLOCKS = {
+    "pos_embed.pos_embed": "pos_embed",
+    "pos_embed.proj": "x_embedder.proj",
+    "time_text_embed.timestep_embedder.linear_1": "t_embedder.mlp.0",
+    "time_text_embed.timestep_embedder.linear_2": "t_embedder.mlp.2",
+    "time_text_embed.text_embedder.linear_1": "y_embedder.mlp.0",
+    "time_text_embed.text_embedder.linear_2": "y_embedder.mlp.2",
+    "norm_out.linear": "final_layer.adaLN_modulation.1",
+    "proj_out": "final_layer.linear",
+}
+_IN_BLOCKS = {
+    "norm1.linear": "x_block.adaLN_modulation.1",
+    "norm1_context.linear": "context_block.adaLN_modulation.1",
+    "attn.to_add_out": "context_block.attn.proj",
+    **{f"{attention}.to_out.0": f"x_block.{attention}.proj" for attention in ("attn", "attn2")},
+    **{f"{attention}.to_{of}": f"x_block.{attention}.qkv" for attention in ("attn", "attn2") for of in "qkv"},
+    **{f"{attention}.norm_{of}": f"x_block.{attention}.ln_{of}" for attention in ("attn", "attn2") for of in "qk"},
+    **{f"attn.add_{of}_proj": "context_block.attn.qkv" for of in "qkv"},
+    **{f"attn.norm_added_{of}": f"context_block.attn.ln_{of}" for of in "qk"},
+    **{f"{ff}.net.0.proj": f"{block}.mlp.fc1" for ff, block in (("ff", "x_block"), ("ff_context", "context_block"))},
+    **{f"{ff}.net.2": f"{block}.mlp.fc2" for ff, block in (("ff", "x_block"), ("ff_context", "context_block"))},
+}
+_VAE_RENAMES = (
+    (r"mid_block\.resnets\.(\d)", lambda match: f"mid.block_{int(match[1]) + 1}"),
+    (r"mid_block\.attentions\.0\.(group_|to_(?=[qkv]))?", "mid.attn_1."),
+    (r"to_out\.0", "proj_out"),
+    (r"down_blocks", "down"),
+    (r"resnets", "block"),
+    (r"(up|down)samplers\.0", r"\1sample"),
+    (r"conv_shortcut", "nin_shortcut"),
+    (r"conv_norm_out", "norm_out"),
+)
+
+
+def transformer_to_single_file(weights: Weights) -> Weights:
+    last_block = max(int(name.split(".")[1]) for name in weights if name.startswith("transformer_blocks."))
+    pieces: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+    for name, tensor in weights.items():
+        module, _, leaf = name.rpartition(".")
+        if module in ("norm_out.linear", f"transformer_blocks.{last_block}.norm1_context.linear"):
+            tensor = torch.cat(tensor.chunk(2)[::-1])  # (scale, shift) there is (shift, scale) here
+        if block := re.fullmatch(r"transformer_blocks\.(\d+)\.(.+)", module):
+            target = f"joint_blocks.{block[1]}.{_IN_BLOCKS[block[2]]}.{leaf}"
+        else:
+            target = _OUTSIDE_BLOCKS.get(name) or f"{_OUTSIDE_BLOCKS.get(module, module)}.{leaf}"
+        pieces[TRANSFORMER_PREFIX + target][module.removesuffix("_proj")[-1]] = tensor
+    return {
+        name: torch.cat([parts[of] for of in "qkv"]) if len(parts) > 1 else next(iter(parts.values()))
+        for name, parts in pieces.items()
+    }
+
+
+def vae_to_single_file(weights: Weights) -> Weights:
+    last_up = max(int(name.split(".")[2]) for name in weights if name.startswith("decoder.up_blocks."))
+    converted = {}
+    for name, tensor in weights.items():
+        name = re.sub(r"up_blocks\.(\d+)", lambda match: f"up.{last_up - int(match[1])}", name)
+        for pattern, replacement in _VAE_RENAMES:
+            name = re.sub(pattern, replacement, name)
+        is_projection = "attn_1" in name and tensor.ndim == 2  # a 1×1 convolution there
+        converted[SINGLE_FILE_PREFIXES["vae"] + name] = tensor[:, :, None, None] if is_projection else tensor
+    return converted
+
+
+def convert_part(single_file: Path, part: str, config_file: Path, destination: Path) -> None:
+    config = json.loads(config_file.read_bytes())
+    with safe_open(single_file, "pt") as file:
+        names = file.keys()
+        others = tuple(SINGLE_FILE_PREFIXES.values())
+        wanted = [
+            name
+            for name in names
+            if (name.startswith(SINGLE_FILE_PREFIXES[part]) if part != "transformer" else not name.startswith(others))
+        ]
+        weights = {name: file.get_tensor(name) for name in wanted}
+    weights = {name: tensor.half() if tensor.dtype.itemsize == 1 else tensor for name, tensor in weights.items()}
+    if part == "transformer":
+        weights = convert_sd3_transformer_checkpoint_to_diffusers(weights)
+    elif part == "vae":
+        weights = convert_ldm_vae_checkpoint(weights, config)
+    else:
+        prefix = SINGLE_FILE_PREFIXES[part] + "transformer."
+        weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+        if part != "text_encoder_3":  # the files leave out a projection that is the identity
+            weights.setdefault("text_projection.weight", torch.eye(config["projection_dim"], config["hidden_size"]))
+    save_file({name: tensor.clone().contiguous() for name, tensor in weights.items()}, destination, {"format": "pt"})

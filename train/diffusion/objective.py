@@ -1,0 +1,29 @@
+"""What a diffusion model is taught to predict, and at which noise levels."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Noised(NamedTuple):
+    """A micro-batch as the denoiser gets it, and the right answer."""
+
+    latents: torch.Tensor
+    timesteps: torch.Tensor
+    target: torch.Tensor
+
+
+class Objective(ABC):
+    """Noise, time and target. The loss is the mean squared error between the denoiser's output and the target."""
+
+    @abstractmethod
+    def draw_time(self, generator: torch.Generator) -> torch.Tensor:
+        """One sample's time, as a scalar on the CPU."""
+
+    @abstractmethod
+    def noised(self, latents: torch.Tensor, noise: torch.Tensor, times: torch.Tensor) -> Noised: ...
+
+    @abstractmethod
+    def sampler(self, steps: int, latents: torch.Tensor) -> Any:
+        """A new diffusers scheduler, set to denoise these latents in that many steps."""

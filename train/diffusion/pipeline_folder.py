@@ -1,0 +1,96 @@
+"""Whatever `model` names, as one folder in diffusers' layout. Its files are links; nothing is copied."""
+
+import json
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from pkgutil import resolve_name
+
+from spotfit.errors import SpotfitError
+from spotfit.inputs.folders import walk
+from spotfit.inputs.pipeline_files import ADAPTER_FILE, INDEX, VARIANT, chosen_files
+from spotfit.inputs.weight_files import safetensors_header
+from spotfit.recipe.schema import Recipe
+from spotfit.specs.families.family_registry import family_of
+from spotfit.specs.model_sources import ModelSource
+from spotfit.storage.locks import locked
+from spotfit.storage.store import replacing
+from train.models.downloads import hub_files, run_output
+
+
+def fetch_pipeline(source: ModelSource, recipe: Recipe, scratch: Path) -> None:
+    model_files(source, family_of(source).parts_used(recipe), scratch)
+
+
+def _is_tokenizer(part: str) -> bool:
+    return part.startswith("tokenizer")
+
+
+def assemble(source: ModelSource, parts: Collection[str], folder: Path, scratch: Path) -> None:
+    """Makes `folder` a pipeline with these parts. Several processes may ask at once."""
+    family = family_of(source)
+    with locked(folder.with_suffix(".lock")):
+        if (folder / INDEX).exists():
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        files = model_files(source, parts, scratch)
+        index = json.loads(files.pop(INDEX).read_bytes())
+        for name, path in files.items():
+            # A 16-bit variant takes the plain name, so that an export loads with no extra argument.
+            (link := folder / VARIANT.sub("", name)).parent.mkdir(parents=True, exist_ok=True)
+            if ".index." in name and VARIANT.search(name):
+                link.write_text(VARIANT.sub("", path.read_text()))
+            else:
+                link.symlink_to(path.resolve())
+        for part in family.parts:
+            needs_weights = not (_is_tokenizer(part) or part == "scheduler")
+            if (folder / part).is_dir() and (not needs_weights or any((folder / part).glob("*.safetensors"))):
+                continue
+            if part in family.optional_parts:
+                index |= dict.fromkeys(family.optional_parts, (None, None))
+            elif part in parts:
+                raise SpotfitError(f"model: {source.location} has no safetensors for its {part}.\nDownload it whole.")
+        index = {key: value for key, value in index.items() if key in family.parts or key == "_diffusers_version"}
+        (folder / INDEX).write_text(json.dumps({"_class_name": family.pipeline, **index}, indent=2))
+
+
+def model_files(
+    source: ModelSource, parts: Collection[str], scratch: Path, without_weights: Collection[str] = ()
+) -> dict[str, Path]:
+    """The parts' files, by their names in a pipeline. It downloads, builds or converts what is missing."""
+    if source.kind == "hub":
+        choice = (sorted(parts), sorted(without_weights))
+        return hub_files(source, INDEX, lambda names: chosen_files(names, parts, without_weights), choice)
+    if source.kind == "adapter":
+        assert source.base
+        return model_files(source.base, parts, scratch, without_weights)
+    if source.kind == "file":
+        return _from_single_file(source, parts, scratch)
+    if source.kind == "tiny":
+        build = resolve_name(family_of(source).tiny_builder)
+        root = build(tokenizers_only=all(map(_is_tokenizer, parts)))
+    else:
+        root = run_output(source, scratch) if source.kind == "run" else Path(source.location)
+    return {name: root / name for name in chosen_files(list(walk(str(root))), parts, without_weights)}
+
+
+def earlier_adapter(source: ModelSource, scratch: Path) -> Path | None:
+    return run_output(source, scratch) / ADAPTER_FILE if source.kind == "adapter" else None
+
+
+def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path) -> dict[str, Path]:
+    assert source.base
+    family, keys = family_of(source), safetensors_header(Path(source.location))
+    held = [part for part, prefix in family.single_file_parts.items() if any(key.startswith(prefix) for key in keys)]
+    held = [part for part in (family.denoiser, *held) if part in parts]
+    files = model_files(source.base, parts, scratch, without_weights=held)
+    for part in held:
+        convert_part = resolve_name(family.single_file_converter)
+        weights = "diffusion_pytorch_model.safetensors" if part in (family.denoiser, "vae") else "model.safetensors"
+        converted = scratch / "models" / str(source.revision) / part / weights
+        with locked(converted.with_suffix(".lock")):
+            if not converted.exists():
+                with replacing(converted) as partial:
+                    convert_part(Path(source.location), part, files[f"{part}/config.json"], partial)
+        files[f"{part}/{weights}"] = converted
+    return files

@@ -1,0 +1,62 @@
+"""Decides what is saved after a step: a snapshot with its scores and previews, a checkpoint, or the final model."""
+
+from spotfit.errors import SpotfitError
+from train.engine.checkpoint_writer import Writer
+from train.engine.monitor import Monitor
+from train.engine.snapshots import Snapshots
+from train.engine.stepper import Stepper
+from train.session import Progress, Session
+
+
+class Saver:
+    """Every process scores. The first previews and writes alone, unless the model is sharded."""
+
+    def __init__(self, session: Session, stepper: Stepper, progress: Progress, monitor: Monitor | None) -> None:
+        self.stepper, self.monitor, self.progress = stepper, monitor, progress
+        self.snapshots = Snapshots(session, stepper)
+        self.writer = Writer(session, stepper) if stepper.ranks.is_first or stepper.is_sharded else None
+        self.scores: dict[str, float] | None = None
+        """Those of the latest step, if it was scored."""
+        self.has_tried_out = False
+
+    def score_if_due(self, is_last: bool) -> dict[str, float]:
+        """The validation scores for this step's metrics. Most steps have none."""
+        is_due = is_last or self.snapshots.is_due(self.progress.step)
+        self.scores = self.snapshots.scores(self.progress) if is_due else None
+        return {name: score for name, score in (self.scores or {}).items() if name != "train_loss"}
+
+    def save_if_due(self, has_trained: bool) -> None:
+        """`has_trained` says whether this step changed the weights, so that the optimizer has its state."""
+        if not self.writer:
+            return
+        if has_trained and not self.has_tried_out:  # what cannot fit shows now, and not hours in
+            self.snapshots.previews(trial=True)
+            self.writer.try_out()
+            self.has_tried_out = True
+        if self.snapshots.is_due(self.progress.step):
+            self._snapshot(is_final=False)
+            self.progress.recent_loss = (0.0, 0)
+        if self.writer.is_due(self.progress.step):
+            self.writer.checkpoint(self.progress)
+
+    def _snapshot(self, is_final: bool) -> None:
+        scores = self.snapshots.scores(self.progress) if self.scores is None else self.scores
+        if self.writer:
+            previews = self.snapshots.previews()
+            if self.monitor:
+                self.monitor.show(previews)
+            self.writer.snapshot(self.progress, previews, scores, is_final=is_final)
+
+    def save_now(self, with_model: bool = False) -> None:
+        """Writes a checkpoint, and waits until every save is stored."""
+        if self.writer:
+            self.writer.checkpoint(self.progress)
+        if with_model and not self.stepper.non_finite_steps:
+            self._snapshot(is_final=True)
+        if self.writer:
+            self.writer.finish()
+
+    def finish(self) -> None:
+        if self.stepper.non_finite_steps:
+            raise SpotfitError("The run ended on a loss that is not finite.\nStart a new one with a lower train.lr.")
+        self.save_now(with_model=True)  # the checkpoint is kept, so that the run can be trained for longer

@@ -1,0 +1,103 @@
+"""When a snapshot is due, and the previews and scores that go with it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.specs.task_spec import spec_of
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
+from train.engine.stepper import Stepper
+from train.gpu.device import is_out_of_memory
+from train.session import Progress, Session
+
+AUTO_SNAPSHOTS = 5
+FEWEST_AUTO_STEPS = 50
+
+
+class Snapshots:
+    """Scores and previews the model, with no effect on its training."""
+
+    def __init__(self, session: Session, stepper: Stepper) -> None:
+        self.stepper, self.task = stepper, stepper.task
+        every = session.recipe.checkpoint.snapshot_every
+        self.every = (
+            max(FEWEST_AUTO_STEPS, -(-session.frozen.schedule_steps // AUTO_SNAPSHOTS)) if every == "auto" else every
+        )
+        self.is_scored = bool(session.validation or session.recipe.data.holdout) and not session.trial_batches
+        self.validation = _validation_samples(session, stepper) if self.is_scored else []
+        if self.is_scored and not stepper.ranks.most(len(self.validation)):
+            raise SpotfitError("No sample of the validation data can be scored.\nSee the warnings above.")
+
+    def is_due(self, step: int) -> bool:
+        return step % self.every == 0 if self.every else False
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        self.task.model.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.task.model.train()
+
+    def scores(self, progress: Progress) -> dict[str, float]:
+        """The losses for a snapshot. Every one is scored on the same samples and the same noise."""
+        total, count = progress.recent_loss
+        scores = {"train_loss": total / count} if count else {}
+        if self.is_scored:
+            with self._evaluating():
+                parts = [(loss.total.item(), loss.count) for loss in self.stepper.losses(self.validation)]
+            total, weights = self.stepper.ranks.total([sum(loss for loss, _ in parts), sum(each for _, each in parts)])
+            scores |= {"eval_loss": total / weights} | self.task.measures(self.stepper.ranks.total)
+        return scores
+
+    def previews(self, trial: bool = False) -> dict[str, bytes]:
+        try:
+            with self._evaluating():
+                return self.task.previews(trial)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        self.stepper.device.release_memory()
+        if trial or self.stepper.is_sharded:
+            raise SpotfitError("Training fits in memory, but previews do not.\nSet preview.steps to 0.")
+        log.warning("A preview ran out of memory and is left out.")
+        return {}
+
+
+def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
+    """This process's share of the held-out samples, loaded."""
+    recipe, ranks, data = session.recipe, stepper.ranks, session.recipe.data
+    most = spec_of(recipe).validation_samples if data.validation_samples == "auto" else data.validation_samples
+    dataset = session.dataset(
+        session.validation or session.shards,
+        data=data.model_copy(update={"crop": "center", "caption_dropout": 0.0}),
+        seed=0,
+        batch_size=session.data_kind.validation_batch,
+        window=None if session.validation else session.frozen.window,
+        sources=data.validation,
+        held_out=not session.validation,
+    )
+    loader = Loader(dataset, stepper.task.sample_reader(dataset.data), ranks.rank, ranks.count)
+    samples, seen = [], 0
+    try:
+        with closing(loader.batches(Position(), epochs=1)) as batches:
+            for batch in batches:
+                samples += [replace(sample, weight=1.0) for sample in batch.samples if seen + sample.slot < most]
+                if batch.faults:
+                    slot, fault = next(iter(batch.faults.items()))
+                    log.warning("Not scoring %s in %s: %s.", batch.ids[slot].key, batch.ids[slot].shard, fault)
+                # The held-out rows of the first window serve, so that a start never waits for all of large data.
+                if (seen := seen + len(batch.ids)) >= most or (dataset.held_out and batch.after.window):
+                    break
+    except SpotfitError as error:
+        raise SpotfitError(
+            str(error).replace("data.source", "data.holdout" if dataset.held_out else "data.validation")
+        ) from None
+    return sorted(samples, key=lambda sample: sample.size)

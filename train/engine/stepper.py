@@ -1,0 +1,233 @@
+"""One optimizer step over a global batch."""
+
+import gc
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.specs.fit_policy import OPTIMIZER_BYTES, Fit, MemoryPlan, nothing_fits
+from train.data.batch_loader import Batch
+from train.data.batch_plan import mixed
+from train.engine.gradients import LossScale, ReplicaGradients, ShardGradients
+from train.engine.model_shards import own_part, sharded_like
+from train.engine.optimizers import learning_rate, make_optimizer
+from train.engine.ranks import Ranks
+from train.engine.task import Loss, Task
+from train.gpu.device import Device, is_out_of_memory
+from train.session import Session
+
+MAX_NON_FINITE_STEPS = 5
+
+
+class NeedsRefit(Exception):
+    """One of several processes ran out of memory. They move in lockstep, so all must start again with this plan."""
+
+    def __init__(self, plan: MemoryPlan) -> None:
+        self.plan = plan
+
+
+class Signals(NamedTuple):
+    """What each process sends along with its loss. All of them get the sums, and so decide alike."""
+
+    stop: float = 0
+    """Whether it has been asked to stop."""
+    final: float = 0
+    """Whether no later start is planned."""
+    data_wait: float = 0
+    storage_wait: float = 0
+    cut: float = 0
+    """Samples that were too long."""
+
+
+class _Sums(NamedTuple):
+    """A step's figures, of one process or of all."""
+
+    loss: float
+    counted: float
+    metrics: dict[str, float]
+
+
+@dataclass
+class StepResult:
+    loss: float | None
+    """None if the weights were left alone: no sample could be loaded, or the loss was not finite."""
+    lr: float
+    grad_norm: float | None
+    faults: dict[int, str]
+    """Why a sample could not be loaded, by its slot in the global batch."""
+    signals: Signals
+    metrics: dict[str, float]
+
+
+class Stepper:
+    """Owns the optimizer, and the fit with which this process passes its share of a batch through the model."""
+
+    def __init__(self, task: Task, session: Session, device: Device, ranks: Ranks) -> None:
+        self.task, self.session, self.recipe, self.device, self.ranks = task, session, session.recipe, device, ranks
+        self.is_sharded = task.sharding != "none"
+        self.parameters = {name: each for name, each in task.model.named_parameters() if each.requires_grad}
+        trained = list(self.parameters.values())
+        self.size = sum(map(torch.numel, trained))
+        self.gradients = (ShardGradients if self.is_sharded else ReplicaGradients)(trained, ranks)
+        self.optimizer = make_optimizer(self.recipe.train, trained)
+        self.scale = LossScale(is_needed=device.dtype == torch.float16)
+        # One for each process. They differ only in a run that format 1 stored.
+        self.fits = [session.refit.fit if session.refit else session.fit_policy.first_fit()] * ranks.count
+        self.non_finite_steps = 0
+
+    @property
+    def fit(self) -> Fit:
+        return self.fits[self.ranks.rank]
+
+    def step(self, batch: Batch, step: int, own_signals: Signals) -> StepResult:
+        """Trains on the batch. Every process must call it, each with its own share."""
+        lr = learning_rate(self.recipe.train, step, self.session.frozen.schedule_steps)
+        while True:
+            sums, signals, faults = self._exchange(self._fitted_gradients(batch, step), own_signals, batch)
+            result = StepResult(None, lr, None, faults, signals, sums.metrics)
+            if not sums.counted:
+                return result
+            # The processes have averaged their gradients, each of which was scaled, and divided by the nominal count.
+            factor = self.task.nominal_count / sums.counted / self.scale.value
+            self.gradients.multiply(factor * self.ranks.count)
+            norm = self.gradients.norm()
+            if math.isfinite(sums.loss) and math.isfinite(norm):
+                self._update_weights(lr, norm)
+                result.loss, result.grad_norm = sums.loss / sums.counted, norm
+                return result
+            has_overflowed = math.isfinite(sums.loss) and self.scale.value > 1
+            if not has_overflowed:
+                self._count_non_finite(step, batch)
+                return result
+            self.scale.halve()  # and the same batch again
+
+    def _update_weights(self, lr: float, norm: float) -> None:
+        if 0 < (most := self.recipe.train.max_grad_norm) < norm:
+            self.gradients.multiply(most / norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.optimizer.step()
+        self.scale.count_good_step()
+        self.non_finite_steps = 0
+
+    def _padded_losses(self, samples: Sequence[Any]) -> tuple[Iterator[Loss], int]:
+        """The samples' losses, then idle ones for as long as other processes need this one, and how many in all."""
+        own = len(self.task.micro_batches(samples, self.fit))
+        passes = self.gradients.passes(own)
+
+        def losses() -> Iterator[Loss]:
+            yield from self.task.losses(samples, self.fit)
+            for _ in range(passes - own):
+                yield Loss(self.task.idle_loss(), 0)
+
+        return losses(), passes
+
+    def losses(self, samples: Sequence[Any]) -> Iterator[Loss]:
+        """The losses of samples that are only scored. Every process must ask."""
+        return self._padded_losses(samples)[0]
+
+    def _fitted_gradients(self, batch: Batch, step: int) -> _Sums:
+        while True:
+            try:
+                return self._own_gradients(batch, step)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            gc.collect()  # outside the handler, whose traceback holds the activations
+            self.device.release_memory()
+            self._back_off(step)
+
+    def _back_off(self, step: int) -> None:
+        if not (smaller := self.session.fit_policy.after(MemoryPlan(self.fit, self.task.sharding))):
+            raise nothing_fits(self.recipe, self.session.model, f"even with {self.fit}", self.size)
+        if self.ranks.count > 1:
+            raise NeedsRefit(smaller)
+        log.warning("Out of memory at step %d. Trying %s; the global batch stays.", step, smaller.fit)
+        self.fits = [smaller.fit]
+
+    def _own_gradients(self, batch: Batch, step: int) -> _Sums:
+        self.gradients.clear()
+        # Layer dropout is the only user of the global generator. Seeded by step, it has no state to carry.
+        torch.manual_seed(int(mixed(self.recipe.train.seed, step, self.ranks.rank)[0]))
+        room = self._room_for_optimizer()
+        total, count = torch.zeros((), dtype=torch.float64, device=self.device.place), 0.0
+        metrics = dict.fromkeys(self.task.metric_names, 0.0)
+        losses, passes = self._padded_losses(batch.samples)
+        for number in range(1, passes + 1):
+            loss = self.gradients.backward(losses, self.scale.value / self.task.nominal_count, number == passes)
+            total += loss.total.detach()
+            count += loss.count
+            for name, value in loss.metrics.items():
+                metrics[name] += value
+        del room
+        return _Sums(total.item(), count, metrics)
+
+    def _room_for_optimizer(self) -> torch.Tensor | None:
+        """Memory as large as the optimizer's state, held until it has one: running out in its step cannot be undone."""
+        if self.optimizer.state or not self.device.is_gpu:
+            return None
+        held = sum(own_part(each).numel() for each in self.parameters.values())
+        size = held * OPTIMIZER_BYTES[self.recipe.train.optimizer]
+        return torch.empty(size, dtype=torch.uint8, device=self.device.place)
+
+    def _exchange(self, own: _Sums, signals: Signals, batch: Batch) -> tuple[_Sums, Signals, dict[int, str]]:
+        """Adds up all processes' figures in one message. Only a step with faulty samples takes a second."""
+        loss, count, fault_count, *rest = self.ranks.total(
+            [own.loss, own.counted, len(batch.faults), *signals, *own.metrics.values()]
+        )
+        metrics = dict(zip(own.metrics, rest[len(signals) :], strict=True))
+        faults = dict(self.ranks.joined(list(batch.faults.items()))) if fault_count else {}
+        return _Sums(loss, count, metrics), Signals(*rest[: len(signals)]), faults
+
+    def _count_non_finite(self, step: int, batch: Batch) -> None:
+        self.non_finite_steps += 1
+        if self.ranks.is_first:
+            log.warning("Step %d has no finite loss, so its %d samples change nothing.", step, len(batch.ids))
+        if self.non_finite_steps >= MAX_NON_FINITE_STEPS:
+            raise SpotfitError(
+                f"The loss has not been finite for {MAX_NON_FINITE_STEPS} steps, up to step {step}. "
+                "No checkpoint holds them.\n"
+                "Start a new run with a lower train.lr, or resume with train.precision set to bf16 or fp32."
+            )
+
+    def _fit_depends_on(self) -> list[Any]:
+        train, place = self.recipe.train, self.device.place
+        name = torch.cuda.get_device_name(place) if self.device.is_gpu else "cpu"
+        return [name, self.ranks.count, str(self.device.dtype), train.micro_batch, train.activation_checkpointing]
+
+    def state(self) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor], dict[str, Any]]:
+        """This process's part of the weights and of the optimizer's tensors, and the rest as JSON."""
+        entries = {
+            f"{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self.optimizer.state.get(parameter, {}).items()
+        }
+        tensors = {key: own_part(value) for key, value in entries.items() if isinstance(value, torch.Tensor)}
+        rest = {
+            "optimizer": {key: value for key, value in entries.items() if key not in tensors},
+            "scaler": self.scale.state(),
+            "fits": self.fits,
+            "fits_found_for": self._fit_depends_on(),
+        }
+        return {name: own_part(each) for name, each in self.parameters.items()}, tensors, rest
+
+    @torch.no_grad()
+    def load_state(
+        self, weights: dict[str, torch.Tensor], tensors: dict[str, torch.Tensor], rest: dict[str, Any]
+    ) -> None:
+        for name, parameter in self.parameters.items():
+            own_part(parameter).copy_(weights[name])
+        for key, value in (rest["optimizer"] | tensors).items():
+            name, _, field = key.rpartition("/")
+            if isinstance(value, torch.Tensor):
+                value = sharded_like(self.parameters[name], value.to(self.device.place, copy=True))
+            self.optimizer.state[self.parameters[name]][field] = value
+        self.scale.load_state(rest["scaler"])
+        # The micro-batch decides the order of additions, so on the same hardware it must be the same again.
+        if rest["fits_found_for"] == self._fit_depends_on() and not self.session.refit:
+            self.fits = [Fit(*fit) for fit in rest["fits"]]

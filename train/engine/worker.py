@@ -1,0 +1,103 @@
+"""One process of a run: builds the parts that the loop needs, and turns how it ended into an outcome."""
+
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+import torch
+
+from spotfit.console import counted, log
+from spotfit.errors import SpotfitError, TransientError, explain_os_error
+from spotfit.specs.fit_policy import nothing_fits
+from spotfit.specs.task_spec import spec_of
+from train.data.batch_loader import Loader
+from train.engine.checkpoint_tensors import load_checkpoint
+from train.engine.loop import Trainer
+from train.engine.monitor import Monitor
+from train.engine.network_check import check_network
+from train.engine.ranks import Ranks, make_accelerator
+from train.engine.saver import Saver
+from train.engine.stepper import NeedsRefit, Stepper
+from train.engine.task import Task
+from train.engine.trackers import trackers_for
+from train.gpu.choices import Choices, choose
+from train.gpu.device import is_lost_device, is_out_of_memory, set_up
+from train.libraries import quieten
+from train.session import STOP, Outcome, Session
+
+
+def work(session: Session) -> Outcome:
+    try:
+        return _train(session)
+    except NeedsRefit as needs:
+        reason = f"Out of memory. The next start has {needs.plan.fit}, sharding {needs.plan.sharding}."
+        return Outcome(state="interrupted", reason=reason, refit=needs.plan)
+    except SpotfitError as error:
+        return Outcome(state="interrupted" if isinstance(error, TransientError) else "failed", reason=str(error))
+    except Exception as error:
+        if is_out_of_memory(error):
+            advice = nothing_fits(session.recipe, session.model, "outside a micro-batch")
+            return Outcome(state="failed", reason=str(advice))
+        if is_lost_device(error):
+            cause = str(error).strip().split("\n")[0]
+            reason = f"A GPU or another process was lost ({cause}).\nRun the same command again to resume."
+            return Outcome(state="interrupted", reason=reason, is_secondary=True)
+        if isinstance(error, OSError):
+            return Outcome(state="failed", reason=explain_os_error(error))
+        traceback.print_exc()
+        return Outcome(state="failed", reason=f"{type(error).__name__}: {error}")
+
+
+def _train(session: Session) -> Outcome:
+    recipe, spec, progress = session.recipe, spec_of(session.recipe), session.progress.model_copy(deep=True)
+    task_class: type[Task] = resolve_name(str(spec.trainer))
+    quieten()
+    stop_reason = _watch_for_stop(session)
+    if session.model.kind == "tiny" and spec.fetcher:
+        # It is built now: once the processes have joined, transformers saves only on the first.
+        resolve_name(spec.fetcher)(session.model, recipe, session.scratch)
+    choices = choose(recipe.train, session.gpus)
+    accelerator = make_accelerator(choices.precision, bool(session.gpus), trackers_for(session))
+    ranks, device = Ranks(accelerator, session.processes), set_up(accelerator, choices, recipe.train.deterministic)
+    if session.nodes > 1:
+        check_network(ranks, session.nodes)
+    task = task_class(session, device, ranks)
+    stepper = Stepper(task, session, device, ranks)
+    if session.checkpoint:
+        load_checkpoint(stepper, session.checkpoint)
+    _announce(session, stepper.size, choices)
+
+    dataset = session.dataset(session.shards, window=session.frozen.window)
+    loader = Loader(dataset, task.sample_reader(recipe.data), ranks.rank, ranks.count)
+    gpu_uuid = str(torch.cuda.get_device_properties(device.place).uuid) if device.is_gpu else None
+    monitor = Monitor(session, accelerator, dataset, progress, gpu_uuid) if ranks.is_first else None
+    try:
+        saver = Saver(session, stepper, progress, monitor)
+        outcome = Trainer(recipe.train, loader, stepper, progress, monitor, saver, stop_reason).train()
+        if session.nodes > 1:
+            by_node = [0] * session.nodes
+            by_node[session.node] = dataset.stager.traffic.total
+            outcome.bytes_read = [int(each) for each in ranks.total(by_node)]
+        return outcome
+    finally:
+        if monitor:
+            monitor.close()
+
+
+def _announce(session: Session, parameters: int, choices: Choices) -> None:
+    where = counted(session.processes, "CPU process", "CPU processes")
+    if session.gpus:
+        where = f"{session.processes} × {session.gpus[0].name}"
+    optimizer = "fused AdamW" if session.recipe.train.optimizer == "adamw" else session.recipe.train.optimizer
+    log.info("Training %s on %s: %s, %s.", counted(parameters, "parameter"), where, choices, optimizer)
+
+
+def _watch_for_stop(session: Session) -> Callable[[], str | None]:
+    """A function that gives the reason to stop. The launcher asks by file; some schedulers signal every process."""
+    signals: list[str] = []
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda *_: signals.append("SIGTERM"))
+    file = session.work / STOP
+    return lambda: signals[0] if signals else file.read_text() if file.exists() else None

@@ -1,1 +1,0 @@
-"""`inspect`: what training will see, found by the loader that training uses."""

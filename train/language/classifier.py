@@ -1,0 +1,158 @@
+"""One label or several for a text, with any model that transformers can classify with."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from transformers import AutoModelForSequenceClassification
+
+from spotfit.console import log
+from spotfit.errors import SpotfitError
+from spotfit.recipe.schema import Data
+from spotfit.specs.fit_policy import Fit
+from train.data.texts.text_samples import TextReader, TextSample
+from train.engine.model_shards import put_on_device
+from train.engine.ranks import Ranks
+from train.engine.task import Loss, Task
+from train.gpu.device import Device
+from train.language.embeddings import Embeddings
+from train.language.encoders import LabelEncoder
+from train.language.micro_batches import attention_mask, by_length, padded
+from train.language.model_folder import fetch_classifier
+from train.language.scores import Scorecard, report_text
+from train.language.weights import (
+    Weights,
+    add_adapter,
+    blocks_of,
+    load_model,
+    merge_adapter,
+    recompute_activations,
+    save_model,
+    stored_buffers,
+)
+from train.models.downloads import run_output
+from train.models.kernels import speed_up
+from train.session import Session
+
+EVALUATION = "evaluation.json"
+
+
+class ClassifierTask(Task):
+    metric_names = ("tokens",)
+
+    def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
+        self.recipe, self.device, train = session.recipe, device, session.recipe.train
+        self.labels, self.is_multi_label = session.frozen.labels, session.frozen.is_multi_label
+        self.nominal_count = float(train.batch_size)
+        folder = fetch_classifier(session.model, self.recipe, session.scratch)
+        self.encoder = LabelEncoder(folder, self.recipe.data, self.labels)
+        self.model = self._load(folder)
+        if session.model.kind == "adapter":
+            merge_adapter(self.model, run_output(session.model, session.scratch))
+        self.buffers = stored_buffers(self.model)
+        self._choose_trained()
+        speed_up(self.model, device, train.compile)
+        put_on_device(self.model.train(), (), session, device)
+        if train.compile:
+            for block in blocks_of(self.model):
+                block.compile(dynamic=True)
+        self.embeddings = Embeddings(self.model, session, device) if train.method == "head" else None
+        self.scorecard = Scorecard(self.labels, self.is_multi_label)
+        self.report: dict[str, Any] | None = None
+
+    def _load(self, folder: Path) -> Any:
+        tokenizer = self.encoder.tokenizer
+        # A decoder scores a text at its last token, which it finds by the pad id.
+        tokenizer.pad_token, tokenizer.padding_side = tokenizer.pad_token or tokenizer.eos_token, "right"
+        if tokenizer.pad_token is None:
+            raise SpotfitError("model: its tokenizer has no pad or end token.\nSet one in its tokenizer_config.json.")
+        tokenizer.model_max_length = self.encoder.max_length
+        torch.manual_seed(self.recipe.train.seed)  # for the new head
+        model = load_model(
+            AutoModelForSequenceClassification,
+            folder,
+            torch.float32,
+            id2label=dict(enumerate(self.labels)),
+            label2id=self.encoder.numbers,
+            problem_type=f"{'multi' if self.is_multi_label else 'single'}_label_classification",
+            ignore_mismatched_sizes=True,
+        )
+        model.config.pad_token_id = model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+        return model
+
+    def _choose_trained(self) -> None:
+        train, base = self.recipe.train, set(self.model.base_model.parameters())
+        head = [each for each in self.model.parameters() if each not in base]
+        if train.method == "full":
+            return
+        for parameter in base:
+            parameter.requires_grad_(False).data = parameter.data.to(self.device.dtype)
+        if train.method == "lora":
+            add_adapter(self.model, train.lora)
+        for parameter in head:
+            parameter.requires_grad_(True)
+
+    def sample_reader(self, data: Data) -> TextReader:
+        return TextReader(self.encoder)
+
+    def micro_batches(self, samples: Sequence[TextSample], fit: Fit) -> list[list[TextSample]]:
+        if self.embeddings:
+            return [list(samples[at : at + fit.micro_batch]) for at in range(0, len(samples), fit.micro_batch)]
+        return by_length(samples, fit.micro_batch, self.device.place)
+
+    def logits(self, samples: Sequence[TextSample]) -> torch.Tensor:
+        rows, place = [sample.tokens.ids for sample in samples], self.device.place
+        with self.device.autocast():
+            if self.embeddings:
+                return self.embeddings.logits(samples).float()
+            ids = padded(rows, self.model.config.pad_token_id, place)
+            return self.model(input_ids=ids, attention_mask=attention_mask(rows, place)).logits.float()
+
+    def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[Loss]:
+        if fit.checkpointing:
+            recompute_activations(self.model)
+        for group in self.micro_batches(samples, fit):
+            logits, marks = self.logits(group), np.zeros((len(group), len(self.labels)), bool)
+            for row, sample in zip(marks, group, strict=True):
+                row[sample.tokens.targets] = True
+            if not self.model.training:
+                self.scorecard.add(logits.cpu().numpy(), marks)
+            wanted = torch.from_numpy(marks).to(logits)
+            if self.is_multi_label:
+                each = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean(1)
+            else:
+                each = F.cross_entropy(logits, wanted, reduction="none")
+            total = each @ logits.new_tensor([sample.weight for sample in group])
+            yield Loss(total, len(group), {"tokens": sum(sample.size for sample in group)})
+
+    def measures(self, total: Callable[[Sequence[float]], list[float]]) -> dict[str, float]:
+        self.report, self.scorecard = self.scorecard.report(total), Scorecard(self.labels, self.is_multi_label)
+        return {name: self.report[name] for name in ("accuracy", "f1")}
+
+    def previews(self, trial: bool = False) -> dict[str, bytes]:
+        return {EVALUATION: json.dumps(self.report, ensure_ascii=False).encode()} if self.report else {}
+
+    def export(self, weights: Weights, folder: Path) -> None:
+        """Always a whole model, so that `transformers.pipeline` needs nothing else."""
+        lora, state = self.recipe.train.lora, {}
+        for name, parameter in self.model.named_parameters():
+            if ".lora_" in name:
+                continue
+            state[name.replace(".base_layer.", ".")] = own = weights[name] if name in weights else parameter.cpu()
+            if name.endswith(".base_layer.weight"):
+                layer = name.removesuffix(".base_layer.weight")
+                change = weights[f"{layer}.lora_B.default.weight"] @ weights[f"{layer}.lora_A.default.weight"]
+                change = change.T if self.model.get_submodule(layer).fan_in_fan_out else change
+                state[f"{layer}.weight"] = own + change * (lora.alpha / lora.rank)
+        save_model(self.model, state | self.buffers, torch.float32, folder)
+        with self.encoder.lock:
+            self.encoder.tokenizer.save_pretrained(folder)
+
+    def finish_export(self, folder: Path) -> None:
+        if self.report:
+            (folder / EVALUATION).write_bytes(self.previews()[EVALUATION])
+            log.info("%s", report_text(self.report))

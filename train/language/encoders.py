@@ -1,0 +1,189 @@
+"""From an example to its tokens, and which of them are trained on."""
+
+import os
+import threading
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import TemplateError
+
+from spotfit.errors import BadSample, SpotfitError
+from spotfit.recipe.schema import Data, Recipe
+from spotfit.specs.model_lookup import find_model
+from train.data.texts.forms import Example, is_trained
+from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED, UNKNOWN_LABEL, Tokens
+from train.language.model_folder import fetch_classifier, fetch_decoder
+
+# For a base model that has none.
+PLAIN_TEMPLATE = (
+    "{{ bos_token or '' }}{% for message in messages %}### {{ message.role | capitalize }}:\n{{ message.content }}"
+    "{% if message.role == 'assistant' %}{{ eos_token }}{% endif %}{{ '\n\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}### Assistant:{{ '\n' }}{% endif %}"
+)
+_STAND_IN = "\ue000reply\ue001"
+Span = tuple[int, int]
+
+
+class Encoder:
+    def __init__(self, folder: Path, data: Data) -> None:
+        from transformers import AutoConfig, AutoTokenizer
+
+        try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+            self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        except (ValueError, OSError) as error:
+            raise cannot_load(error) from None
+        if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
+            raise SpotfitError(f"model: {folder} has no tokenizer files.\nSave the tokenizer beside the weights.")
+        positions = getattr(config, "max_position_embeddings", None) or data.max_length
+        self.max_length: int = min(data.max_length, positions)
+        self.lock = threading.Lock()  # a call may change the tokenizer's settings
+
+
+def cannot_load(error: Exception) -> SpotfitError:
+    cause = str(error).strip().split("\n")[0][:300]
+    return SpotfitError(f"model: it cannot be loaded. {cause}\nName one that transformers loads without its own code.")
+
+
+class LabelEncoder(Encoder):
+    def __init__(self, folder: Path, data: Data, labels: Sequence[str]) -> None:
+        super().__init__(folder, data)
+        self.max_length = min(self.max_length, self.tokenizer.model_max_length)
+        self.numbers = {label: number for number, label in enumerate(labels)}
+
+    def __call__(self, example: Example) -> Tokens:
+        if not all(label in self.numbers for label in example["labels"]):
+            raise BadSample(UNKNOWN_LABEL)
+        with self.lock:
+            ids = uncut = self.tokenizer(example["text"], verbose=False).input_ids
+            if len(uncut) > self.max_length:  # again, so that the closing token stays
+                ids = self.tokenizer(example["text"], truncation=True, max_length=self.max_length).input_ids
+        labels = [self.numbers[label] for label in example["labels"]]
+        return Tokens(np.array(ids or [self.tokenizer.pad_token_id], np.int64), np.array(labels, np.int64), len(uncut))
+
+
+class ReplyEncoder(Encoder):
+    def __init__(self, folder: Path, data: Data) -> None:
+        super().__init__(folder, data)
+        tokenizer = self.tokenizer
+        if tokenizer.eos_token is None:
+            raise SpotfitError("model: its tokenizer has no end token.\nSet eos_token in its tokenizer_config.json.")
+        tokenizer.chat_template = data.chat_template or tokenizer.chat_template or PLAIN_TEMPLATE
+        added = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
+        self.closers = sorted(filter(str.strip, added), key=len, reverse=True)
+        bare, marked = (tokenizer("a", add_special_tokens=marks).input_ids for marks in (False, True))
+        self.opening = marked[: marked.index(bare[0])]
+        self.end_tokens = self._end_tokens()
+
+    def _end_tokens(self) -> list[int]:
+        """Those at which a reply stops. A base model's own end token is often not its template's."""
+        turns = [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Yes."}]
+        try:
+            ids, targets = self._tokens({"messages": turns})
+        except BadSample as refusal:
+            raise SpotfitError(
+                f"The chat template cannot render a plain question and reply: {refusal.__cause__}\n"
+                "Correct it, or give another in data.chat_template."
+            ) from None
+        return list(dict.fromkeys([int(ids[targets][-1]), self.tokenizer.eos_token_id]))
+
+    def __call__(self, example: Example) -> Tokens:
+        with self.lock:
+            ids, targets = self._tokens(example)
+        targets[0] = False  # nothing predicts the first token
+        if not targets[: self.max_length].any():
+            raise BadSample(CUT_OFF)
+        # What follows the last reply teaches nothing, so losing it is no cut.
+        uncut = len(ids) if targets[self.max_length :].any() else min(len(ids), self.max_length)
+        return Tokens(ids[: self.max_length], targets[: self.max_length], uncut)
+
+    def _tokens(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
+        if "messages" in example:
+            opening, (text, spans) = [], self._chat(example)
+        else:
+            prompt, end = example.get("prompt", ""), self.tokenizer.eos_token
+            text = prompt + (example.get("completion") or example["text"]).removesuffix(end) + end
+            opening, spans = self.opening, [(len(prompt), len(text))]
+        ids, targets = self._marked(text, spans)
+        if ids[: len(opening)] == opening:  # the text starts with them itself
+            opening = []
+        return np.array(opening + ids, np.int64), np.concatenate([np.zeros(len(opening), bool), targets])
+
+    def _marked(self, text: str, spans: list[Span]) -> tuple[list[int], np.ndarray]:
+        if self.tokenizer.is_fast:
+            found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            starts, ends = np.array(found.offset_mapping).T
+            # Some tokenizers trim a token's leading space from its offsets, which leaves a lone space no width.
+            marks = [((ends > start) | (starts >= start)) & (starts < end) for start, end in spans]
+            return found.input_ids, np.any(marks, axis=0)
+        edges = [0, *(edge for span in spans for edge in span), len(text)]
+        pieces = [self.tokenizer.encode(text[a:b], add_special_tokens=False) for a, b in pairwise(edges)]
+        marks = [np.full(len(piece), number % 2 == 1) for number, piece in enumerate(pieces)]
+        return list(chain.from_iterable(pieces)), np.concatenate(marks)
+
+    def render(self, messages: list[dict[str, Any]], tools: Any = None, *, asks: bool = False) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=asks)
+        except (TemplateError, TypeError, ValueError, KeyError) as error:
+            raise BadSample(NOT_RENDERED) from error
+
+    def _chat(self, example: Example) -> tuple[str, list[Span]]:
+        """Rendered again with a stand-in for each reply, the template shows where replies lie, with no markers."""
+        messages, tools, first = example["messages"], example.get("tools"), example.get("first", 0)
+        blanked = [
+            {"role": "assistant", "content": _STAND_IN} if at >= first and is_trained(message) else message
+            for at, message in enumerate(messages)
+        ]
+        text, (before, *between) = self.render(messages, tools), self.render(blanked, tools).split(_STAND_IN)
+        if not between:
+            raise BadSample(NOT_RENDERED) from ValueError("it leaves out the replies")
+        spans, start = [], _shared(text, before)
+        for number, after in enumerate(between, 1):
+            closer = self._closer(after)
+            end = self._reply_end(text, start, after, closer, is_last=number == len(between))
+            if not closer and number == len(between):
+                text, closer = text[:end] + self.tokenizer.eos_token, self.tokenizer.eos_token
+            spans.append((start, end + len(closer)))
+            start = end + _shared(text[end:], after)
+        return text, spans
+
+    def _closer(self, after: str) -> str:
+        """The token that ends a turn, with any space before it."""
+        rest = after.lstrip()
+        token = next((token for token in self.closers if rest.startswith(token)), None)
+        return after[: len(after) - len(rest)] + token if token else ""
+
+    def _reply_end(self, text: str, start: int, after: str, closer: str, is_last: bool) -> int:
+        if is_last and text.endswith(after):
+            return len(text) - len(after)
+        # A template may treat what follows a real reply differently, as when it adds an empty thought.
+        for sign in filter(None, (after, closer)):
+            if (end := text.find(sign, start)) >= 0:
+                return end
+        if is_last:
+            return len(text)
+        raise BadSample(NOT_RENDERED) from ValueError("the end of a reply cannot be found")
+
+    def prompt_ids(self, example: Example) -> list[int]:
+        """What the model is given to answer, in a preview."""
+        with self.lock:
+            if "messages" in example:
+                text = self.render(example["messages"], example.get("tools"), asks=True)
+                return self.tokenizer.encode(text, add_special_tokens=False)
+            ids = self.tokenizer.encode(example["prompt"], add_special_tokens=False)
+            return self.opening + ids or [self.tokenizer.eos_token_id]
+
+
+def inspection_reply_encoder(recipe: Recipe, scratch: Path, labels: Sequence[str]) -> ReplyEncoder:
+    return ReplyEncoder(fetch_decoder(find_model(recipe), recipe, scratch, with_weights=False), recipe.data)
+
+
+def inspection_label_encoder(recipe: Recipe, scratch: Path, labels: Sequence[str]) -> LabelEncoder:
+    return LabelEncoder(fetch_classifier(find_model(recipe), recipe, scratch, with_weights=False), recipe.data, labels)
+
+
+def _shared(text: str, other: str) -> int:
+    return len(os.path.commonprefix([text, other]))  # noqa: RUF071 (these are not paths)

@@ -1,0 +1,162 @@
+"""Next-token prediction on replies, for any causal model that transformers has."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from spotfit.console import log
+from spotfit.errors import BadSample
+from spotfit.recipe.schema import Data
+from spotfit.specs.fit_policy import Fit
+from spotfit.specs.model_sources import ModelSource
+from train.data.texts.forms import Example
+from train.data.texts.text_samples import TextReader, TextSample
+from train.engine.model_shards import put_on_device
+from train.engine.ranks import Ranks
+from train.engine.task import Loss, Task
+from train.gpu.device import Device
+from train.language.decoder import Decoder
+from train.language.encoders import ReplyEncoder
+from train.language.micro_batches import CPU_TOKENS, by_length, packs
+from train.language.model_folder import fetch_decoder
+from train.language.weights import (
+    ADAPTER,
+    Weights,
+    adapter_name,
+    add_adapter,
+    blocks_of,
+    load_in_4_bits,
+    load_model,
+    merge_adapter,
+    recompute_activations,
+    save_model,
+    stored_buffers,
+)
+from train.models.downloads import run_output
+from train.models.kernels import speed_up
+from train.models.lora import continue_lora
+from train.session import Session
+
+USUAL_TARGETS = 256  # in a sample
+
+
+class CausalTask(Task):
+    metric_names = ("tokens",)
+
+    def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
+        self.recipe, self.device, train = session.recipe, device, session.recipe.train
+        self.nominal_count = float(train.batch_size * USUAL_TARGETS)
+        self.folder = fetch_decoder(session.model, self.recipe, session.scratch)
+        self.encoder = ReplyEncoder(self.folder, self.recipe.data)
+        self.net = self._load(session.model, session.scratch)
+        speed_up(self.net, device, train.compile)
+        self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
+        self.sharding = put_on_device(self.model, blocks_of(self.net), session, device)
+        self.model.find_route(self.encoder.max_length, ranks.all_agree)
+        log.info("%s", self.model.route)
+        if train.compile:
+            for block in blocks_of(self.net):
+                block.compile(dynamic=True)
+        self.questions = self._questions(session.frozen.preview_rows)
+
+    def _load(self, source: ModelSource, scratch: Path) -> Any:
+        train, kind = self.recipe.train, AutoModelForCausalLM
+        earlier = run_output(source, scratch) if source.kind == "adapter" else None
+        if train.lora.quantize:
+            net = load_in_4_bits(kind, self.folder, train.lora.quantize, self.device)
+        else:
+            dtype = self.device.dtype if train.method == "lora" else torch.float32 if earlier else "auto"
+            net = load_model(kind, self.folder, dtype)
+        self.generation = net.generation_config
+        own = self.generation.eos_token_id
+        ends = [*self.encoder.end_tokens, *(own if isinstance(own, list) else [own])]
+        self.generation.eos_token_id = [token for token in dict.fromkeys(ends) if token is not None]
+        if train.method == "full":
+            if earlier:
+                merge_adapter(net, earlier)
+            return net
+        torch.manual_seed(train.seed)
+        self.adapter = add_adapter(net.requires_grad_(False), train.lora, task_type="CAUSAL_LM")
+        base = source.base or source
+        self.adapter.base_model_name_or_path = base.location if base.kind == "hub" else str(self.folder)
+        self.adapter.revision = base.revision if base.kind == "hub" else None
+        if earlier:
+            trained = {adapter_name(name): each for name, each in net.named_parameters() if each.requires_grad}
+            continue_lora(trained, load_file(earlier / ADAPTER))
+        return net
+
+    def sample_reader(self, data: Data) -> TextReader:
+        return TextReader(self.encoder)
+
+    def micro_batches(self, samples: Sequence[TextSample], fit: Fit) -> list[list[TextSample]]:
+        if not self.model.route.packs:
+            return by_length(samples, fit.micro_batch, self.device.place)
+        is_capped = not self.device.is_gpu and self.recipe.train.micro_batch == "auto"
+        return packs(samples, fit.micro_batch, CPU_TOKENS if is_capped else sys.maxsize)
+
+    def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[Loss]:
+        if fit.checkpointing:
+            recompute_activations(self.net)
+        for group in self.micro_batches(samples, fit):
+            rows, targets = [each.tokens.ids for each in group], [each.tokens.targets for each in group]
+            total = self.model.loss(rows, targets, [each.weight for each in group])
+            yield Loss(total, int(sum(map(np.sum, targets))), {"tokens": sum(each.size for each in group)})
+
+    def idle_loss(self) -> torch.Tensor:
+        return self.model.loss([np.array([2, 3, 4])], [np.array([False, False, True])], [0.0])
+
+    def _questions(self, rows: list[Example]) -> list[Example]:
+        if not (prompts := self.recipe.preview.prompts):
+            return rows
+        is_chat = any("messages" in row for row in rows)
+        return [{"messages": [{"role": "user", "content": text}]} if is_chat else {"prompt": text} for text in prompts]
+
+    def previews(self, trial: bool = False) -> dict[str, bytes]:
+        preview, files = self.recipe.preview, {}
+        if not (preview.steps and preview.tokens):
+            return {}
+        for number, question in enumerate(self.questions):
+            try:
+                ids = self.encoder.prompt_ids(question)[-max(1, self.encoder.max_length * 3 // 4) :]
+            except BadSample:
+                continue  # training skips that row too, and says why
+            most = 1 if trial else max(1, min(preview.tokens, self.encoder.max_length - len(ids)))
+            reply = self.model.generate(
+                ids, max_new_tokens=most, do_sample=False, use_cache=True, synced_gpus=self.sharding != "none"
+            )
+            with self.encoder.lock:
+                prompt, text = (self.encoder.tokenizer.decode(each) for each in (ids, reply))
+            shown = {"prompt": prompt, "reply": text, "stopped": reply[-1] in self.generation.eos_token_id}
+            files[f"{number}.json"] = json.dumps(shown, ensure_ascii=False, indent=1).encode()
+        return files
+
+    def export(self, weights: Weights, folder: Path) -> None:
+        own = {name.removeprefix("net."): each for name, each in weights.items()}
+        if self.recipe.train.method == "full":
+            save_model(self.net, own | self.buffers, self.device.dtype, folder)
+        else:
+            save_file({adapter_name(name): each for name, each in own.items()}, folder / ADAPTER, {"format": "pt"})
+            config = self.adapter.to_dict() | {"inference_mode": True}
+            (folder / "adapter_config.json").write_text(json.dumps(config, indent=2, default=sorted))
+        self._save_beside(folder)
+
+    def _save_beside(self, folder: Path) -> None:
+        self.generation.to_json_file(folder / "generation_config.json")
+        with self.encoder.lock:
+            self.encoder.tokenizer.save_pretrained(folder)
+
+    def finish_export(self, folder: Path) -> None:
+        if self.recipe.train.method == "lora" and self.recipe.train.lora.merge:
+            base = load_model(AutoModelForCausalLM, self.folder, "auto")  # never the 4-bit copy
+            merge_adapter(base, folder)
+            shutil.rmtree(folder)
+            base.save_pretrained(folder)
+            self._save_beside(folder)

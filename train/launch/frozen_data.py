@@ -1,0 +1,120 @@
+"""What the first start fixes about the data, and the check that later starts find the same."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import xxhash
+
+from spotfit.console import counted, log
+from spotfit.errors import SpotfitError, first_few
+from spotfit.inputs.shards import Shard
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.records import Frozen, FrozenFile
+from spotfit.specs.task_spec import spec_of
+from train.data.batch_loader import Pick
+from train.data.data_kind import DataKind
+from train.data.dataset import Dataset
+from train.data.skips import Tally
+
+MOST_BYTES_HASHED = 4 * 10**9
+
+
+def freeze(kind: DataKind, dataset: Dataset, table: Shard | None) -> Frozen:
+    """Stages and checks the first window, so that bad data is refused before a run folder exists."""
+    recipe, windows = kind.recipe, dataset.windows(0)
+    window = dataset.open(0, 0, windows)
+    dataset.indexer.check_together((shard.rows, shard.notes) for shard in window.shards.values())
+    tally = Tally()
+    for shard in window.first_visits:
+        list(tally.add_shard(shard))
+    try:
+        tally.check(recipe.data, dataset.indexer, is_complete=window.is_last)
+    except SpotfitError as error:
+        warnings = [warning for shard in window.first_visits for warning in shard.notes.warnings]
+        raise SpotfitError("\n".join([*warnings[:3], str(error)])) from None
+
+    sizes = [sum(dataset.shards[visit.shard].file.size for visit in visits) for visits in windows]
+    steps_per_epoch = max(1, round(len(window.batches) * sum(sizes) / max(1, sizes[0])))
+    usable = sum(len(shard.usable) for shard in window.shards.values())
+    log.info(
+        "Data: %s in %s, %s an epoch.",
+        counted(usable, "sample")
+        if window.is_last
+        else f"about {round(len(window.row_of) * sum(sizes) / max(1, sizes[0])):,} samples",
+        counted(len({shard.name for shard in dataset.shards}), "shard"),
+        counted(steps_per_epoch, "step"),
+    )
+    hashes = sum(shard.file.size for shard in dataset.shards) <= MOST_BYTES_HASHED
+    frozen = Frozen(
+        window=dataset.window_size,
+        steps_per_epoch=steps_per_epoch,
+        schedule_steps=recipe.train.steps or recipe.train.epochs * steps_per_epoch,
+        repeats=max(1.0, len(window.row_of) / max(1, usable)),
+        shards=[_frozen_file(shard, hashes) for shard in dataset.shards],
+        metadata=_frozen_file(table, table.file.size <= MOST_BYTES_HASHED) if table else None,
+    )
+    first_batch = window.batches[0] if window.batches else ()
+    first = [Pick(window.shards[window.shard_of[at]], window.row_of[at]) for at in first_batch]
+    return kind.freeze(frozen, dataset, window, first)
+
+
+def warn_if_short(recipe: Recipe, frozen: Frozen) -> None:
+    if frozen.schedule_steps < spec_of(recipe).fewest_useful_steps:
+        epochs = -(-500 // frozen.steps_per_epoch)
+        log.warning(
+            "This run has only %s, too few steps to learn much. "
+            "Set train.steps to 500 or more (%s), or lower train.batch_size.",
+            counted(frozen.schedule_steps, "step"),
+            counted(epochs, "epoch"),
+        )
+
+
+def _frozen_file(shard: Shard, with_digest: bool) -> FrozenFile:
+    file = shard.file
+    return FrozenFile(
+        name=file.name,
+        part=shard.part,
+        size=file.size,
+        stamp=file.stamp,
+        digest=_digest(shard) if with_digest else None,
+    )
+
+
+def _digest(shard: Shard) -> str | None:
+    if not shard.file.is_local:
+        return None
+    digest = xxhash.xxh3_128(repr(shard.pictures).encode())
+    for path in filter(Path.is_file, shard.local_paths()):
+        try:
+            with path.open("rb") as file:
+                while chunk := file.read(8 << 20):
+                    digest.update(chunk)
+        except PermissionError:
+            continue  # indexing has counted it as skipped
+    return digest.hexdigest()
+
+
+def check_unchanged(frozen: Frozen, shards: Sequence[Shard], table: Shard | None, run: str) -> None:
+    before = {(file.name, file.part): file for file in [*frozen.shards, *filter(None, [frozen.metadata])]}
+    now = {(shard.name, shard.part): shard for shard in [*shards, *filter(None, [table])]}
+
+    def differs(old: FrozenFile, new: Shard) -> bool:
+        return old.size != new.file.size or (
+            old.stamp != new.file.stamp and (not old.digest or old.digest != _digest(new))
+        )
+
+    changes = {
+        "changed": [key for key in before if key in now and differs(before[key], now[key])],
+        "gone": [key for key in before if key not in now],
+        "new": [key for key in now if key not in before],
+    }
+    if any(changes.values()):
+        listed = "".join(
+            f"\n  {what}: {first_few(dict.fromkeys(name for name, _ in keys))}"
+            for what, keys in changes.items()
+            if keys
+        )
+        raise SpotfitError(
+            f"The data is not what {run} started on:{listed}\n"
+            "Put it back to resume. To train on the new data, choose another `name`."
+        )

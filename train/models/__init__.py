@@ -1,0 +1,1 @@
+"""What the tasks share about models: downloads, LoRA, faster layers and caches of frozen outputs."""

@@ -1,1 +1,0 @@
-"""Checkpoints to resume from, and snapshots to choose from."""

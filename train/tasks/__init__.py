@@ -1,1 +1,0 @@
-"""What is trained. Each task implements `train.tasks.task.Task`."""

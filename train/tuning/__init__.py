@@ -1,1 +1,0 @@
-"""Timed trials of the settings that change only speed."""
