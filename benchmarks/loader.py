@@ -23,8 +23,8 @@ from PIL import Image, ImageOps
 
 from benchmarks.stock import stock_datasets
 from spotfit.inputs.picture_files import read_header
-from spotfit.inputs.shards import list_shards
 from spotfit.recipe.schema import Recipe
+from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
 from train.data.pictures.picture_kind import Pictures
@@ -80,7 +80,9 @@ def with_spotfit(shard: Path) -> int:
     """With an empty scratch folder, so that it indexes the shard again."""
     recipe = Recipe.model_validate({"data": {"source": str(shard), "resolution": RESOLUTION}})
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = Pictures(recipe, Path(scratch)).dataset(list_shards(recipe.data.source, {}), batch_size=BATCH)
+        dataset = Pictures(recipe, Path(scratch)).dataset(
+            spec_of(recipe).data.shards(recipe.data.source), batch_size=BATCH
+        )
         batches = Loader(dataset, PictureReader(recipe.data, hold=torch.from_numpy)).batches(Position(), epochs=1)
         return in_batches((sample.pixels(), sample.caption) for batch in batches for sample in batch.samples)
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from benchmarks.debian import STAMPS
 from spotfit.inputs.packer import pack
-from spotfit.inputs.shards import list_shards
 from spotfit.recipe import load_recipe
+from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position, mixed, plan_batches, plan_windows, rank_slots
 from train.data.dataset import MAX_WINDOW
@@ -49,7 +49,7 @@ def bytes_read(pictures: Path, nodes: int) -> None:
         pack(pictures, Path(folder, "shards"), shard_samples=50)
         settings = [f"output={folder}", f"data.source={folder}/shards", "data.trigger=a", "data.window=4"]
         recipe = load_recipe("demo", settings)
-        shards = list_shards(recipe.data.source, {})
+        shards = spec_of(recipe).data.shards(recipe.data.source)
 
         def epoch(node: int) -> int:
             dataset = Pictures(recipe, Path(folder, f"disk-{node}")).dataset(shards)

@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from spotfit.inputs.shards import find_table, list_shards
+from spotfit.inputs.shards import find_table
 from spotfit.recipe.schema import Recipe
+from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
 from train.data.formats.archives import raw_mode
@@ -52,7 +53,7 @@ def load(settings: dict[str, object], epochs: int) -> tuple[int, float, float]:
     recipe = Recipe.model_validate({"data": {"resolution": 64, **settings}})
     data, started = recipe.data, time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
-        shards, table = list_shards(data.source, {}), find_table(data.metadata, {})
+        shards, table = spec_of(recipe).data.shards(data.source), find_table(data.metadata, {})
         dataset = Pictures(recipe, Path(scratch), table.file if table else None).dataset(shards, batch_size=64)
         samples = sum(len(batch.samples) for batch in Loader(dataset, PictureReader(data)).batches(Position(), epochs))
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 from spotfit.recipe import load_recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.job import Inspection, Job
+from spotfit.specs.task_spec import spec_of
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL = {
@@ -67,6 +68,21 @@ def train(*overrides):
 
     launch(Job(recipe=(loaded := recipe(*overrides))), InProcess)
     return loaded.run_location if "://" in loaded.output else Path(loaded.run_location)
+
+
+def dataset(recipe, scratch="scratch"):
+    from train.data.data_kind import kind_of
+
+    return kind_of(recipe, Path(scratch)).dataset(spec_of(recipe).data.shards(recipe.data.source))
+
+
+def new_accelerator(precision="fp32", on_gpu=False):
+    from accelerate.state import AcceleratorState
+
+    from train.engine.ranks import make_accelerator
+
+    AcceleratorState._reset_state(True)
+    return make_accelerator(precision, on_gpu)
 
 
 def inspected(*overrides, **options):

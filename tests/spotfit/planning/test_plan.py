@@ -13,9 +13,11 @@ from spotfit.backends.registry import CLOUDS
 from spotfit.commands.plan import make_plan
 from spotfit.errors import SpotfitError
 from spotfit.planning.cards import CARDS, card_in
-from spotfit.planning.memory import Setup, total_bytes
+from spotfit.planning.memory import total_bytes
 from spotfit.planning.plan_text import plan_text
 from spotfit.recipe import load_recipe
+from spotfit.specs.cost_model import Setup
+from spotfit.specs.families import sd3_spec
 from tests.support import data, runs
 from tests.support.texts import LANGUAGE, chats, jsonl
 
@@ -62,10 +64,11 @@ def test_memory_is_within_20_percent_of_each_published_peak(name, shape, setup, 
 
 
 def test_sd3_fits_where_others_report_that_it_does():
-    setup = Setup("sd3", length=4096 + 333, resolution=1024, checkpointing=True, parks_frozen=True)
-    assert total_bytes(planner.SD3_MEDIUM, replace(setup, optimizer="adafactor")) < CARDS["RTX4090"].room
-    assert total_bytes(planner.SD3_MEDIUM, replace(setup, method="lora", optimizer="adamw8bit")) < CARDS["T4"].room
-    assert total_bytes(planner.SD3_MEDIUM, setup) > CARDS["RTX4090"].room
+    medium = sd3_spec.KNOWN_SHAPES[sd3_spec.MEDIUM]
+    setup = Setup(length=medium.fixed_length(), checkpointing=True, parks_frozen=True)
+    assert total_bytes(medium, replace(setup, optimizer="adafactor")) < CARDS["RTX4090"].room
+    assert total_bytes(medium, replace(setup, method="lora", optimizer="adamw8bit")) < CARDS["T4"].room
+    assert total_bytes(medium, setup) > CARDS["RTX4090"].room
 
 
 @pytest.mark.parametrize("case", [case for case in planner.CASES if case.width == 128], ids=str)

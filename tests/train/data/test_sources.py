@@ -156,7 +156,7 @@ def test_sources_have_their_own_repeats_caption_and_weight():
 def test_large_remote_data_is_sampled_and_the_figures_say_so(web, monkeypatch):
     data.shards("shards", [5] * 12)
     web.serve("shards")
-    monkeypatch.setattr("train.data.pictures.picture_survey.MOST_REMOTE_BYTES", 3 * len(web.files["/000.tar"]))
+    monkeypatch.setattr("train.data.data_inspection.MOST_REMOTE_BYTES", 3 * len(web.files["/000.tar"]))
     found = inspected(source := f"data.source={web.url}/{{000..011}}.tar")
     assert (found.estimated, found.shards_read, found.usable, len(web.downloads())) == (True, 3, 60, 3)
     assert "estimates" in Path("sheet.html").read_text()

@@ -1,10 +1,13 @@
-"""On a real GPU. The first three need only torch, pydantic, PyYAML, nvidia-ml-py and pytest with hypothesis."""
+"""On a real GPU. The first three need only torch, accelerate, the user's side and the test tools."""
+
+from pathlib import Path
 
 import pytest
 import torch
 
 from spotfit.gpus import find_gpus
 from spotfit.recipe.schema import Train
+from tests.support import data, runs
 from train.gpu.choices import choose
 from train.gpu.device import is_out_of_memory, set_up
 from train.gpu.probe import probe
@@ -14,9 +17,14 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_gpus(), reason="no NV
 PLACE = torch.device("cuda", 0)
 
 
+def own_device():
+    choices = choose(Train(), find_gpus()[:1])
+    return set_up(runs.new_accelerator(choices.precision, on_gpu=True), choices, deterministic=False)
+
+
 def test_the_chosen_precision_and_attention_run():
     assert probe()["error"] is None
-    device = set_up(PLACE, choose(Train(), find_gpus()[:1]), deterministic=False)
+    device = own_device()
     query = torch.randn(2, 4, 128, 64, device=PLACE, requires_grad=True)
     with device.autocast():
         output = torch.nn.functional.scaled_dot_product_attention(query, query, query)
@@ -41,10 +49,6 @@ def test_telemetry_sees_the_memory_that_torch_holds():
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_a_deterministic_run_resumes_to_the_same_weights(precision):
     pytest.importorskip("diffusers")
-    from pathlib import Path
-
-    from tests.support import data, runs
-
     runs.write_recipe()
     data.shards("shards", [9, 4], ((32, 32), (64, 24)))
     settings = ["compute.gpu=any", "train.deterministic=true", f"train.precision={precision}"]
@@ -58,7 +62,7 @@ def test_packed_attention_in_one_kernel_gives_each_samples_own_gradients():
     pytest.importorskip("transformers")
     from train.language.packed_attention import Pack, packed_attention
 
-    if (device := set_up(PLACE, choose(Train(), find_gpus()[:1]), deterministic=False)).dtype != torch.bfloat16:
+    if (device := own_device()).dtype != torch.bfloat16:
         pytest.skip("this GPU has no flash attention")
     inputs, gradients = [torch.randn(1, heads, 90, 64, device=PLACE, requires_grad=True) for heads in (8, 2, 2)], []
     for in_one_kernel in (True, False):

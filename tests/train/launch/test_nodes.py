@@ -10,15 +10,14 @@ from pathlib import Path
 import pytest
 
 from benchmarks.servers import free_port
-from spotfit.inputs.shards import list_shards
 from spotfit.runfolder.job import Job
 from tests.support import data, runs
 from tests.support.texts import LANGUAGE, chats, jsonl
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
-from train.data.dataset import Dataset
+from train.data.pictures.picture_index import PictureIndexer
+from train.data.pictures.picture_samples import PictureReader
 from train.data.shared_indexes import SharedIndexes
-from train.data.stager import Stager
 from train.engine import network_check as network
 from train.gpu.preflight import Hardware
 from train.launch import nodes, processes
@@ -30,15 +29,16 @@ def test_each_shard_is_indexed_once_and_a_node_reads_only_its_own_samples(kind, 
         members = data.pairs([f"{number}-{at}" for at in range(8)], ((600, 600),), seed=8 * number)
         data.tar(f"shards/{number}.tar", members, kind)
     web.serve("shards")
-    recipe, indexed, index = runs.recipe(f"data.source={web.url}/{{0..7}}.tar", "data.window=4"), [], Stager.index
+    recipe = runs.recipe(f"data.source={web.url}/{{0..7}}.tar", "data.window=4")
+    indexed, index = [], PictureIndexer.index
     monkeypatch.setattr(
-        Stager, "index", lambda self, shard, *rest: indexed.append(shard.name) or index(self, shard, *rest)
+        PictureIndexer, "index", lambda self, shard, *rest: indexed.append(shard.name) or index(self, shard, *rest)
     )
 
     def epoch(node, count=4):
-        dataset = Dataset.of(recipe, list_shards(recipe.data.source, {}), None, Path(f"disk-{node}-of-{count}"))
+        dataset = runs.dataset(recipe, f"disk-{node}-of-{count}")
         dataset.stager.shared = SharedIndexes(recipe.run_location, node, count) if count > 1 else None
-        with closing(Loader(dataset, node, count).batches(Position(), 1)) as batches:
+        with closing(Loader(dataset, PictureReader(recipe.data), node, count).batches(Position(), 1)) as batches:
             seen = [(sample.id.key, sample.picture_id) for batch in batches for sample in batch.samples]
         own = sum(shard.file.size for shard in dataset.shards if count == 1 or dataset.stager.shared.is_mine(shard))
         return seen, dataset.stager.traffic.total - own
@@ -84,8 +84,12 @@ def test_rdma_counts_as_used_only_if_its_counters_move(has_rdma, monkeypatch, ca
         data.files("ib", {"mlx5_0/ports/1/counters/port_xmit_data": "7"}) / "mlx5_0/ports/1/counters/port_xmit_data"
     )
     monkeypatch.setattr(network, "RDMA_DEVICES", Path("ib"))
-    ranks = Ranks(1, on_gpu=False)
-    ranks.add_up = lambda numbers: counter.write_text(str(int(counter.read_text()) + has_rdma * numbers.numel()))
+    ranks = Ranks(runs.new_accelerator())
+
+    def send(numbers, *_):
+        counter.write_text(str(int(counter.read_text()) + has_rdma * numbers.numel()))
+
+    monkeypatch.setattr(ranks.accelerator, "reduce", send)
     network.check_network(ranks, 2)
     assert ("RDMA is not in use" in caplog.text) != has_rdma
 

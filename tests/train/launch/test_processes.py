@@ -76,7 +76,7 @@ def test_any_process_that_is_killed_ends_them_all(victim):
 
 ONE_RANK_RUNS_OUT = """
 import os
-if os.environ.get("RANK") == "1":
+if os.environ.get("RANK") == "1" and not os.path.exists("runs/run/refits"):
     import torch
     backward, calls = torch.Tensor.backward, []
     def failing(self):
@@ -91,7 +91,8 @@ if os.environ.get("RANK") == "1":
 def test_one_rank_that_runs_out_of_memory_does_not_hang_the_other(monkeypatch):
     data.files("inject", {"sitecustomize.py": ONE_RANK_RUNS_OUT})
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
-    assert "Trying micro-batch 1" in invoke("train", sets=["compute.processes=2"], timeout=300).stderr
+    said = invoke("train", sets=["compute.processes=2"], timeout=300).stderr
+    assert "The next start has micro-batch 1, sharding none" in said
     assert_close(Path("runs/run"), train("name=one"))
 
 

@@ -16,7 +16,7 @@ from tests.support import data, runs
 from tests.support.runs import assert_same_run, lines, train, weights
 from train.engine.checkpoint_interval import checkpoint_interval
 from train.engine.checkpoint_writer import Writer
-from train.engine.loop import Keeper
+from train.engine.saver import Saver
 
 BUSY = ("data.window=1", "data.caption_dropout=0.2", "train.schedule=cosine", "train.steps=9")
 
@@ -29,15 +29,15 @@ def shards():
 @pytest.fixture
 def after_step(monkeypatch):
     """Maps a step to what happens once it is logged and its save is through."""
-    events, real = {}, Keeper.after_step
+    events, real = {}, Saver.save_if_due
 
-    def hooked(self, *arguments):
-        real(self, *arguments)
+    def hooked(self, **arguments):
+        real(self, **arguments)
         if not events.pop(("no wait", self.progress.step), None):
             self.writer.finish()
         events.pop(self.progress.step, lambda: None)()
 
-    monkeypatch.setattr(Keeper, "after_step", hooked)
+    monkeypatch.setattr(Saver, "save_if_due", hooked)
     return events
 
 

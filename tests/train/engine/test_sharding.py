@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,10 @@ from safetensors.numpy import load_file
 
 from spotfit.errors import SpotfitError
 from spotfit.gpus import Gpu
+from spotfit.specs.fit_policy import FitPolicy
 from tests.support import data, runs
 from tests.support.texts import LANGUAGE, chats, column, jsonl
-from train.gpu.fitting import choose_sharding, slow_link_warning
+from train.engine.model_shards import slow_link_warning
 
 SHARDED = ("compute.processes=2", "train.sharding=full")
 SCORED = (*LANGUAGE, "data.validation=rows.jsonl")
@@ -28,10 +30,10 @@ if "RANK" in os.environ:
         parts = [trained, [each.grad for each in trained], [self.state[each]["exp_avg"] for each in trained]]
         shares = [sum(map(held, part)) / sum(each.numel() for each in trained) for part in parts]
         open(f"shares-{os.environ['RANK']}.json", "w").write(json.dumps(shares))
-    def failing(self):
+    def failing(self, **options):
         if os.environ["RANK"] == "1" and int(open("room").read()) > len(__import__("glob").glob("runs/run/refits/*/*")):
             raise torch.OutOfMemoryError("CUDA out of memory")
-        backward(self)
+        backward(self, **options)
     torch.optim.AdamW.step, torch.Tensor.backward = recording, failing
 """
 
@@ -87,12 +89,15 @@ def test_sharded_sd3_agrees_with_one_process(method):
 
 
 @pytest.mark.slow
-def test_a_replica_that_does_not_fit_is_sharded_and_then_made_smaller():
+def test_a_replica_that_does_not_fit_gives_up_its_activations_and_is_then_sharded():
     Path("room").write_text("2")
-    said = runs.invoke("train", sets=[*SCORED, "compute.processes=2"], timeout=400).stderr
-    assert "The next start has micro-batch 2, sharding full" in said
+    settings = [*SCORED, "compute.processes=2", "train.micro_batch=1", "train.activation_checkpointing=auto"]
+    said = runs.invoke("train", sets=settings, timeout=400).stderr
+    assert re.findall(r"The next start has (.*)\.", said) == [
+        "micro-batch 1, activation checkpointing, sharding none",
+        "micro-batch 1, sharding full",
+    ]
     assert_halved()
-    assert set(column(Path("runs/run"), "micro_batch")) == {1}
     assert_close(Path("runs/run"), runs.train(*SCORED, "name=one"))
 
 
@@ -101,8 +106,7 @@ def test_a_replica_that_does_not_fit_is_sharded_and_then_made_smaller():
     [(20, 8, 2, "none"), (122, 8, 1, "full"), (122, 8, 2, "node"), (400, 8, 2, "full"), (122, 1, 1, "none")],
 )
 def test_the_least_sharding_that_fits_is_chosen(gigabytes, each_node, nodes, wanted):
-    gpus = [Gpu("A100", 40 << 30, (8, 0))] * each_node
-    assert choose_sharding(runs.recipe(), gigabytes * 10**9, gpus, each_node, nodes, None) == wanted
+    assert FitPolicy.of(runs.recipe(), each_node, nodes).first(gigabytes * 1e9, 40 << 30).sharding == wanted
 
 
 def test_only_a_large_model_over_pcie_is_warned_about():

@@ -10,15 +10,16 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.shards import list_shards
 from tests.support import data, runs
 from tests.support.runs import history, lines, train, weights
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
-from train.data.dataset import Dataset
-from train.diffusion.diffusion_task import draw
-from train.diffusion.families.sd3.sd3_encoders import TextEncoders, Vae
+from train.data.pictures.picture_samples import PictureReader
+from train.diffusion.diffusion_task import DiffusionTask, draw
+from train.diffusion.families.sd3.sd3_encoders import Sd3TextEncoders
 from train.diffusion.families.sd3.tiny_sd3 import build_pipeline, tiny_model
+from train.diffusion.flow_matching import FlowMatching
+from train.diffusion.frozen_encoders import Vae
 
 SIZES = ((32, 32), (64, 24))
 LORA = ("train.method=lora", "train.lora.rank=4", "train.lora.alpha=8", "train.lr=1e-2")
@@ -39,12 +40,11 @@ def pipeline(folder=None, **parts):
 def direct_loss(pipe, *overrides, step=1):
     """A step's loss by diffusers' own encoders and scheduler, on the noise that we drew."""
     recipe = runs.recipe(*overrides)
-    dataset = Dataset(recipe.data, list_shards(recipe.data.source, {}), None, Path("scratch"), seed=0, batch_size=4)
-    batch = list(Loader(dataset).batches(Position(), 3))[step - 1]
+    batch = list(Loader(runs.dataset(recipe), PictureReader(recipe.data)).batches(Position(), 3))[step - 1]
     losses = []
     for sample in batch.samples:
         posterior = pipe.vae.encode(pipe.image_processor.preprocess(Image.fromarray(sample.pixels()))).latent_dist
-        posterior_noise, noise, time = draw(sample.seed, posterior.mean.shape[1:])
+        posterior_noise, noise, time = draw(FlowMatching(tiny_model()), sample.seed, posterior.mean.shape[1:])
         latents = posterior.mean + posterior.std * posterior_noise
         latents = (latents - pipe.vae.config.shift_factor) * pipe.vae.config.scaling_factor
         pipe.scheduler.set_timesteps(sigmas=[time.item()])
@@ -155,8 +155,8 @@ def test_a_misspelt_lora_target_is_named():
 @pytest.fixture
 def encoded(monkeypatch):
     """How many pictures and captions the frozen encoders have been given."""
-    counts = {Vae: 0, TextEncoders: 0}
-    for kind, name in ((Vae, "posteriors"), (TextEncoders, "encode")):
+    counts = {Vae: 0, Sd3TextEncoders: 0}
+    for kind, name in ((Vae, "posteriors"), (Sd3TextEncoders, "encode")):
 
         def counting(self, items, real=getattr(kind, name)):  # noqa: B008
             counts[type(self)] += len(items)
@@ -170,7 +170,7 @@ def encoded(monkeypatch):
 def test_cached_and_uncached_runs_agree(place, encoded):
     settings = ("train.epochs=3", "data.caption_dropout=0.3")
     cached = train(*settings, f"data.cache={place}")
-    assert encoded == {Vae: 8, TextEncoders: 8 + 3}  # and the empty prompt, and two for previews
+    assert encoded == {Vae: 8, Sd3TextEncoders: 8 + 3}  # and the empty prompt, and two for previews
     runs.assert_same_run(cached, train(*settings, "name=plain", "data.cache=none"))
     assert encoded[Vae] == 8 + 24
 
@@ -189,15 +189,13 @@ def test_a_cache_that_would_be_wrong_or_useless_is_off(setting, said, caplog):
 
 
 def test_encoders_leave_the_device_once_their_caches_are_full(monkeypatch):
-    from train.diffusion.diffusion_task import Sd3Task
-
-    parked, loss = [], Sd3Task.loss
+    parked, loss = [], DiffusionTask.loss
 
     def recording(self, *arguments):
         parked.append((self.vae.is_parked, self.text.is_parked))
         return loss(self, *arguments)
 
-    monkeypatch.setattr(Sd3Task, "loss", recording)
+    monkeypatch.setattr(DiffusionTask, "loss", recording)
     train("train.epochs=2", "data.buckets=false")
     assert parked == [(False, False)] * 2 + [(True, True)] * 2
 

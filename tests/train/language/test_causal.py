@@ -16,7 +16,7 @@ from tests.support.texts import LANGUAGE, chat, chats, column, jsonl, small_mode
 from train.gpu.device import Device
 from train.language.decoder import Decoder, Route
 from train.language.encoders import ReplyEncoder
-from train.language.tiny_text import tiny_model
+from train.language.tiny_text import tiny_classifier, tiny_decoder
 
 CPU = Device(torch.device("cpu"), torch.float32, True)
 ROWS = [np.random.default_rng(length).integers(2, 250, length) for length in (3, 30, 12)]
@@ -79,7 +79,7 @@ def test_loss_and_gradients_are_the_models_own_in_every_family(family, settings,
 
 
 def test_changing_one_packed_sample_leaves_the_others_logits_alone():
-    decoder = decoder_of(tiny_model("causal-lm"))
+    decoder = decoder_of(tiny_decoder())
     one, other = (decoder._logits([first, ROWS[2]], decoder.route)[0] for first in (ROWS[1], ROWS[1][::-1].copy()))
     assert len(one) == 42
     assert torch.equal(one[30:], other[30:])
@@ -118,7 +118,7 @@ TURNS = "{%% for m in messages %%}%s{%% endfor %%}"
 )
 @pytest.mark.parametrize("is_fast", [True, False])
 def test_loss_falls_on_replies_and_their_end_token_in_any_template(template, trained, is_fast, monkeypatch):
-    encoder = ReplyEncoder(tiny_model("causal-lm"), Data(source=[], chat_template=template))
+    encoder = ReplyEncoder(tiny_decoder(), Data(source=[], chat_template=template))
     monkeypatch.setattr(type(encoder.tokenizer), "is_fast", is_fast)
     assert encoder.tokenizer.pad_token == encoder.tokenizer.eos_token
     ids, targets, _ = encoder(chat("Say Four.", "Four.", "Yes.", "Yes."))
@@ -170,7 +170,7 @@ def test_a_validation_pass_leaves_later_4_bit_gradients_unchanged(monkeypatch):
     assert column(plain, "loss") != column(train(*LORA, "name=unquantized"), "loss")
     adapter, name = load_file(plain / "snapshots/step-00000004/adapter_model.safetensors"), "model.layers.0.mlp.up_proj"
     change = adapter[f"base_model.model.{name}.lora_B.weight"] @ adapter[f"base_model.model.{name}.lora_A.weight"]
-    base, merged = (load_file(each / "model.safetensors") for each in (tiny_model("causal-lm"), plain / "model"))
+    base, merged = (load_file(each / "model.safetensors") for each in (tiny_decoder(), plain / "model"))
     assert torch.allclose(merged[f"{name}.weight"], base[f"{name}.weight"] + change, atol=1e-6)
 
 
@@ -200,7 +200,7 @@ def test_cut_rows_and_rows_with_no_target_are_counted_in_training(caplog):
 @pytest.mark.parametrize(
     ("model", "said"),
     [
-        (lambda: tiny_model("text-classification"), "not causal"),
+        (tiny_classifier, "not causal"),
         (lambda: Path.cwd(), "no config.json"),
     ],
 )
