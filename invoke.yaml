@@ -1,2 +1,2 @@
 tasks:
-  executor_class: spotfit.chain.Chain
+  executor_class: spotfit.commands.chain.Chain

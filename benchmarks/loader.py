@@ -80,9 +80,8 @@ def with_spotfit(shard: Path) -> int:
     """With an empty scratch folder, so that it indexes the shard again."""
     recipe = Recipe.model_validate({"data": {"source": str(shard), "resolution": RESOLUTION}})
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = Pictures(recipe, Path(scratch)).dataset(
-            spec_of(recipe).data.shards(recipe.data.source), batch_size=BATCH
-        )
+        shards = spec_of(recipe).data.shards(recipe.data.source)
+        dataset = Pictures(recipe, Path(scratch)).dataset(shards, batch_size=BATCH)
         batches = Loader(dataset, PictureReader(recipe.data, hold=torch.from_numpy)).batches(Position(), epochs=1)
         return in_batches((sample.pixels(), sample.caption) for batch in batches for sample in batch.samples)
 

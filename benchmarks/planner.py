@@ -163,7 +163,7 @@ def _sample(case: Case, slot: int) -> Any:
         return PictureSample(
             slot=slot,
             id=name,
-            weight=1,
+            weight=1.0,
             size=(case.length, case.length),
             caption=f"a {slot}",
             drops_caption=False,

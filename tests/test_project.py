@@ -1,10 +1,10 @@
 """The project as a whole: its layers, and the paths that the README promises."""
 
-import ast
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,24 +12,11 @@ import pytest
 from tests.support import runs
 from tests.support.runs import ROOT
 
-SHARED_WITH_THE_TRAINER = {"recipe", "runfolder", "errors", "storage", "inputs", "console", "paths", "gpus", "report"}
 
-
-def imports_of(package):
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.split(".") for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield node.module.split(".")
-
-
-def test_the_users_side_imports_neither_torch_nor_the_trainer():
-    assert not {name[0] for name in imports_of("spotfit")} & {"torch", "train", "datasets", "diffusers", "accelerate"}
-
-
-def test_the_trainer_imports_only_the_shared_modules():
-    assert {name[1] for name in imports_of("train") if name[0] == "spotfit"} <= SHARED_WITH_THE_TRAINER
+def test_imports_point_one_way():
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_the_launcher_starts_without_torch():

@@ -50,18 +50,18 @@ def test_the_report_is_one_file_with_previews_and_restarts_and_captions_stay_tex
 
 
 def test_it_is_written_while_the_run_goes_on(monkeypatch):
-    from train.engine.loop import Keeper
+    from train.engine.saver import Saver
 
-    def waiting(*arguments):
-        real(*arguments)
+    def waiting(self, **arguments):
+        real(self, **arguments)
         runs.wait_for(Path("runs/run/report.html").exists, seconds=20)
         pages.append(Page("runs/run/report.html").text)
 
     jsonl([chat(HOSTILE, "b")])
-    real, pages = Keeper.after_step, []
+    real, pages = Saver.save_if_due, []
     monkeypatch.setattr("train.launch.watcher.FIRST_PAGE_SECONDS", 0)
-    monkeypatch.setattr(Keeper, "after_step", waiting)
-    final = Page(runs.train(*LANGUAGE) / "report.html")
+    monkeypatch.setattr(Saver, "save_if_due", waiting)
+    final = Page(runs.train(*LANGUAGE, "train.steps=2") / "report.html")
     assert "running" in pages[0]
     assert HOSTILE in final.text
     assert "script" not in final.tags

@@ -70,10 +70,11 @@ def train(*overrides):
     return loaded.run_location if "://" in loaded.output else Path(loaded.run_location)
 
 
-def dataset(recipe, scratch="scratch"):
+def dataset(recipe, scratch="scratch", **options):
     from train.data.data_kind import kind_of
 
-    return kind_of(recipe, Path(scratch)).dataset(spec_of(recipe).data.shards(recipe.data.source))
+    shards = spec_of(recipe).data.shards(recipe.data.source)
+    return kind_of(recipe, Path(scratch).absolute()).dataset(shards, **options)
 
 
 def new_accelerator(precision="fp32", on_gpu=False):

@@ -27,7 +27,7 @@ def make_accelerator(precision: Precision, on_gpu: bool, trackers: Sequence[Any]
     accelerator = Accelerator(
         cpu=not on_gpu,
         mixed_precision="no" if precision == "fp32" else precision,
-        log_with=list(trackers),
+        log_with=list(trackers) or None,
         kwargs_handlers=[
             InitProcessGroupKwargs(timeout=COLLECTIVE_TIMEOUT),
             # Tasks ask for autocast around their model alone: frozen encoders choose their own precision.

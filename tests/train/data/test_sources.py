@@ -9,19 +9,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from spotfit.errors import SpotfitError, TransientError
-from spotfit.inputs.shards import list_shards
 from spotfit.storage.store import open_store
 from tests.support import data, runs
 from tests.support.runs import captions_seen, inspected
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
-from train.data.dataset import Dataset
+from train.data.pictures.picture_samples import PictureReader
 
 
 def loader(*overrides):
     recipe = runs.recipe(*overrides)
-    shards = list_shards(recipe.data.source, {})
-    return Loader(Dataset(recipe.data, shards, None, Path("scratch").absolute(), seed=0, batch_size=4))
+    return Loader(runs.dataset(recipe), PictureReader(recipe.data))
 
 
 @pytest.mark.parametrize("faults", [["cut", "cut"], [503, 500], ["cut", "ignore range"], [429]])

@@ -7,6 +7,7 @@ from diffusers import SD3Transformer2DModel
 from spotfit.recipe.schema import Lora
 from train.diffusion.adapter import add_adapter
 from train.diffusion.families.sd3.blocks import use_lean_blocks
+from train.diffusion.families.sd3.sd3_family import Sd3
 from train.gpu.device import Device
 from train.models.kernels import speed_up
 
@@ -20,7 +21,7 @@ def test_the_lean_pass_gives_diffusers_output_and_gradients(settings, has_adapte
     torch.manual_seed(0)
     stock = SD3Transformer2DModel(joint_attention_dim=12, pooled_projection_dim=10, **SHAPE | settings)
     if has_adapter:
-        add_adapter(stock.requires_grad_(False), Lora(rank=2, alpha=6), None)
+        add_adapter(stock.requires_grad_(False), "transformer", Lora(rank=2, alpha=6), Sd3.lora_targets, None)
     for parameter in stock.parameters():
         parameter.data.normal_(std=0.2)
     use_lean_blocks(lean := copy.deepcopy(stock))

@@ -88,6 +88,7 @@ def test_rdma_counts_as_used_only_if_its_counters_move(has_rdma, monkeypatch, ca
 
     def send(numbers, *_):
         counter.write_text(str(int(counter.read_text()) + has_rdma * numbers.numel()))
+        return numbers
 
     monkeypatch.setattr(ranks.accelerator, "reduce", send)
     network.check_network(ranks, 2)

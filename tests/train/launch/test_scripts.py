@@ -59,11 +59,11 @@ def test_a_script_goes_to_a_remote_machine_with_only_its_own_files():
 
 def test_requirements_are_baked_into_the_image_and_may_hold_no_login():
     data.files(".", {"requirements.txt": "# mine\r\nsix==1.16.0  # old\r\n".encode("utf-16")})
-    listed = extra_requirements(script_recipe("", "script.requirements=[requirements.txt, tabulate]"))
+    listed = extra_requirements(script_recipe("", "script.requirements=[requirements.txt, tabulate]").script)
     assert context_files(listed)["docker/extras.txt"] == b"six==1.16.0\ntabulate\n"
     assert content_tag(context_files(listed), {"FLAVOUR": "cpu"}) != content_tag(context_files(), {"FLAVOUR": "cpu"})
     with pytest.raises(SpotfitError, match="holds a login") as error:
-        extra_requirements(script_recipe("", "script.requirements=x @ https://me:hunter2@example.com/x.whl"))
+        extra_requirements(script_recipe("", "script.requirements=x @ https://me:hunter2@example.com/x.whl").script)
     assert "hunter2" not in str(error.value)
 
 

@@ -6,12 +6,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spotfit.inputs.shards import list_shards
 from tests.support import data, runs
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position, mixed, plan_batches, plan_windows, rank_slots
-from train.data.dataset import Dataset
 from train.data.pictures.buckets import bucket_sizes
+from train.data.pictures.picture_samples import PictureReader
 
 SIZES = ((32, 32), (64, 24), (24, 64))
 seeds = st.integers(0, 2**63 - 1)
@@ -60,9 +59,9 @@ def test_the_plan_is_pinned_because_stored_runs_depend_on_it():
 def steps(folder, batch_size, window, workers, processes, start=Position()):  # noqa: B008
     """For each step, its epoch, what all the ranks loaded, and the position after it."""
     recipe = runs.recipe(f"data.source={folder}/shards", f"data.workers={workers}", "data.crop=random")
-    shards = list_shards(recipe.data.source, {})
-    dataset = Dataset(recipe.data, shards, None, Path(folder, "scratch"), seed=3, batch_size=batch_size, window=window)
-    ranks = [Loader(dataset, rank, processes).batches(start, 2) for rank in range(processes)]
+    dataset = runs.dataset(recipe, Path(folder, "scratch"), seed=3, batch_size=batch_size, window=window)
+    read = PictureReader(recipe.data)
+    ranks = [Loader(dataset, read, rank, processes).batches(start, 2) for rank in range(processes)]
     return [
         (
             shares[0].epoch,
