@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import xxhash
@@ -74,6 +75,18 @@ def read_launches(store: Store, name: str | None) -> list[Launch]:
     prefix = f"launches/{name}" if name else "launches"
     stored = (store.read(f"{prefix}/{file}") for file in store.names(prefix))
     return [Launch.model_validate_json(content) for content in stored if content]
+
+
+@dataclass
+class Group:
+    """The machines of one launch, as their cloud, cluster or host reports them."""
+
+    wanted: int
+    """How many VMs it tries to keep running: 1, or 0 once the launch has ended."""
+    vms: list[str] = field(default_factory=list)
+    """The public address of each VM that bills; empty text while it has none."""
+    error: str | None = None
+    """Why the last try to get a VM failed."""
 
 
 class Vm(BaseModel):

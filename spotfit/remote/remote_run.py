@@ -5,11 +5,10 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any
 
-from spotfit.backends.cloud.provider import Group
 from spotfit.console import duration_text, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.recipe.schema import Recipe
-from spotfit.remote.launch_records import Control, Ending, Launch, Vm, poll_seconds, recipe_digest
+from spotfit.remote.launch_records import Control, Ending, Group, Launch, Vm, poll_seconds, recipe_digest
 from spotfit.storage.store import Store
 
 SILENT_SECONDS = 90  # a heartbeat comes every 15

@@ -3,10 +3,9 @@
 import subprocess
 import time
 
-from spotfit.backends.cloud.provider import Group
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.remote.launch_records import Launch, read_launches
+from spotfit.remote.launch_records import Group, Launch, read_launches
 from spotfit.remote.remote_run import RemoteRun
 from spotfit.storage.ssh import SshHost
 from spotfit.storage.store import open_store

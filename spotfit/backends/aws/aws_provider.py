@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from spotfit.backends.aws.aws_api import LOGIN, PASSING, call
 from spotfit.backends.aws.aws_rights import denied_rights
-from spotfit.backends.cloud.provider import Failure, Group, Lack, NotLoggedIn, Provider, Quota, Rental, missing_library
+from spotfit.backends.cloud.provider import Failure, Lack, NotLoggedIn, Provider, Quota, Rental, missing_library
 from spotfit.backends.machines import Machine
 from spotfit.errors import SpotfitError, TransientError
-from spotfit.remote.launch_records import Launch
+from spotfit.remote.launch_records import Group, Launch
 
 QUOTAS = {
     ("G", True): ("L-3819A6DF", "All G and VT Spot Instance Requests"),

@@ -13,20 +13,10 @@ from typing import Any, Self
 from spotfit.backends.azure.azure_api import LOGIN, RESOURCES, STORAGE, Api, once_it_holds
 from spotfit.backends.azure.scale_sets import AUTOSCALE, RUNS, SETS, ScaleSets
 from spotfit.backends.azure.subscription import Subscription, needs
-from spotfit.backends.cloud.provider import (
-    Failure,
-    Group,
-    Lack,
-    Leftover,
-    NotLoggedIn,
-    Provider,
-    Quota,
-    Rental,
-    utc_text,
-)
+from spotfit.backends.cloud.provider import Failure, Lack, Leftover, NotLoggedIn, Provider, Quota, Rental, utc_text
 from spotfit.backends.machines import Machine
 from spotfit.errors import SpotfitError
-from spotfit.remote.launch_records import Launch
+from spotfit.remote.launch_records import Group, Launch
 from spotfit.storage.locations import azure_account
 from spotfit.storage.rest import call
 from spotfit.storage.store import open_store

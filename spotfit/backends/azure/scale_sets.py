@@ -7,9 +7,9 @@ from typing import Any
 import requests
 
 from spotfit.backends.azure.azure_api import RESOURCES, Api
-from spotfit.backends.cloud.provider import Group, Leftover, utc_text
+from spotfit.backends.cloud.provider import Leftover, utc_text
 from spotfit.errors import SpotfitError, TransientError
-from spotfit.remote.launch_records import poll_seconds
+from spotfit.remote.launch_records import Group, poll_seconds
 from spotfit.storage.files import HTTP_TIMEOUT
 from spotfit.storage.rest import Refused, routed
 from spotfit.storage.retry import with_retries

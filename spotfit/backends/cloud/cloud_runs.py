@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from spotfit.backends.cloud import ssh_access as access
 from spotfit.backends.cloud.account import CloudAccount
-from spotfit.backends.cloud.provider import Failure, Group, Leftover, NotLoggedIn
+from spotfit.backends.cloud.provider import Failure, Leftover, NotLoggedIn
 from spotfit.backends.cloud.silent_vms import Silence
 from spotfit.backends.registry import CLOUDS, provider_class
 from spotfit.console import confirm, counted, duration_text, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.image.remote_build import BUILDS
-from spotfit.remote.launch_records import Ending, Launch, Vm, poll_seconds
+from spotfit.remote.launch_records import Ending, Group, Launch, Vm, poll_seconds
 from spotfit.remote.remote_run import RemoteRun
 from spotfit.storage.store import open_store
 

@@ -3,14 +3,13 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Self
 
 from spotfit.backends.machines import Machine
 from spotfit.errors import SpotfitError
-from spotfit.remote.launch_records import Launch
+from spotfit.remote.launch_records import Group, Launch
 
 DISK_GB = {True: 128, False: 512}  # by whether the machine has scratch NVMe
 
@@ -66,17 +65,6 @@ class Rental(NamedTuple):
     zones: list[str]
     spot: bool
     public_key: str
-
-
-@dataclass
-class Group:
-    """A launch's group, as the cloud sees it."""
-
-    wanted: int
-    vms: list[str] = field(default_factory=list)
-    """The public address of each VM that bills; empty text while it has none."""
-    error: str | None = None
-    """Why the last try to get a VM failed."""
 
 
 class Provider(ABC):

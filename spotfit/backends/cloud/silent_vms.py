@@ -3,8 +3,7 @@
 import os
 import time
 
-from spotfit.backends.cloud.provider import Group
-from spotfit.remote.launch_records import Vm
+from spotfit.remote.launch_records import Group, Vm
 
 SILENT_SECONDS = 900  # a boot, and the ten minutes that a new role can take
 

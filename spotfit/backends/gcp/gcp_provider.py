@@ -4,13 +4,13 @@ import base64
 import re
 from typing import Any, Self
 
-from spotfit.backends.cloud.provider import Failure, Group, Lack, Provider, Quota, Rental
+from spotfit.backends.cloud.provider import Failure, Lack, Provider, Quota, Rental
 from spotfit.backends.gcp import project_setup as gcp_setup
 from spotfit.backends.gcp.gcp_api import STORAGE, Project, last_part, public_address
 from spotfit.backends.machines import Machine
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError
-from spotfit.remote.launch_records import Launch
+from spotfit.remote.launch_records import Group, Launch
 from spotfit.storage.rest import Refused
 
 # An instance for which there is no stock is listed too, as STAGING or STOPPING, before it vanishes.

@@ -5,11 +5,10 @@ import subprocess
 import time
 from typing import Any
 
-from spotfit.backends.cloud.provider import Group
 from spotfit.backends.slurm.login_node import Login
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError
-from spotfit.remote.launch_records import Launch, poll_seconds
+from spotfit.remote.launch_records import Group, Launch, poll_seconds
 from spotfit.remote.remote_run import RemoteRun
 from spotfit.runfolder.folder import RunFolder
 
