@@ -22,7 +22,7 @@ from spotfit.planning.measured import measured_in, remember
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.remote.launch_records import poll_seconds
 from spotfit.remote.remote_run import RemoteRun
-from spotfit.remote.ssh_host import BoxRun, Site, addresses_in, node_name
+from spotfit.remote.ssh_host import HostFolder, SshRun, addresses_in, node_name
 from spotfit.report.history import History
 from spotfit.report.page import REPORT_PAGE, report_page
 from spotfit.runfolder.folder import RunFolder
@@ -110,8 +110,8 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
     found.target = target_name(on if on and on != CHEAPEST else remembered_target(location), recipe)
     found.target = None if found.target == CHEAPEST else found.target
     if found.target and found.target.startswith("ssh://"):
-        sites = enumerate(map(Site, addresses_in(found.target)))
-        runs = [BoxRun(site, each) for node, site in sites for each in site.launches(node_name(name, node))[-1:]]
+        sites = enumerate(map(HostFolder, addresses_in(found.target)))
+        runs = [SshRun(site, each) for node, site in sites for each in site.launches(node_name(name, node))[-1:]]
         if runs:
             found.remote, runs[0].others = runs[0], runs[1:]
     elif found.target == SLURM:

@@ -1,11 +1,11 @@
 """An image that the rented machine builds, from the context that `build` would give an engine here."""
 
 import gzip
-from typing import Any
 
 from spotfit.console import log
 from spotfit.image.context import DOCKERFILE, ImageSource, context_tar
 from spotfit.image.published import pinned
+from spotfit.remote.protocol import ImageBuild
 from spotfit.storage.store import Store
 
 # A VM may write under control/, and no run's name can start with @.
@@ -30,8 +30,8 @@ class RemoteBuild(ImageSource):
     def runnable(self) -> str:
         return self.local_name
 
-    def send(self, store: Store) -> dict[str, Any]:
+    def send(self, store: Store) -> ImageBuild:
         """Stores the context. Returns the job's `build`, which tells the supervisor what to do with it."""
         folder = f"{BUILDS}/{self.tag}"
         store.write(f"{folder}/context.tar.gz", gzip.compress(context_tar(self.files).getvalue(), mtime=0))
-        return {"folder": folder, "dockerfile": DOCKERFILE, "arguments": self.arguments}
+        return ImageBuild(folder, DOCKERFILE, self.arguments)

@@ -4,12 +4,13 @@ import json
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import xxhash
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from spotfit.recipe.schema import Recipe
+from spotfit.remote.protocol import ControlFiles, Ending, Heartbeat
 from spotfit.storage.locations import without_secrets
 from spotfit.storage.store import Store
 
@@ -89,56 +90,35 @@ class Group:
     """Why the last try to get a VM failed."""
 
 
-class Vm(BaseModel):
-    """One VM's heartbeat."""
-
-    number: int
-    launch: int
-    started: float
-    beat: float
-    spend: float
-    state: str = "booting"
-    phases: dict[str, float] = {}
-    progress: dict[str, float] = {}
-    host_key: str | None = None
-    log_part: int = 0
-    right: Literal["proving", "proved", "refused", "unproved"] = "unproved"
-    """Whether it may end its own group."""
-    right_error: str = ""
-
-
-class Ending(BaseModel):
-    state: str
-    cause: str
-    reason: str = ""
-    time: float
+_HEARTBEAT, _ENDING = TypeAdapter(Heartbeat), TypeAdapter(Ending)
 
 
 class Control:
-    """A run's folder under `control/`."""
+    """A run's control folder, through which the user's side watches its supervisors and asks them to stop."""
 
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.prefix = store, f"control/{name}"
-        self.settled: list[Vm] = []
+        self.files = ControlFiles(self.prefix)
+        self._settled: list[Heartbeat] = []
 
-    def vms(self) -> list[Vm]:
-        """Only the last two can still change, so the others are read once."""
-        found = list(self.settled)
-        while content := self.store.read(f"{self.prefix}/vms/{len(found) + 1:04}.json"):
-            found.append(Vm.model_validate_json(content))
-        self.settled = found[:-2]
+    def vms(self) -> list[Heartbeat]:
+        """Each VM's last heartbeat, oldest VM first. Only the last two can change, so the others are read once."""
+        found = list(self._settled)
+        while content := self.store.read(self.files.heartbeat(len(found) + 1)):
+            found.append(_HEARTBEAT.validate_json(content))
+        self._settled = found[:-2]
         return found
 
     def ending(self, launch: Launch) -> Ending | None:
-        content = self.store.read(f"{self.prefix}/ends/{launch.number:04}.json")
-        return Ending.model_validate_json(content) if content else None
+        content = self.store.read(self.files.ending(launch.number))
+        return _ENDING.validate_json(content) if content else None
 
     def end(self, launch: Launch, ending: Ending) -> None:
-        """For a supervisor that cannot. Its own marker, if there is one, stands."""
-        self.store.create(f"{self.prefix}/ends/{launch.number:04}.json", ending.model_dump_json().encode())
+        """Records the ending for a supervisor that cannot. Its own, if there is one, stands."""
+        self.store.create(self.files.ending(launch.number), ending.to_json().encode())
 
     def ask_to_stop(self, launch: Launch) -> None:
-        self.store.write(f"{self.prefix}/stops/{launch.number:04}", b"down")
+        self.store.write(self.files.stop_request(launch.number), b"down")
 
     def log_part(self, vm: int, part: int) -> bytes:
-        return self.store.read(f"{self.prefix}/logs/{vm:04}-{part:04}.log") or b""
+        return self.store.read(self.files.log(vm, part)) or b""

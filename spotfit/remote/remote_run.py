@@ -8,7 +8,8 @@ from typing import Any
 from spotfit.console import duration_text, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.recipe.schema import Recipe
-from spotfit.remote.launch_records import Control, Ending, Group, Launch, Vm, poll_seconds, recipe_digest
+from spotfit.remote.launch_records import Control, Group, Launch, poll_seconds, recipe_digest
+from spotfit.remote.protocol import Ending, Heartbeat
 from spotfit.storage.store import Store
 
 SILENT_SECONDS = 90  # a heartbeat comes every 15
@@ -33,7 +34,7 @@ class RemoteRun(ABC):
     @abstractmethod
     def log_in(self) -> None: ...
 
-    def tend(self, group: Group | None, vms: list[Vm]) -> None:  # noqa: B027
+    def tend(self, group: Group | None, vms: list[Heartbeat]) -> None:  # noqa: B027
         """What `follow` does for a live launch at each poll, beyond watching it."""
 
     def is_live(self, recipe: Recipe) -> bool:
@@ -147,7 +148,7 @@ class RemoteRun(ABC):
                 said = waiting
             time.sleep(poll_seconds())
 
-    def _print_from(self, place: tuple[int, int, int], vms: list[Vm], out: int) -> tuple[int, int, int]:
+    def _print_from(self, place: tuple[int, int, int], vms: list[Heartbeat], out: int) -> tuple[int, int, int]:
         for vm in vms[place[0] - 1 :]:
             for part in range(place[1] if vm.number == place[0] else 0, vm.log_part + 1):
                 shown = place[2] if (vm.number, part) == place[:2] else 0

@@ -4,10 +4,10 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Recipe
+from spotfit.remote.protocol import Secrets
 
 _LOGINS = {
     "s3": ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION"),
@@ -16,11 +16,11 @@ _LOGINS = {
 }
 
 
-def gather_secrets(recipe: Recipe, foreign_schemes: Iterable[str]) -> dict[str, Any]:
+def gather_secrets(recipe: Recipe, foreign_schemes: Iterable[str]) -> Secrets:
     """`foreign_schemes` are the kinds of store that the machine's own identity cannot reach."""
     from huggingface_hub import get_token
 
-    env = {"HF_TOKEN": get_token(), "WANDB_API_KEY": recipe.log.wandb and os.environ.get("WANDB_API_KEY")}
+    env = {"HF_TOKEN": get_token(), "WANDB_API_KEY": os.environ.get("WANDB_API_KEY") if recipe.log.wandb else None}
     if recipe.log.wandb and not env["WANDB_API_KEY"]:
         raise SpotfitError(
             "log.wandb is set, but WANDB_API_KEY is not.\nSet it, so that it can be sent to the machine."
@@ -37,4 +37,4 @@ def gather_secrets(recipe: Recipe, foreign_schemes: Iterable[str]) -> dict[str, 
         else:
             env |= {name: os.environ.get(name) for name in _LOGINS[scheme]}
     webhook = recipe.compute.webhook or os.environ.get("SPOTFIT_WEBHOOK")
-    return {"env": {name: value for name, value in env.items() if value}, "files": files, "webhook": webhook}
+    return Secrets({name: value for name, value in env.items() if value}, files, webhook)

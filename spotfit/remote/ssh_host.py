@@ -22,7 +22,7 @@ def node_name(run: str, node: int) -> str:
     return f"{run}@{node}" if node else run
 
 
-class Site:
+class HostFolder:
     """Spotfit's folder on a box: the address's path, else ~/spotfit."""
 
     def __init__(self, address: str) -> None:
@@ -43,11 +43,11 @@ class Site:
         self.store.write(launch.file, launch.model_dump_json().encode())
 
 
-class BoxRun(RemoteRun):
-    def __init__(self, site: Site, launch: Launch) -> None:
+class SshRun(RemoteRun):
+    def __init__(self, site: HostFolder, launch: Launch) -> None:
         super().__init__(launch, site.store)
         self.site, self.home = site, f"{site.folder}/supervisors/{launch.label}"
-        self.others: list[BoxRun] = []
+        self.others: list[SshRun] = []
         """The same job, on its other hosts."""
 
     def group(self) -> Group | None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
@@ -18,8 +17,10 @@ from spotfit.inputs.packer import pack
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.shards import find_table
 from spotfit.paths import cache_folder
-from spotfit.recipe.schema import BASE_MODEL_KEY, Recipe, Source
+from spotfit.recipe.schema import BASE_MODEL_KEY, Flavour, Recipe, Source
+from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
 from spotfit.runfolder.job import Job
+from spotfit.runfolder.records import Quote
 from spotfit.specs.model_lookup import find_model, find_named
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
@@ -63,7 +64,7 @@ class Shipment:
         self.root, self.scratch, self.local, self.root_from_here = root, scratch, recipe, root_from_here or root
         self.spec = spec_of(recipe)
         self.parcels: list[Parcel] = []
-        self.fetched: list[dict[str, str]] = []
+        self.fetched: list[Download] = []
         settings, serving = recipe.model_dump(), recipe.compute.serving
         for key in ("source", "validation"):
             for source in settings["data"][key]:
@@ -137,9 +138,7 @@ class Shipment:
     def _fetch(self, files: dict[str, Path]) -> str:
         """The folder on the machine's scratch disk that these will be in, before the container starts."""
         key = self._add(files).removeprefix(f"{self.root}/")
-        self.fetched += [
-            {"key": f"{key}/{name}", "path": f"{key}/{name}", "sha256": sha256_of(files[name])} for name in files
-        ]
+        self.fetched += [Download(f"{key}/{name}", sha256_of(files[name]), key=f"{key}/{name}") for name in files]
         return f"{self.scratch}/{key}"
 
     def stores(self) -> list[str]:
@@ -170,10 +169,23 @@ class Shipment:
                         store.upload(path, f"{key}/{name}")
             store.write(f"{key}/{COMPLETE}", b"complete")
 
-    def job(self, model: ModelSource, image: str, flavour: Any, env: dict[str, str]) -> dict[str, Any]:
-        job = Job(recipe=self.recipe, image=image, flavour=flavour).model_dump(mode="json")
-        hub = {"HF_ENDPOINT": os.environ["HF_ENDPOINT"]} if "HF_ENDPOINT" in os.environ else {}
-        return {"job": job, "env": env | hub, "fetch": [*self.fetched, *_hub_weights(model, self.recipe)]}
+    def job(
+        self,
+        model: ModelSource,
+        image: str,
+        flavour: Flavour,
+        env: dict[str, str],
+        *,
+        quote: Quote | None = None,
+        build: ImageBuild | None = None,
+        token: str = "",
+    ) -> SupervisorJob:
+        """What the supervisor is to prepare and run. `token` is that by which several nodes know each other."""
+        job = Job(recipe=self.recipe, image=image, flavour=flavour, quote=quote, token=token)
+        if "HF_ENDPOINT" in os.environ:
+            env = env | {"HF_ENDPOINT": os.environ["HF_ENDPOINT"]}
+        downloads = [*self.fetched, *_hub_weights(model, self.recipe)]
+        return SupervisorJob(job.model_dump(mode="json"), env, downloads, build)
 
     def find_model(self, revision: str | None) -> ModelSource:
         model = self.local.model
@@ -198,7 +210,7 @@ def _spelt_out(location: str) -> str:
     return f"az://{container}@{account}{slash}{rest}"
 
 
-def _hub_weights(model: ModelSource, recipe: Recipe) -> Iterator[dict[str, str]]:
+def _hub_weights(model: ModelSource, recipe: Recipe) -> Iterator[Download]:
     """The supervisor puts these into the Hub cache while the image is pulled."""
     from huggingface_hub import HfApi, RepoFile, hf_hub_url
 
@@ -213,4 +225,4 @@ def _hub_weights(model: ModelSource, recipe: Recipe) -> Iterator[dict[str, str]]
     for name in models.files_used(recipe, model, list(files)):
         if lfs := files[name].lfs:
             path = f"huggingface/hub/models--{model.location.replace('/', '--')}/blobs/{lfs.sha256}"
-            yield {"url": hf_hub_url(model.location, name, revision=model.revision), "path": path, "sha256": lfs.sha256}
+            yield Download(path, lfs.sha256, url=hf_hub_url(model.location, name, revision=model.revision))

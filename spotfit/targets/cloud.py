@@ -1,12 +1,10 @@
 """`--on azure`, `gcp` and `aws`: a group of one VM, which heals and ends itself."""
 
 import contextlib
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from spotfit.backends.cloud import ssh_access as access
 from spotfit.backends.cloud.account import CloudAccount
@@ -28,6 +26,7 @@ from spotfit.planning.options import shortfall
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot_script import CLOUD_SCRATCH
 from spotfit.remote.launch_records import Launch
+from spotfit.remote.protocol import Secrets, SupervisorJob
 from spotfit.remote.remote_run import Detached
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.uploads import Shipment
@@ -47,7 +46,7 @@ class Order:
 
     shipment: Shipment
     model: ModelSource
-    secrets: dict[str, Any]
+    secrets: Secrets
     earlier: list[Launch]
     found: Findings | None
     planner: Planner
@@ -262,28 +261,26 @@ class Cloud:
             misses[place.region if offer is first else f"{place.region} ({offer.machine.name})"] = miss
         raise self._without_a_vm(first, misses)
 
-    def _describe(self, offer: Offer, place: Place, number: int) -> tuple[Launch, dict[str, Any]]:
+    def _describe(self, offer: Offer, place: Place, number: int) -> tuple[Launch, SupervisorJob]:
         """A launch and its job, with all that they rest on in place."""
         estate, provider, order = self.estate, self.estate.provider, self.orders[offer.recipe.name]
         base = estate.ensure_base(place.region, self.reads, self.writes)
         order.shipment.send(bucket := open_store(estate.bucket))
         image = self.image.runnable()
         env = provider.container_env(base.home, base.outputs) | {"SPOTFIT_IDENTITY": provider.scheme}
-        job = order.shipment.job(order.model, image, self.flavour, env)
-        if isinstance(self.image, RemoteBuild):
-            job["build"] = self.image.send(bucket)
-        job["job"]["quote"] = self._quote(offer, place).model_dump()
+        build = self.image.send(bucket) if isinstance(self.image, RemoteBuild) else None
+        job = order.shipment.job(order.model, image, self.flavour, env, quote=self._quote(offer, place), build=build)
         entry = (access.public_key(), access.own_ranges(offer.recipe.compute.ssh_from))
         launch = describe_launch(provider, base, offer, place, number, image, entry)
         launch.run_location = order.shipment.recipe.run_location
         return launch, job
 
-    def _rent(self, launch: Launch, job: dict[str, Any], order: Order) -> NoVm | None:
+    def _rent(self, launch: Launch, job: SupervisorJob, order: Order) -> NoVm | None:
         """None once it has started. A failure that would be the same anywhere is an error."""
         estate, provider = self.estate, self.estate.provider
         assert estate.base
-        open_store(estate.bucket).write(launch.job, json.dumps(job).encode())
-        provider.put_secret(launch.secret_name, estate.base.home, json.dumps(order.secrets))
+        open_store(estate.bucket).write(launch.job, job.to_json().encode())
+        provider.put_secret(launch.secret_name, estate.base.home, order.secrets.to_json())
         try:
             estate.apply(launch, "apply")
             provider.start(launch.label, launch.region)

@@ -21,7 +21,8 @@ from spotfit.errors import SpotfitError
 from spotfit.image.builder import Image
 from spotfit.image.context import content_tag, context_files, context_tar, environment_digest
 from spotfit.recipe.schema import Flavour, Recipe
-from spotfit.remote.launch_records import Launch, Vm, recipe_digest
+from spotfit.remote.launch_records import Launch, recipe_digest
+from spotfit.remote.protocol import Heartbeat
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.uploads import Shipment
 from spotfit.runfolder.folder import RunFolder
@@ -272,18 +273,18 @@ class Slurm:
         home, status = f"{self.folder}/slurm", RunFolder(self.location).read_status()
         launch.variables["attempt"] = status.attempt if status else 0
         login.record(launch)
-        logins = dict.fromkeys(self.secrets["files"], f"{home}/{launch.job}.login")
+        logins = dict.fromkeys(self.secrets.files, f"{home}/{launch.job}.login")
         exports = "".join(
-            f"export {name}={shlex.quote(value)}\n" for name, value in (self.secrets["env"] | logins).items()
+            f"export {name}={shlex.quote(value)}\n" for name, value in (self.secrets.env | logins).items()
         )
         private = {launch.job: job.model_dump_json(), launch.job.replace(".json", ".env"): exports}
-        for name, text in (private | {f"{launch.job}.login": text for text in self.secrets["files"].values()}).items():
+        for name, text in (private | {f"{launch.job}.login": text for text in self.secrets.files.values()}).items():
             path = shlex.quote(f"{home}/{name}")
             login.run(f'umask 077; mkdir -p "$(dirname {path})" && cat >{path}', text.encode())
         control, now = f"control/{launch.name}", time.time()
         store.write(f"{control}/logs/{launch.number:04}-0000.log", b"")
-        heartbeat = Vm(number=launch.number, launch=launch.number, started=now, beat=now, spend=0)
-        store.write(f"{control}/vms/{launch.number:04}.json", heartbeat.model_dump_json().encode())
+        heartbeat = Heartbeat(number=launch.number, launch=launch.number, started=now, beat=now, spend=0)
+        store.write(f"{control}/vms/{launch.number:04}.json", heartbeat.to_json().encode())
         store.write(file := launch.job.replace(".json", ".sbatch"), script.encode())
         try:
             # A dropped connection is tried again, which must not submit a second job.

@@ -1,6 +1,5 @@
 """`--on ssh://user@host`: the supervisor and the image on a GPU box that the user rents or owns."""
 
-import json
 import shlex
 import tempfile
 import time
@@ -21,7 +20,7 @@ from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot_script import CLOUD_SCRATCH, boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.ssh_host import BILL, BoxRun, Site, node_name
+from spotfit.remote.ssh_host import BILL, HostFolder, SshRun, node_name
 from spotfit.remote.uploads import Shipment
 from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import scheme_of
@@ -53,13 +52,13 @@ class Ssh:
     ) -> None:
         self.address, self.recipe, self.tasks, self.options = address, recipe, tasks, options
         self.node, self.peers, self.name = node, peers or Peers(), node_name(recipe.name, node)
-        self.running: BoxRun | None = None
+        self.running: SshRun | None = None
         self.is_finished = False
         SshHost(address)
 
     @cached_property
-    def site(self) -> Site:
-        return Site(self.address)
+    def site(self) -> HostFolder:
+        return HostFolder(self.address)
 
     @cached_property
     def flavour(self) -> Flavour:
@@ -92,7 +91,7 @@ class Ssh:
             if not self.node:
                 log.info("%s", BILL)
             self.earlier = site.launches(self.name)
-            if self.earlier and not self.earlier[-1].ended and (run := BoxRun(site, self.earlier[-1])).is_live(recipe):
+            if self.earlier and not self.earlier[-1].ended and (run := SshRun(site, self.earlier[-1])).is_live(recipe):
                 self.running = run
                 return
             self._check_run()
@@ -169,7 +168,7 @@ class Ssh:
         rdma = ["--device=/dev/infiniband", "--ulimit=memlock=-1"] * ("/dev/infiniband" in found)
         return rdma + [f"--volume={GIB}:{GIB}:ro"] * (str(GIB) in found)
 
-    def start(self) -> BoxRun:
+    def start(self) -> SshRun:
         run = self.running or self._prepare()
         if not ((group := run.group()) and group.vms):
             run.install()
@@ -188,7 +187,7 @@ class Ssh:
             return
         self.watch(self.start())
 
-    def watch(self, run: BoxRun) -> None:
+    def watch(self, run: SshRun) -> None:
         if self.options.detach:
             log.info(
                 "%s runs on %s. Watch it with `status --run %s`.", self.recipe.name, self.address, self.recipe.name
@@ -196,21 +195,20 @@ class Ssh:
         else:
             run.follow()
 
-    def _prepare(self) -> BoxRun:
+    def _prepare(self) -> SshRun:
         site, image = self.site, self.reference
         for launch in self.earlier:
             if not launch.ended:
-                BoxRun(site, launch).remove()
+                SshRun(site, launch).remove()
         self.shipment.send(site.store)
         launch = self._launch(len(self.earlier) + 1, site.folder, image, self.location)
         login = saved_login(self.image.name) if isinstance(self.image, Image) and self.image.registry else {}
-        secrets = self.secrets | {"registry": login.get("password") and (login.get("username"), login["password"])}
+        if login.get("password"):
+            self.secrets.registry = [login.get("username", ""), login["password"]]
         place = {"SPOTFIT_NODE": str(self.node), "SPOTFIT_LEADER": self.peers.leader} if self.peers.leader else {}
-        job = self.shipment.job(self.model, image, self.flavour, place)
-        job["job"]["token"] = self.peers.token
-        if isinstance(self.image, RemoteBuild):
-            job["build"] = self.image.send(site.store)
-        site.store.write(launch.job, json.dumps(job).encode())
-        site.store.write(f"supervisors/{launch.label}/secret", json.dumps(secrets).encode())
+        build = self.image.send(site.store) if isinstance(self.image, RemoteBuild) else None
+        job = self.shipment.job(self.model, image, self.flavour, place, build=build, token=self.peers.token)
+        site.store.write(launch.job, job.to_json().encode())
+        site.store.write(f"supervisors/{launch.label}/secret", self.secrets.to_json().encode())
         site.record(launch)
-        return BoxRun(site, launch)
+        return SshRun(site, launch)

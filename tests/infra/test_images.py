@@ -30,7 +30,7 @@ def boot(monkeypatch):
         }
         machine = Machine(config, vm.root)
         images.Images(machine, box.Provider(machine)).load_or_build(
-            source.send(open_store(str(Path("bucket").absolute())))
+            source.send(open_store(str(Path("bucket").absolute()))).to_dict()
         )
         vm.builds = [line for line in vm.calls() if line.startswith("docker build")]
         if vm.builds and provider != "box":

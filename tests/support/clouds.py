@@ -24,7 +24,7 @@ from spotfit.backends.cloud.cloud_runs import CloudRun
 from spotfit.backends.registry import provider_class
 from spotfit.commands.request import checked_request
 from spotfit.remote.launch_records import Control
-from spotfit.remote.launch_records import Vm as Heartbeat
+from spotfit.remote.protocol import Heartbeat
 from spotfit.storage.store import open_store
 from spotfit.targets.target import Options
 from tests.support import data, runs
@@ -134,7 +134,7 @@ class Account:
         control, now = Control(self.bucket, config["name"]), time.time()
         number = len(control.vms()) + 1
         vm = Heartbeat(number=number, launch=config["launch"], started=now, beat=now, spend=0, **fields)
-        self.bucket.write(f"{control.prefix}/vms/{number:04}.json", vm.model_dump_json().encode())
+        self.bucket.write(f"{control.prefix}/vms/{number:04}.json", vm.to_json().encode())
 
     @contextlib.contextmanager
     def _beating(self):

@@ -14,7 +14,8 @@ from spotfit.backends.registry import CLOUDS, provider_class
 from spotfit.console import confirm, counted, duration_text, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.image.remote_build import BUILDS
-from spotfit.remote.launch_records import Ending, Group, Launch, Vm, poll_seconds
+from spotfit.remote.launch_records import Group, Launch, poll_seconds
+from spotfit.remote.protocol import Ending, Heartbeat
 from spotfit.remote.remote_run import RemoteRun
 from spotfit.storage.store import open_store
 
@@ -76,7 +77,7 @@ class CloudRun(RemoteRun):
             self.tend(group, vms)
             time.sleep(poll_seconds())
 
-    def tend(self, group: Group | None, vms: list[Vm]) -> None:
+    def tend(self, group: Group | None, vms: list[Heartbeat]) -> None:
         if group and group.wanted and not group.vms:
             self._repair()
         if self.silence.is_too_long(group, vms):

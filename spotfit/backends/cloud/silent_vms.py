@@ -3,7 +3,8 @@
 import os
 import time
 
-from spotfit.remote.launch_records import Group, Vm
+from spotfit.remote.launch_records import Group
+from spotfit.remote.protocol import Heartbeat
 
 SILENT_SECONDS = 900  # a boot, and the ten minutes that a new role can take
 
@@ -16,7 +17,7 @@ class Silence:
         self.since: float | None = None
         self.beats: list[float] = []
 
-    def is_too_long(self, group: Group | None, vms: list[Vm]) -> bool:
+    def is_too_long(self, group: Group | None, vms: list[Heartbeat]) -> bool:
         """It is to be asked at every poll."""
         now, beats = time.monotonic(), [vm.beat for vm in vms]
         if not (group and group.vms):

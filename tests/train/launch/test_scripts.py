@@ -52,7 +52,7 @@ def test_a_script_that_fails_fails_the_run_with_its_own_error():
 
 def test_a_script_goes_to_a_remote_machine_with_only_its_own_files():
     shipment = Shipment(script_recipe("", "data.source=rows.csv"), "s3://bucket", "/scratch")
-    fetched = {f"/scratch/{each['path']}" for each in shipment.fetched}
+    fetched = {f"/scratch/{each.path}" for each in shipment.fetched}
     assert {Path(path).name for path in fetched} == {"custom_train.py", "helper.py", "a.md", "rows.csv"}
     assert {shipment.recipe.script.file, shipment.recipe.data.source[0].path} < fetched
 

@@ -76,8 +76,8 @@ def test_another_clouds_store_needs_a_login_to_send(monkeypatch):
     with pytest.raises(SpotfitError, match="AWS_SECRET_ACCESS_KEY"):
         gather_secrets(runs.recipe(), ["s3"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "key")
-    assert gather_secrets(runs.recipe(), ["s3"])["env"]["AWS_SECRET_ACCESS_KEY"] == "key"
-    assert gather_secrets(runs.recipe(), [])["env"] == {}
+    assert gather_secrets(runs.recipe(), ["s3"]).env["AWS_SECRET_ACCESS_KEY"] == "key"
+    assert gather_secrets(runs.recipe(), []).env == {}
 
 
 def test_without_the_trainer_the_start_of_a_shard_is_still_checked(web, monkeypatch):
