@@ -23,7 +23,7 @@ import psutil
 from benchmarks.servers import Minio
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import METRICS, SAMPLES_SEEN
-from spotfit.storage.locations import object_store
+from spotfit.storage.file_systems import object_store
 
 SETTINGS = (
     "data.resolution=32",

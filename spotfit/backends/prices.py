@@ -23,7 +23,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from spotfit.backends.machines import MACHINES, Machine
 from spotfit.errors import SpotfitError
-from spotfit.inputs.text import decode_text
+from spotfit.inputs.text_encodings import decode_text
 from spotfit.paths import cache_folder
 from spotfit.storage.store import replacing
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from spotfit.errors import BadSample
 from spotfit.inputs.limits import MAX_CAPTION_BYTES, MAX_JSON_BYTES, MAX_PICTURE_BYTES
-from spotfit.inputs.text import decode_text
+from spotfit.inputs.text_encodings import decode_text
 
 Role = Literal["picture", "caption", "JSON"]
 LIMITS = {"picture": MAX_PICTURE_BYTES, "caption": MAX_CAPTION_BYTES, "JSON": MAX_JSON_BYTES}

@@ -16,10 +16,10 @@ from PIL import Image
 
 from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import BadSample, SpotfitError, first_few
-from spotfit.inputs.folders import FolderSample, find_samples, walk
+from spotfit.inputs.folder_contents import FolderSample, find_samples, walk
 from spotfit.inputs.members import parse_json, read_limited
 from spotfit.inputs.picture_files import EXTENSIONS, decode_upright, read_header
-from spotfit.inputs.text import decode_text, one_line
+from spotfit.inputs.text_encodings import decode_text, one_line
 from spotfit.paths import usable_cores
 
 ENCODINGS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "webp": "WEBP"}

@@ -15,7 +15,7 @@ from braceexpand import braceexpand
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
-from spotfit.inputs.folders import FolderSample, find_samples, is_litter, walk
+from spotfit.inputs.folder_contents import FolderSample, find_samples, is_litter, walk
 from spotfit.inputs.limits import MAX_SHARDS
 from spotfit.inputs.picture_files import EXTENSIONS
 from spotfit.storage.files import File, list_files, local_file

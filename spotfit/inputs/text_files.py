@@ -5,7 +5,7 @@ import re
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
-from spotfit.inputs.folders import is_litter, walk
+from spotfit.inputs.folder_contents import is_litter, walk
 from spotfit.storage.files import File, list_files, local_file, own_names
 from spotfit.storage.locations import without_secrets
 

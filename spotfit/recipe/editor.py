@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.text import detect_encoding
+from spotfit.inputs.text_encodings import detect_encoding
 from spotfit.storage.store import replacing
 
 

@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from spotfit.errors import SpotfitError, did_you_mean
-from spotfit.inputs.text import decode_text
+from spotfit.inputs.text_encodings import decode_text
 from spotfit.paths import BUNDLE
 from spotfit.recipe.messages import explain, section_at
 from spotfit.recipe.schema import BASE_MODEL_KEY, NO_MODEL, Recipe

@@ -12,7 +12,7 @@ import xxhash
 
 from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import SpotfitError
-from spotfit.inputs.folders import FolderSample, walk
+from spotfit.inputs.folder_contents import FolderSample, walk
 from spotfit.inputs.packer import pack
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.shards import find_table

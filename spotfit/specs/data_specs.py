@@ -14,7 +14,7 @@ from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 from spotfit.inputs.shards import Shard, list_shards, picture_shards
 from spotfit.inputs.text_files import find_text_files
 from spotfit.recipe.schema import Source
-from spotfit.storage.download import read_head
+from spotfit.storage.transfers import read_head
 
 CHECKED_BYTES = 32 << 20
 MEASURED_BYTES = 8 << 20

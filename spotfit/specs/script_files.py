@@ -8,8 +8,8 @@ from pathlib import Path
 import xxhash
 
 from spotfit.errors import SpotfitError, did_you_mean
-from spotfit.inputs.folders import walk
-from spotfit.inputs.text import decode_text
+from spotfit.inputs.folder_contents import walk
+from spotfit.inputs.text_encodings import decode_text
 from spotfit.recipe.schema import Script
 from spotfit.storage.locations import without_secrets
 

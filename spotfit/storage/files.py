@@ -1,4 +1,4 @@
-"""Finds the files that a path, glob or address names, with what identifies each one's content."""
+"""The files that a path, glob or address names, each with what identifies its content."""
 
 import base64
 import glob
@@ -9,17 +9,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from spotfit.errors import SpotfitError
-from spotfit.storage.locations import object_store, scheme_of, without_secrets
+from spotfit.storage.file_systems import object_store
+from spotfit.storage.locations import scheme_of, without_secrets
 from spotfit.storage.retry import with_retries
 
-HTTP_TIMEOUT = (10, 60)
+HTTP_TIMEOUT = (10, 60)  # seconds to connect, and to wait for the next bytes
 
 
 @dataclass(frozen=True)
 class File:
+    """A local or remote file, as it was when it was listed."""
+
     name: str
     """What users see and the run folder stores. It holds no secret."""
     url: str
+    """The path or address to read it from."""
     size: int
     stamp: str
     """Changes when the content may have: a time of change, an ETag or a hash."""
@@ -51,12 +55,13 @@ def list_files(location: str, revisions: dict[str, str]) -> list[File]:
 
 
 def own_names(files: Sequence[File]) -> list[str]:
-    """Their names without the folders that they all share."""
+    """The files' names without the folders that they all share."""
     start = os.path.commonprefix([file.name for file in files]).rfind("/") + 1  # noqa: RUF071 (they may be addresses)
     return [file.name[start:] for file in files]
 
 
 def _matching(paths: Iterable[str], pattern: str) -> list[str]:
+    """The paths that are the pattern, lie under it, or match it as a glob."""
     from fsspec.utils import glob_translate
 
     matches = re.compile(glob_translate(pattern) if pattern else "").match
@@ -80,13 +85,14 @@ def _web_file(url: str) -> File:
 
 
 def web_stamp(headers: Any) -> str:
+    """A `File.stamp` from the headers of a web server's reply."""
     return headers.get("ETag") or headers.get("Last-Modified") or ""
 
 
 def _store_files(location: str) -> list[File]:
     files, pattern = object_store(location)
     bucket = "/".join(location.split("/")[:3])
-    prefix = re.sub(r"/[^/]*[*?\[].*", "", pattern, flags=re.DOTALL)
+    prefix = re.sub(r"/[^/]*[*?\[].*", "", pattern, flags=re.DOTALL)  # the folders before the first wildcard
 
     def details() -> dict[str, Any]:
         if prefix == pattern and "/" in prefix and (info := files.info(prefix))["type"] == "file":
@@ -98,6 +104,7 @@ def _store_files(location: str) -> list[File]:
 
 
 def stored_file(url: str, info: dict[str, Any]) -> File:
+    """A `File` from fsspec's description of an object, which differs between the three stores."""
     etag = str(info.get("ETag") or info.get("etag") or "").strip('"')
     azure_md5 = (info.get("content_settings") or {}).get("content_md5")
     md5 = base64.b64decode(info["md5Hash"]) if info.get("md5Hash") else azure_md5
@@ -107,13 +114,15 @@ def stored_file(url: str, info: dict[str, Any]) -> File:
 
 
 def _hub_files(location: str, revisions: dict[str, str]) -> list[File]:
+    """The matching files of a Hub dataset, at the commit that `revisions` holds or now receives."""
     from huggingface_hub import HfApi, RepoFile
 
     parts = re.fullmatch(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?/?(.*?)/?", location)
     if not parts:
         raise SpotfitError(f"{location} names no dataset.\nWrite it as hf://datasets/OWNER/NAME[@REVISION][/PATH].")
     repository, revision, pattern = parts.groups()
-    hub, pin = HfApi(), f"{repository}@{revision or 'main'}"
+    hub = HfApi()
+    pin = f"{repository}@{revision or 'main'}"
     if pin not in revisions:
         revisions[pin] = str(with_retries(location, lambda: hub.dataset_info(repository, revision=revision)).sha)
     folder = re.sub(r"/?[^/]*([*?\[].*)?$", "", pattern, count=1) or None

@@ -11,9 +11,12 @@ from typing import IO
 def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[bytes] | None:
     """The open file that holds the lock, or None if it is taken and `wait` is false. Closing it lets go."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if not wait:
+        mode |= fcntl.LOCK_NB
     file = path.open("ab")
     try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, mode)
     except BlockingIOError:
         file.close()
         return None
@@ -26,6 +29,7 @@ def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[byte
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
+    """Waits for the exclusive lock at this path, and holds it for the block."""
     file = take_lock(path)
     try:
         yield

@@ -12,12 +12,15 @@ from spotfit.storage.retry import with_retries
 
 
 class Refused(SpotfitError):
+    """The API answered with a 4xx status, which trying again will not change."""
+
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
 
 
 def routed(url: str) -> str:
+    """The address to send a request to: the URL itself, or its place on the gateway."""
     gateway = os.environ.get("SPOTFIT_CLOUD_GATEWAY")
     return f"{gateway}/{url.partition('://')[2]}" if gateway else url
 
@@ -31,7 +34,7 @@ def call(
     headers: dict[str, str] | None = None,
     **options: Any,
 ) -> Any:
-    """The reply's JSON, or None for a status in `allow`."""
+    """Sends a request with a bearer token and retries. It returns the reply's JSON, or None for a status in `allow`."""
 
     def attempt() -> Any:
         signed = {"Authorization": f"Bearer {token()}", **(headers or {})}

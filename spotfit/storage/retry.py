@@ -1,4 +1,4 @@
-"""Waits out outages and rate limits, and tells them from faults that waiting cannot cure."""
+"""Retries for network calls: they wait out outages and rate limits, and give up at once on permanent faults."""
 
 import errno
 import os
@@ -12,49 +12,68 @@ from spotfit.errors import SpotfitError, TransientError
 from spotfit.storage.locations import login_advice, uses_vm_identity, without_secrets
 
 T = TypeVar("T")
-DEFAULT_PATIENCE_SECONDS = 120
+DEFAULT_RETRY_SECONDS = 120
+FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 20
 LONGEST_RATE_LIMIT_SECONDS = 3600
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 
 
 def with_retries(location: str, action: Callable[[], T], progress: Callable[[], Any] = lambda: None) -> T:
-    """Repeats `action` until it has failed for `$SPOTFIT_PATIENCE` seconds with no change in `progress()`."""
-    patience = float(os.environ.get("SPOTFIT_PATIENCE", DEFAULT_PATIENCE_SECONDS))
+    """Repeats `action` until it has failed for `$SPOTFIT_PATIENCE` seconds with no change in `progress()`.
+
+    The pause between tries doubles. Time spent under a rate limit does not count. `location` is for messages.
+    """
+    timeout = float(os.environ.get("SPOTFIT_PATIENCE", DEFAULT_RETRY_SECONDS))
     location = without_secrets(location)
-    since, reached, pause, limited_for = time.monotonic(), progress(), 0.1, 0.0
+    failing_since = time.monotonic()
+    last_progress = progress()
+    pause = FIRST_PAUSE_SECONDS
+    rate_limited_seconds = 0.0
     while True:
         try:
             return action()
         except (SpotfitError, FileNotFoundError, FileExistsError):
             raise
         except Exception as error:  # each SDK has its own family of network errors
-            _raise_if_lasting(location, error)
+            _raise_if_permanent(location, error)
             cause = without_secrets(str(error).strip().split("\n")[0][:200]) or type(error).__name__
-            wait = _rate_limit_wait(error, pause)
-        if wait is not None and (limited_for := limited_for + wait) <= LONGEST_RATE_LIMIT_SECONDS:
-            log.info("%s is rate-limited. Waiting %.0f s.", location, wait)
-            time.sleep(wait)
-            since, pause = time.monotonic(), min(pause * 2, LONGEST_PAUSE_SECONDS)
-            continue
-        if progress() != reached:
-            since, reached, pause = time.monotonic(), progress(), 0.1
-        if wait is not None or time.monotonic() - since >= patience:
-            raise TransientError(f"{location} does not answer ({cause}).\nCheck the network, then run this again.")
-        if 1 < pause < 2:
-            log.warning("%s does not answer (%s). Trying again for up to %.0f s.", location, cause, patience)
-        time.sleep(pause)
+            asked_wait = _rate_limit_wait(error, pause)
+        if asked_wait is not None:
+            rate_limited_seconds += asked_wait
+            if rate_limited_seconds > LONGEST_RATE_LIMIT_SECONDS:
+                raise _no_answer(location, cause)
+            log.info("%s is rate-limited. Waiting %.0f s.", location, asked_wait)
+            time.sleep(asked_wait)
+            failing_since = time.monotonic()
+        else:
+            if progress() != last_progress:
+                last_progress = progress()
+                failing_since = time.monotonic()
+                pause = FIRST_PAUSE_SECONDS
+            if time.monotonic() - failing_since >= timeout:
+                raise _no_answer(location, cause)
+            if 1 < pause < 2:  # once, when the fault is more than a blip
+                log.warning("%s does not answer (%s). Trying again for up to %.0f s.", location, cause, timeout)
+            time.sleep(pause)
         pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
 
 
+def _no_answer(location: str, cause: str) -> TransientError:
+    return TransientError(f"{location} does not answer ({cause}).\nCheck the network, then run this again.")
+
+
 def http_status(error: BaseException) -> int | None:
+    """The HTTP status behind an error, wherever its SDK keeps it."""
     holders = (getattr(error, "response", None), error)
     found = (getattr(holder, name, None) for holder in holders for name in ("status_code", "status", "code"))
     return next((status for status in found if isinstance(status, int)), None)
 
 
-def _raise_if_lasting(location: str, error: Exception) -> None:
-    status, name = http_status(error), type(error).__name__
+def _raise_if_permanent(location: str, error: Exception) -> None:
+    """Raises a plain error for a fault that waiting cannot cure."""
+    status = http_status(error)
+    name = type(error).__name__
     if isinstance(error, OSError) and (error.errno in _LOCAL_FAULTS or (error.filename and error.errno)):
         raise error
     if status in (404, 410):
@@ -72,11 +91,11 @@ def _raise_if_lasting(location: str, error: Exception) -> None:
 
 
 def _rate_limit_wait(error: Exception, fallback: float) -> float | None:
+    """The seconds that the server asks for, and at least `fallback`. None if the error is no rate limit."""
     if http_status(error) != 429:
         return None
     headers = getattr(getattr(error, "response", None), "headers", {})
     # The Hub sends `RateLimit: "api";r=0;t=55`, where t is the seconds until its window resets.
-    seconds = re.search(r"\bt=(\d+)", headers.get("RateLimit", "")) or re.fullmatch(
-        r"(\d+)", headers.get("Retry-After", "")
-    )
+    until_reset = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+    seconds = until_reset or re.fullmatch(r"(\d+)", headers.get("Retry-After", ""))
     return max(float(seconds[1]) if seconds else 0, fallback)

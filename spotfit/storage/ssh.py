@@ -1,4 +1,4 @@
-"""A machine and its folders, through the `ssh` command, so that the user's own config, keys and known hosts apply."""
+"""An SSH host, reached through the `ssh` command so that the user's own config, keys and known hosts apply."""
 
 import os
 import re
@@ -15,31 +15,48 @@ from spotfit.storage.retry import with_retries
 AS_USER = "ssh+user"  # never as root, even where sudo would allow it
 SCHEMES = ("ssh", AS_USER)
 _ADDRESS = re.compile(r"ssh(?:\+user)?://(?P<login>(?:\w[\w.-]*@)?\w[\w.-]*)(?::(?P<port>\d{1,5}))?(?P<path>/.*)?")
-ABSENT, TAKEN, SSH_FAILED = 44, 45, 255
+# Exit statuses. A script may use the first two, and the last is ssh's own.
+ABSENT = 44  # raises FileNotFoundError
+TAKEN = 45  # raises FileExistsError
+SSH_FAILED = 255
 
 
 class SshHost:
+    """The machine at `ssh://[user@]host[:port][/path]`."""
+
     def __init__(self, address: str) -> None:
         if not (parts := _ADDRESS.fullmatch(address)):
             raise SpotfitError(f"{address} is no SSH address.\nWrite it as ssh://user@host, or ssh://user@host:port.")
-        self.login, self.port, self.path = parts["login"], parts["port"], (parts["path"] or "").rstrip("/")
+        self.login = parts["login"]
+        self.port = parts["port"]
+        self.path = (parts["path"] or "").rstrip("/")
         self.may_sudo = not address.startswith(AS_USER)
-        self.address = f"ssh://{self.login}" + f":{self.port}" * bool(self.port)
+        self.address = f"ssh://{self.login}:{self.port}" if self.port else f"ssh://{self.login}"
 
     def command(self, *options: str) -> list[str]:
+        """The `ssh` command line up to the host's name. As it is, it opens a shell."""
         if not shutil.which("ssh"):
             raise SpotfitError("There is no `ssh` command.\nInstall OpenSSH's client.")
-        config = os.environ.get("SPOTFIT_SSH_CONFIG")
-        shared = ("-oControlMaster=auto", "-oControlPersist=60", "-oControlPath=~/.ssh/spotfit-%C")
-        checks = ("-oStrictHostKeyChecking=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10")
-        port = ("-p", self.port) if self.port else ()
-        return ["ssh", *(("-F", config) if config else shared), *checks, *port, *options, self.login]
+        command = ["ssh"]
+        if config := os.environ.get("SPOTFIT_SSH_CONFIG"):
+            command += ["-F", config]
+        else:  # commands share one connection
+            command += ["-oControlMaster=auto", "-oControlPersist=60", "-oControlPath=~/.ssh/spotfit-%C"]
+        command += ["-oStrictHostKeyChecking=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10"]
+        if self.port:
+            command += ["-p", self.port]
+        return [*command, *options, self.login]
 
     def run(
         self, script: str, *, stdin: bytes | Path = b"", stdout: IO[bytes] | None = None, as_root: bool = True
     ) -> bytes:
-        """As root where sudo asks for no password. A dropped connection is tried again: scripts must allow that."""
-        line = f"{'sudo -n ' * (as_root and self.may_sudo and _has_sudo(self.address))}sh -c {shlex.quote(script)}"
+        """Runs a shell script and returns its output. It runs as root where sudo asks for no password.
+
+        A dropped connection is tried again, so the script must be safe to run twice.
+        """
+        line = f"sh -c {shlex.quote(script)}"
+        if as_root and self.may_sudo and _has_sudo(self.address):
+            line = f"sudo -n {line}"
 
         def attempt() -> bytes:
             command = [*self.command("-oBatchMode=yes", "-T"), line]
@@ -54,7 +71,8 @@ class SshHost:
         return with_retries(self.address, attempt)
 
     def _check(self, status: int, said: str) -> None:
-        plain = f"ssh {f'-p {self.port} ' * bool(self.port)}{self.login}"
+        """Raises the error that an exit status stands for. `said` is the command's stderr."""
+        plain = f"ssh -p {self.port} {self.login}" if self.port else f"ssh {self.login}"
         if status == SSH_FAILED and "HAS CHANGED" in said:
             raise SpotfitError(
                 f"{self.address} has another host key than the one known here.\n"
@@ -80,54 +98,3 @@ def _has_sudo(address: str) -> bool:
     return bool(
         SshHost(address).run('[ "$(id -u)" != 0 ] && sudo -n true 2>/dev/null && echo yes; true', as_root=False)
     )
-
-
-class BoxFolder:
-    def __init__(self, location: str) -> None:
-        self.location, self.box = location, SshHost(location)
-
-    def _at(self, name: str) -> str:
-        return f"f={shlex.quote(f'{self.box.path}/{name}')}; "
-
-    def _put(self, name: str, content: bytes | Path, finish: str) -> None:
-        """The size is checked, because a dropped connection looks like the end of the input."""
-        size = content.stat().st_size if isinstance(content, Path) else len(content)
-        write = 'umask 077; mkdir -p "${f%/*}" && p="$f.$$.partial" && cat >"$p"'
-        self.box.run(
-            f'{self._at(name)}{write} && [ "$(wc -c <"$p")" -eq {size} ] && {finish}; s=$?; rm -f "$p"; exit $s',
-            stdin=content,
-        )
-
-    def read(self, name: str) -> bytes | None:
-        try:
-            return self.box.run(f'{self._at(name)}[ -f "$f" ] || exit {ABSENT}; cat "$f"')
-        except FileNotFoundError:
-            return None
-
-    def write(self, name: str, content: bytes) -> None:
-        self._put(name, content, 'mv "$p" "$f"')
-
-    def create(self, name: str, content: bytes) -> bool:
-        try:
-            self._put(name, content, f'{{ ln "$p" "$f" 2>/dev/null || (exit {TAKEN}); }}')
-        except FileExistsError:
-            return self.read(name) == content
-        return True
-
-    def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
-        self._put(name, file, 'mv "$p" "$f"')
-
-    def download(self, name: str, file: Path) -> None:
-        from spotfit.storage.store import replacing
-
-        with replacing(file) as partial, partial.open("wb") as stream:
-            self.box.run(f'{self._at(name)}[ -f "$f" ] || exit {ABSENT}; cat "$f"', stdout=stream)
-
-    def names(self, prefix: str = "") -> list[str]:
-        found = self.box.run(
-            f'{self._at(prefix)}[ ! -d "$f" ] || {{ cd "$f" && find . -type f ! -name "*.partial" -print0; }}'
-        )
-        return sorted(os.fsdecode(name[2:]) for name in found.split(b"\0") if name)
-
-    def remove(self, name: str) -> None:
-        self.box.run(f'{self._at(name)}rm -rf "$f"')

@@ -1,7 +1,11 @@
-"""A folder or a bucket prefix, through the few operations that are safe on both. None relies on rename."""
+"""Stores: a folder, a bucket's prefix or a folder over SSH, behind the few operations that are safe on them all.
+
+No caller may rely on a rename, since object stores have none.
+"""
 
 import contextlib
 import os
+import shlex
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -9,31 +13,36 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from spotfit.errors import SpotfitError
-from spotfit.storage.locations import object_store, scheme_of
+from spotfit.storage.file_systems import object_store
+from spotfit.storage.locations import scheme_of
 from spotfit.storage.mounts import bucket_behind
 from spotfit.storage.retry import with_retries
-from spotfit.storage.ssh import SCHEMES, BoxFolder
+from spotfit.storage.ssh import ABSENT, SCHEMES, TAKEN, SshHost
 
 
 class NoBucket(SpotfitError):
-    pass
+    """A write found that its bucket does not exist."""
 
 
 class Store(Protocol):
+    """Files under one location. Their names are relative to it, with slashes."""
+
     location: str
 
-    def read(self, name: str) -> bytes | None: ...
+    def read(self, name: str) -> bytes | None:
+        """The file's content, or None if there is no such file."""
 
     def write(self, name: str, content: bytes) -> None:
-        """Readers see the old content or the new, never a part."""
+        """Writes a file. Readers see the old content or the new, never a part."""
 
     def create(self, name: str, content: bytes) -> bool:
         """Writes only if the name is free, and says whether it was."""
 
     def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
-        """The file must not change meanwhile. With `may_link`, a folder shares it by a hard link if it can."""
+        """Copies a local file in, which must not change meanwhile. With `may_link`, a hard link will do."""
 
-    def download(self, name: str, file: Path) -> None: ...
+    def download(self, name: str, file: Path) -> None:
+        """Copies a file out. It appears whole or not at all."""
 
     def names(self, prefix: str = "") -> list[str]:
         """Every file under the prefix, relative to it."""
@@ -43,16 +52,19 @@ class Store(Protocol):
 
 
 def open_store(location: str) -> Store:
+    """The store of the kind that the location names."""
     if scheme_of(location) in SCHEMES:
-        return BoxFolder(location)
+        return SshFolder(location)
     if scheme_of(location):
         return Bucket(location)
-    return MountedBucket(address, Path(location)) if (address := bucket_behind(location)) else Folder(location)
+    if address := bucket_behind(location):
+        return MountedBucket(address, Path(location))
+    return Folder(location)
 
 
 @contextlib.contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
-    """Yields a path to write, which then takes the place of `path` in one step."""
+    """Yields a path to write, which then takes the place of `path` in one step. `durable` outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -75,6 +87,8 @@ def _sync(path: Path) -> None:
 
 
 class Folder:
+    """A store in a folder of this machine."""
+
     def __init__(self, location: str) -> None:
         self.location = location
         self.root = Path(location)
@@ -123,6 +137,8 @@ class Folder:
 
 
 class Bucket:
+    """A store under a prefix of S3, Google Cloud Storage or Azure Blob Storage. Every call is retried."""
+
     def __init__(self, location: str) -> None:
         self.location = location
         self.files, self.root = object_store(location)
@@ -131,6 +147,7 @@ class Bucket:
         return with_retries(self.location, lambda: action(f"{self.root}/{name}".rstrip("/")))
 
     def _put(self, name: str, action: Callable[[str], Any]) -> None:
+        """`_call` for a write, where "not found" means the bucket unless it names a local file."""
         try:
             self._call(name, action)
         except FileNotFoundError as error:
@@ -176,9 +193,10 @@ class Bucket:
 
 
 class MountedBucket(Bucket):
-    """A mount may show a changed file stale for ever, and has no atomic create.
+    """A bucket that is also mounted as a folder, by gcsfuse.
 
-    So only checkpoints, whose names are never used twice, take its fast path. All else goes through the store's API.
+    A mount may show a changed file stale for ever, and has no atomic create. So only checkpoints, whose names are
+    never used twice, take its fast path. All else goes through the store's API.
     """
 
     def __init__(self, address: str, mount: Path) -> None:
@@ -200,3 +218,59 @@ class MountedBucket(Bucket):
             if name.startswith("checkpoints/") and not file.exists():
                 return Folder(str(self.mount)).download(name, file)
         return super().download(name, file)
+
+
+class SshFolder:
+    """A store in a folder of an SSH host. Each operation is a small shell script."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.host = SshHost(location)
+
+    def _naming(self, name: str) -> str:
+        """The start of a script, which sets `$f` to the file's path."""
+        return f"f={shlex.quote(f'{self.host.path}/{name}')}; "
+
+    def _put(self, name: str, content: bytes | Path, finish: str) -> None:
+        """Sends the content to a partial file `$p`, then runs `finish` to make that `$f`.
+
+        The size is checked, because a dropped connection looks like the end of the input.
+        """
+        size = content.stat().st_size if isinstance(content, Path) else len(content)
+        write = 'umask 077; mkdir -p "${f%/*}" && p="$f.$$.partial" && cat >"$p"'
+        self.host.run(
+            f'{self._naming(name)}{write} && [ "$(wc -c <"$p")" -eq {size} ] && {finish}; s=$?; rm -f "$p"; exit $s',
+            stdin=content,
+        )
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return self.host.run(f'{self._naming(name)}[ -f "$f" ] || exit {ABSENT}; cat "$f"')
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        self._put(name, content, 'mv "$p" "$f"')
+
+    def create(self, name: str, content: bytes) -> bool:
+        try:
+            self._put(name, content, f'{{ ln "$p" "$f" 2>/dev/null || (exit {TAKEN}); }}')
+        except FileExistsError:
+            return self.read(name) == content
+        return True
+
+    def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
+        self._put(name, file, 'mv "$p" "$f"')
+
+    def download(self, name: str, file: Path) -> None:
+        with replacing(file) as partial, partial.open("wb") as stream:
+            self.host.run(f'{self._naming(name)}[ -f "$f" ] || exit {ABSENT}; cat "$f"', stdout=stream)
+
+    def names(self, prefix: str = "") -> list[str]:
+        found = self.host.run(
+            f'{self._naming(prefix)}[ ! -d "$f" ] || {{ cd "$f" && find . -type f ! -name "*.partial" -print0; }}'
+        )
+        return sorted(os.fsdecode(name[2:]) for name in found.split(b"\0") if name)
+
+    def remove(self, name: str) -> None:
+        self.host.run(f'{self._naming(name)}rm -rf "$f"')

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from spotfit.inputs.folders import walk
+from spotfit.inputs.folder_contents import walk
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection

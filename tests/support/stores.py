@@ -9,7 +9,7 @@ import pytest
 import requests
 
 from benchmarks.servers import Minio, Server, free_port
-from spotfit.storage.locations import object_store
+from spotfit.storage.file_systems import object_store
 
 
 def require(program):

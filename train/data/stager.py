@@ -11,12 +11,12 @@ import xxhash
 from spotfit.errors import BadSample
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data, Source
-from spotfit.storage.download import changed_under_run, download, read_range
 from spotfit.storage.files import File, local_file
 from spotfit.storage.store import Store, replacing
-from train.data.disk import ShardDisk, stored_bytes
+from spotfit.storage.transfers import changed_under_run, download, read_range
 from train.data.formats.archives import unpack
 from train.data.index import SPILL, Indexer, read_index, write_index
+from train.data.shard_disk import ShardDisk, stored_bytes
 from train.data.shared_indexes import SharedIndexes, Traffic
 
 

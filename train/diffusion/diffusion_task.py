@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.folders import walk
+from spotfit.inputs.folder_contents import walk
 from spotfit.recipe.schema import Data
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.fit_policy import Fit

@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.folders import walk
+from spotfit.inputs.folder_contents import walk
 from spotfit.inputs.pipeline_files import ADAPTER_FILE, INDEX, VARIANT, chosen_files
 from spotfit.inputs.weight_files import safetensors_header
 from spotfit.recipe.schema import Recipe

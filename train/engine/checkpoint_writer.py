@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 
 from spotfit.console import duration_text, log, size_text
 from spotfit.errors import SpotfitError, TransientError, explain_os_error
-from spotfit.inputs.folders import walk
+from spotfit.inputs.folder_contents import walk
 from spotfit.runfolder.folder import RunFolder, Superseded
 from spotfit.runfolder.records import LOGS, Entry
 from train.engine.checkpoint_interval import checkpoint_interval

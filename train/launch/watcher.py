@@ -11,7 +11,7 @@ from typing import Any
 
 from spotfit.console import duration_text, log
 from spotfit.errors import SpotfitError
-from spotfit.inputs.folders import walk
+from spotfit.inputs.folder_contents import walk
 from spotfit.report.history import History
 from spotfit.report.page import REPORT_PAGE, report_page
 from spotfit.runfolder.folder import RunFolder, Superseded

@@ -6,7 +6,7 @@ import fsspec.config
 import requests
 
 from spotfit.backends.registry import provider_class
-from spotfit.storage.locations import object_store
+from spotfit.storage.file_systems import object_store
 
 # Like the real one, it has the price of the cheapest zone.
 CATALOGUE = ["g4dn.xlarge,us-east-1,1.2,4,16,1,T4,16,True"]

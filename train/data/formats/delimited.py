@@ -11,7 +11,7 @@ from typing import IO
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
-from spotfit.inputs.text import detect_encoding
+from spotfit.inputs.text_encodings import detect_encoding
 from train.data.formats.archives import STREAM_ERRORS, decompressed
 
 SEPARATORS = ",\t;|"

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
 from spotfit.inputs.members import parse_json
-from spotfit.inputs.text import decode_text
+from spotfit.inputs.text_encodings import decode_text
 from train.data.formats.archives import is_plain_tar, raw_mode
 from train.data.formats.delimited import LINES_BEFORE_HEADER, Delimited, bounded_lines, opened
 

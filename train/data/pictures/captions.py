@@ -8,7 +8,7 @@ from typing import Any
 from spotfit.errors import BadSample
 from spotfit.inputs.limits import MAX_CAPTION_BYTES
 from spotfit.inputs.members import check_size, parse_json
-from spotfit.inputs.text import one_line
+from spotfit.inputs.text_encodings import one_line
 from spotfit.recipe.filters import NotComparable, parse_filter
 from spotfit.recipe.schema import Data, Tags
 from spotfit.recipe.templates import Piece, parse_template

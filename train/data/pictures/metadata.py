@@ -11,9 +11,9 @@ import xxhash
 
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError
-from spotfit.storage.download import download
 from spotfit.storage.files import File
 from spotfit.storage.locks import locked
+from spotfit.storage.transfers import download
 from train.data.formats.delimited import QuotesAreText
 from train.data.formats.tables import Row, Table
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spotfit.console import counted
 from spotfit.errors import BadSample, SpotfitError, did_you_mean, first_few
-from spotfit.inputs.folders import printable
+from spotfit.inputs.folder_contents import printable
 from spotfit.inputs.picture_files import Header
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data, Source

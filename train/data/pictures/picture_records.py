@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from spotfit.errors import BadSample
-from spotfit.inputs.folders import CAPTION_KINDS, FolderSample
+from spotfit.inputs.folder_contents import CAPTION_KINDS, FolderSample
 from spotfit.inputs.members import LIMITS, Role, check_size, checked_size, read_limited
 from spotfit.inputs.picture_files import EXTENSIONS, Header, looks_like_picture, read_header
-from spotfit.inputs.text import decode_text
+from spotfit.inputs.text_encodings import decode_text
 from train.data.formats.archives import STREAM_ERRORS, decompressed, raw_mode
 from train.data.index import SPILL
 

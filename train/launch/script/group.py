@@ -16,10 +16,10 @@ from spotfit.errors import EXIT_INTERRUPTED, SpotfitError, TransientError
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import NO_MODEL, Recipe, Source
 from spotfit.specs.script_files import script_digest, script_files
-from spotfit.storage.download import download
 from spotfit.storage.files import own_names
 from spotfit.storage.locks import locked
 from spotfit.storage.store import replacing
+from spotfit.storage.transfers import download
 from train.gpu.choices import choose
 from train.gpu.preflight import Hardware
 from train.launch.processes import Accelerate

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from spotfit.inputs.folders import walk
+from spotfit.inputs.folder_contents import walk
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import METRICS
 from train.engine.checkpoints import STATE, Checkpoint, prune

@@ -43,7 +43,7 @@ def test_on_aws_a_missed_metadata_request_is_repeated_and_an_outage_leads_to_a_r
 def test_on_gcp_a_missed_token_does_not_make_it_anonymous(gateway, monkeypatch):
     from google.auth.compute_engine import _metadata
 
-    from spotfit.storage.locations import object_store
+    from spotfit.storage.file_systems import object_store
 
     monkeypatch.setattr(_metadata, "_GCE_METADATA_HOST", gateway.url.removeprefix("http://"))
     monkeypatch.delenv("STORAGE_EMULATOR_HOST")

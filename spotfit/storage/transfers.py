@@ -1,4 +1,4 @@
-"""Downloads that retry, resume and are checked."""
+"""Reads of remote files: whole downloads that resume and are checked, a file's start, and ranges of bytes."""
 
 import hashlib
 import re
@@ -9,18 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from spotfit.errors import SpotfitError
+from spotfit.storage.file_systems import object_store
 from spotfit.storage.files import HTTP_TIMEOUT, File, stored_file, web_stamp
-from spotfit.storage.locations import object_store, scheme_of
+from spotfit.storage.locations import scheme_of
 from spotfit.storage.retry import with_retries
 
 RANGE_BYTES = 16 << 20
 PARALLEL_RANGES = 4
 CHECKSUM_TRIES = 3
+_WEB_SCHEMES = ("http", "https", "hf")
 _connections = threading.local()
 
 
 def download(file: File, destination: Path) -> None:
-    """A part left by an earlier try, even a killed one, is continued."""
+    """Copies a remote file to `destination`. A part left by an earlier try, even a killed one, is continued."""
     partial = destination.with_name(destination.name + ".part")
     algorithm, _, wanted = (file.checksum or "").partition(":")
     seen = set()
@@ -33,7 +35,8 @@ def download(file: File, destination: Path) -> None:
         with partial.open("rb") as stream:
             digest = hashlib.file_digest(stream, algorithm.replace("etag", "md5")).hexdigest() if wanted else ""
         # The ETag of an encrypted S3 object is no MD5, so there two downloads that agree are proof enough.
-        if partial.stat().st_size == file.size and (digest == wanted or (algorithm == "etag" and digest in seen)):
+        is_intact = digest == wanted or (algorithm == "etag" and digest in seen)
+        if is_intact and partial.stat().st_size == file.size:
             partial.replace(destination)
             return
         seen.add(digest)
@@ -42,17 +45,24 @@ def download(file: File, destination: Path) -> None:
 
 
 def _continue(file: File, partial: Path) -> None:
-    if partial.stat().st_size < file.size:
-        (_from_web if scheme_of(file.url) in ("http", "https", "hf") else _from_store)(file, partial)
+    """Appends to `partial` the bytes that it lacks."""
+    if partial.stat().st_size >= file.size:
+        return
+    if scheme_of(file.url) in _WEB_SCHEMES:
+        _from_web(file, partial)
+    else:
+        _from_store(file, partial)
     if partial.stat().st_size < file.size:
         raise ConnectionError("the download ended early")
 
 
 def changed_under_run(name: str) -> SpotfitError:
+    """The error for a file that is no longer the one that the run listed."""
     return SpotfitError(f"{name} has changed since the run listed it.\nPut the old one back, or start a new run.")
 
 
 def _request_for(url: str) -> tuple[str, dict[str, str]]:
+    """The web address and the headers that fetch a file. One on the Hub gets the user's token."""
     headers = {"Accept-Encoding": "identity"}
     if not (on_hub := re.fullmatch(r"hf://datasets/([^@]+)@(\w+)/(.+)", url)):
         return url, headers
@@ -83,7 +93,8 @@ def _from_store(file: File, partial: Path) -> None:
         raise changed_under_run(file.name)
 
     def fetch(start: int) -> bytes:
-        chunk = files.cat_file(path, start=start, end=(end := min(start + RANGE_BYTES, file.size)))
+        end = min(start + RANGE_BYTES, file.size)
+        chunk = files.cat_file(path, start=start, end=end)
         if len(chunk) != end - start:
             raise ConnectionError("the store sent a short range")
         return chunk
@@ -95,6 +106,7 @@ def _from_store(file: File, partial: Path) -> None:
 
 
 def read_head(file: File, most: int) -> bytes:
+    """The first bytes of a local or remote file, up to `most`."""
     with tempfile.NamedTemporaryFile() as copy:
         path = Path(file.url if file.is_local else copy.name)
         if not file.is_local:
@@ -104,15 +116,16 @@ def read_head(file: File, most: int) -> bytes:
 
 
 def read_range(file: File, start: int, size: int) -> bytes:
-    """Of a remote file. No checksum covers a part of one, so only its length is checked."""
+    """A range of a remote file's bytes. No checksum covers a part of a file, so only its length is checked."""
 
     def from_web() -> bytes:
         import requests
 
         url, headers = _request_for(file.url)
-        session = _connections.session = getattr(_connections, "session", None) or requests.Session()
+        if not hasattr(_connections, "session"):  # each thread keeps its connection open
+            _connections.session = requests.Session()
         headers["Range"] = f"bytes={start}-{start + size - 1}"
-        with session.get(url, headers=headers, stream=True, timeout=HTTP_TIMEOUT) as reply:
+        with _connections.session.get(url, headers=headers, stream=True, timeout=HTTP_TIMEOUT) as reply:
             reply.raise_for_status()
             if url == file.url and web_stamp(reply.headers) != file.stamp:
                 raise changed_under_run(file.name)
@@ -121,7 +134,7 @@ def read_range(file: File, start: int, size: int) -> bytes:
             return reply.content
 
     def fetch() -> bytes:
-        if scheme_of(file.url) in ("http", "https", "hf"):
+        if scheme_of(file.url) in _WEB_SCHEMES:
             content = from_web()
         else:
             files, path = object_store(file.url)
