@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import data, runs
 from train.data.batch_loader import Loader
-from train.data.batch_plan import Position, mixed, plan_batches, plan_windows, rank_slots
+from train.data.batch_plan import Position, balanced, mixed, plan_batches, plan_windows, rank_slots
 from train.data.pictures.buckets import bucket_sizes
 from train.data.pictures.picture_samples import PictureReader
 
@@ -105,3 +105,11 @@ def test_buckets_fit_the_model(sixteenths):
     assert not (sizes % 16).any()
     assert sizes.prod(axis=1).max() == (16 * sixteenths) ** 2
     assert sizes.max() <= 3072
+
+
+def test_each_process_gets_about_as_much_text():
+    sizes = np.random.default_rng(0).integers(10, 1000, 64)
+    ordered = sizes[balanced(np.arange(64), sizes)]
+    shares = [ordered[list(rank_slots(64, rank, 8))].sum() for rank in range(8)]
+    assert sorted(ordered) == sorted(sizes)
+    assert max(shares) < 1.05 * min(shares)

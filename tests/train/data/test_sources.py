@@ -33,7 +33,7 @@ def test_a_download_outlasts_faults(web, faults):
         assert web.requests[2][2] == f"bytes={len(web.files['/000.tar']) // 2}-"
 
 
-def test_a_server_that_stays_down_is_a_passing_fault_and_shows_no_signature(web, monkeypatch):
+def test_a_server_that_stays_down_is_a_transient_fault_and_shows_no_signature(web, monkeypatch):
     monkeypatch.setenv("SPOTFIT_PATIENCE", "0.3")
     data.shards("shards", [1])
     web.serve("shards")

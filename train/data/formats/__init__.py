@@ -1,1 +1,1 @@
-"""Readers of the files that data comes in: tables, rows of text and archives."""
+"""The formats that data comes in: tables, which pictures and texts share, and archives."""

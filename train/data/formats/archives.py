@@ -1,12 +1,8 @@
-"""Makes a plain tar, which can be read at any offset, of a compressed tar or a Parquet file."""
+"""Shards as plain tars, which can be read at any offset. Compressed tars and Parquet files are turned into them."""
 
-import bz2
-import gzip
 import io
 import json
-import lzma
 import tarfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
@@ -17,17 +13,13 @@ from spotfit.console import size_text
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.limits import MAX_UNPACK_RATIO, MAX_UNPACKED_BYTES
 from spotfit.paths import BUNDLE
+from train.data.formats.compression import STREAM_ERRORS, decompressed
+from train.data.formats.parquet import PARQUET_MAGIC, open_parquet
 
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
-    b"BZh": bz2.BZ2File,
-    b"\xfd7zXZ\0": lzma.LZMAFile,
-    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
-    b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
-}
-STREAM_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, pa.ArrowException)
 _ALWAYS_ALLOWED_BYTES = 64 << 20
 _CHUNK_BYTES = 64 << 10
+_NOT_A_SHARD = "is not a tar shard or a Parquet file.\nName shards or a folder of pictures; tables go in data.metadata."
+# What users name in place of a shard, by its first bytes.
 _MISTAKES = {
     b"PK\x03\x04": "is a zip file.\nUnzip it and name the folder.",
     b"version https://git-lfs": "is a Git LFS pointer.\nRun `git lfs pull`.",
@@ -35,14 +27,8 @@ _MISTAKES = {
 }
 
 
-def decompressed(file: IO[bytes]) -> Any:
-    """A stream of the file's content, by whichever compression its first bytes show."""
-    head = file.read(6)
-    file.seek(0)
-    return next((opener(file) for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), file)
-
-
 def is_plain_tar(path: Path) -> bool:
+    """Whether the file is an uncompressed tar. One that is empty or starts with zeros is a tar with no members."""
     with path.open("rb") as file:
         block = file.read(tarfile.BLOCKSIZE)
     try:
@@ -53,6 +39,10 @@ def is_plain_tar(path: Path) -> bool:
 
 
 def unpack(source: Path, tar: Path, name: str, key_column: str, most_bytes: int) -> None:
+    """Writes the shard at `source` as a plain tar, and stops if that outgrows the limits.
+
+    `name` is for messages, and `key_column` is the Parquet column that names the samples.
+    """
     limit = min(MAX_UNPACKED_BYTES, most_bytes, _ALWAYS_ALLOWED_BYTES + MAX_UNPACK_RATIO * source.stat().st_size)
     with source.open("rb") as file, tar.open("wb") as out:
 
@@ -65,23 +55,19 @@ def unpack(source: Path, tar: Path, name: str, key_column: str, most_bytes: int)
 
         head = file.read(64)
         file.seek(0)
-        if head.startswith(b"PAR1"):
+        if head.startswith(PARQUET_MAGIC):
             _parquet_to_tar(source, out, name, key_column, check_size)
         elif (stream := decompressed(file)) is not file:
             _copy_what_survives(stream, out, check_size)
         else:
-            mistake = next((text for magic, text in _MISTAKES.items() if head.startswith(magic)), None)
-            raise SpotfitError(f"{name} {mistake or _not_a_shard()}")
+            mistake = next((text for magic, text in _MISTAKES.items() if head.startswith(magic)), _NOT_A_SHARD)
+            raise SpotfitError(f"{name} {mistake}")
     if not is_plain_tar(tar):
-        raise SpotfitError(f"{name} {_not_a_shard()}")
-
-
-def _not_a_shard() -> str:
-    return "is not a tar shard or a Parquet file.\nName shards or a folder of pictures; tables go in data.metadata."
+        raise SpotfitError(f"{name} {_NOT_A_SHARD}")
 
 
 def _copy_what_survives(stream: Any, out: IO[bytes], check_size: Callable[[], None]) -> None:
-    """A stream that breaks off leaves a tar that is cut short, and indexing reports that."""
+    """Copies a stream up to its first fault. That leaves a tar that is cut short, which indexing reports."""
     read = stream.read if isinstance(stream, pa.NativeFile) else stream.read1
     while True:
         try:
@@ -95,10 +81,9 @@ def _copy_what_survives(stream: Any, out: IO[bytes], check_size: Callable[[], No
 
 
 def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str, check_size: Callable[[], None]) -> None:
-    import pyarrow.parquet as pq
-
+    """Writes each row as a sample: its picture, its other columns as JSON, and its key if it has one."""
     try:
-        table = pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        table = open_parquet(source)
         pictures = [column.name for column in table.schema_arrow if _holds_bytes(column.type)]
         if not pictures:
             raise SpotfitError(
@@ -122,14 +107,14 @@ def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str, ch
                         info = tarfile.TarInfo(f"{number}.{kind}")
                         info.size = len(data)
                         archive.addfile(info, io.BytesIO(data))
-                archive.members.clear()  # type: ignore[attr-defined]
+                archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
                 check_size()
     except pa.ArrowException as error:
         raise SpotfitError(f"{name} is a damaged Parquet file ({error}).\nDownload or write it again.") from None
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
-    """Plain bytes, or the `{bytes, path}` pair in which `datasets` stores a picture."""
+    """Whether a column holds plain bytes, or the `{bytes, path}` pair in which `datasets` stores a picture."""
     if pa.types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0
     return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)

@@ -1,105 +1,101 @@
-"""Files of lines as people save them: any compression, encoding and separator, with or without a title row."""
+"""CSV and its kin, as people save them: with any usual separator, and with or without titles above the header."""
 
-import codecs
 import csv
-import io
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
-from pathlib import Path
-from typing import IO
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
-from spotfit.inputs.text_encodings import detect_encoding
-from train.data.formats.archives import STREAM_ERRORS, decompressed
+from train.data.formats.table_file import TableFile
+from train.data.formats.table_format import ReadOptions, Row, Table
 
 SEPARATORS = ",\t;|"
-LINES_BEFORE_HEADER = 50
-SAMPLE_BYTES = 1 << 20
-
-# A file that is UTF-8 in its first megabyte may still hold rows pasted from Windows further down.
-codecs.register_error(
-    "windows",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[union-attr]
-)
+TOO_MANY_CELLS = "more cells than the header"
 
 
 class QuotesAreText(Exception):
-    """A tab-separated file whose quotes do not pair up. Read it again with `plain_quotes`."""
+    """A tab-separated file whose quotes do not pair up. It must be read again with `plain_quotes`."""
 
 
-@contextmanager
-def opened(path: Path, name: str) -> Iterator[tuple[bytes, IO[str]]]:
-    """The first bytes of the content, which may show that it is no text, and the text."""
-    try:
-        with path.open("rb") as file:
-            sample = decompressed(file).read(SAMPLE_BYTES)
-        if sample.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise SpotfitError(f"{name} is a workbook or a zip file.\nSave the table as CSV.")
-        is_binary = sample.startswith(b"PAR1") or sample[257:262] == b"ustar"
-        encoding = "latin-1" if is_binary else detect_encoding(sample, whole=len(sample) < SAMPLE_BYTES)
-        errors = "windows" if encoding.startswith("utf-8") else "replace"
-        with path.open("rb") as file:
-            yield sample, io.TextIOWrapper(decompressed(file), encoding, errors, newline="")
-    except STREAM_ERRORS as error:
-        raise SpotfitError(f"{name} cannot be read ({error}).\nDownload or write it again.") from None
+class HeaderLine(NamedTuple):
+    """One way to read one of a file's first lines as its header."""
+
+    lines_before: int
+    separator: str
+    cells: list[str]
+    is_recognised: bool
+    """Whether it names a column that the caller expects."""
+
+    @property
+    def width(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
 
 
-def bounded_lines(text: IO[str], name: str) -> Iterator[str]:
-    while line := text.readline(MAX_TABLE_LINE_BYTES):
-        if len(line) == MAX_TABLE_LINE_BYTES:
-            raise SpotfitError(f"{name} has a line of over {MAX_TABLE_LINE_BYTES >> 20} MiB.\nPut each row on its own.")
-        yield line
+def find_header(file: TableFile, options: ReadOptions) -> HeaderLine:
+    """The likeliest header. Of those that are recognised the widest wins, so that a title is not taken for it."""
+    csv.field_size_limit(MAX_TABLE_LINE_BYTES)
+    best = None
+    for number, line in enumerate(file.first_lines):
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            candidate = HeaderLine(number, separator, cells, options.is_header(cells))
+            if best is None or (candidate.is_recognised, candidate.width) > (best.is_recognised, best.width):
+                best = candidate
+    return best or HeaderLine(0, ",", [], is_recognised=False)
 
 
-class Delimited:
-    """Iterating gives each row's first line and its cells."""
+class Delimited(Table):
+    """Cells between separators. Every cell stays text. Blank rows and repeats of the header are left out."""
 
-    def __init__(
-        self,
-        name: str,
-        head: list[str],
-        rest: Iterator[str],
-        is_header: Callable[[Sequence[str]], bool],
-        *,
-        plain_quotes: bool = False,
-        keeps_spaces: bool = False,
-    ) -> None:
-        """`keeps_spaces` leaves a cell's leading space, unless the header shows that one follows each separator."""
-        csv.field_size_limit(MAX_TABLE_LINE_BYTES)
-        candidates = [
-            (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-            for number, line in enumerate(head)
-            for separator in SEPARATORS
-        ]
-        headers = [each for each in candidates if is_header(each[2])]
-        # The widest wins, so that a title row is not taken for the header.
-        self.skip, self.separator, self.header = max(
-            headers or candidates, key=lambda each: sum(bool(cell.strip()) for cell in each[2]), default=(0, ",", [])
-        )
-        self.name, self.has_header, self.plain_quotes = name, bool(headers), plain_quotes
-        self.reader = csv.reader(
-            chain(head[self.skip + 1 :], rest),
+    gives_cells = True
+    header: list[str]
+    separator: str
+
+    def __init__(self, file: TableFile, options: ReadOptions, plain_quotes: bool = False) -> None:
+        """With `plain_quotes`, a quote is a character like any other."""
+        super().__init__(file, options)
+        self.plain_quotes = plain_quotes
+        self.lines_before, self.separator, self.header, _ = find_header(file, options)
+
+    @classmethod
+    def recognises(cls, file: TableFile, options: ReadOptions) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Row]:
+        header = self.header
+        width = len(header)
+        first_line = self.lines_before + 2
+        reader = csv.reader(
+            islice(self.file.lines(), first_line - 1, None),
             delimiter=self.separator,
-            skipinitialspace=not keeps_spaces or f"{self.separator} " in "".join(head[self.skip : self.skip + 1]),
+            skipinitialspace=not self.options.keeps_spaces or self._has_spaced_header(),
             strict=True,
-            quoting=csv.QUOTE_NONE if plain_quotes else csv.QUOTE_MINIMAL,
+            quoting=csv.QUOTE_NONE if self.plain_quotes else csv.QUOTE_MINIMAL,
         )
-
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        line = self.skip + 2
+        line = first_line  # where the next row starts; a quoted cell may span several
         try:
-            for cells in self.reader:
-                yield line, cells
-                line = self.skip + 2 + self.reader.line_num
+            for cells in reader:
+                if "".join(cells).strip() and cells != header:
+                    if len(cells) == width:
+                        yield line, cells, None
+                    else:
+                        yield line, *_fitted(cells, width)
+                line = first_line + reader.line_num
         except csv.Error:
             if self.separator == "\t" and not self.plain_quotes:
                 raise QuotesAreText from None
             raise SpotfitError(
-                f"{self.name}, line {line}: a quote is not closed, or text follows it.\n"
+                f"{self.file.name}, line {line}: a quote is not closed, or text follows it.\n"
                 'Put the whole cell in quotes, and write each quote in it as "".'
             ) from None
 
-    def has_extra(self, cells: list[str]) -> bool:
-        return len(cells) > len(self.header) and bool("".join(cells[len(self.header) :]).strip())
+    def _has_spaced_header(self) -> bool:
+        return bool(self.header) and f"{self.separator} " in self.file.first_lines[self.lines_before]
+
+
+def _fitted(cells: list[str], width: int) -> tuple[list[str], str | None]:
+    """The cells, padded or cut to the header's width, and a problem if that loses any text."""
+    if len(cells) < width:
+        return cells + [""] * (width - len(cells)), None
+    return cells[:width], TOO_MANY_CELLS if "".join(cells[width:]).strip() else None

@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 MISSING: Any = object()
+"""Stands for a field that a record lacks, as against one that is null."""
 CAPTION_FIELDS = ("caption", "text", "prompt", "txt")
 
 
 def folded(name: str) -> str:
+    """A name in the form that names are compared in: `File Size` is `file_size`."""
     return "_".join(name.casefold().split())
 
 
 def find_field(record: Any, name: str) -> Any:
-    """`a.b` reaches into a nested object."""
+    """A record's field, or `MISSING`. The exact name wins over another case, and `a.b` reaches into an object."""
     if not isinstance(record, Mapping):
         return MISSING
     if name in record:
@@ -27,14 +29,14 @@ def find_field(record: Any, name: str) -> Any:
 
 
 def as_text(value: Any) -> str | None:
+    """A value as a caption or a label would hold it. A list's items are joined by commas."""
     if value is None or value is MISSING:
         return None
     if isinstance(value, str):
         return value
     if isinstance(value, list):
-        return ", ".join(
-            filter(None, (json.dumps(item) if isinstance(item, list) else as_text(item) for item in value))
-        )
+        texts = (json.dumps(item) if isinstance(item, list) else as_text(item) for item in value)
+        return ", ".join(text for text in texts if text)
     if isinstance(value, bool | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)

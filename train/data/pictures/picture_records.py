@@ -12,7 +12,8 @@ from spotfit.inputs.folder_contents import CAPTION_KINDS, FolderSample
 from spotfit.inputs.members import LIMITS, Role, check_size, checked_size, read_limited
 from spotfit.inputs.picture_files import EXTENSIONS, Header, looks_like_picture, read_header
 from spotfit.inputs.text_encodings import decode_text
-from train.data.formats.archives import STREAM_ERRORS, decompressed, raw_mode
+from train.data.formats.archives import raw_mode
+from train.data.formats.compression import STREAM_ERRORS, decompressed
 from train.data.index import SPILL
 
 _COMPRESSED = ("gz", "bz2", "xz", "lz4", "zst")

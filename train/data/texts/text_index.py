@@ -1,9 +1,8 @@
-"""Indexes a file of text. Its examples are written out in one form, so that any of them can be read by its offset."""
+"""The index of a file of text. Its examples are written out in one form, so that each can be read by its offset."""
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -18,17 +17,20 @@ from spotfit.recipe.filters import NotComparable, parse_filter
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
 from train.data.formats.archives import is_plain_tar
-from train.data.formats.delimited import QuotesAreText
 from train.data.formats.fields import MISSING, as_text, find_field
-from train.data.formats.rows import Row, Rows
+from train.data.formats.table_file import TableFile
+from train.data.formats.table_format import ReadOptions, Table
+from train.data.formats.table_reader import read_table
 from train.data.index import COLUMNS, RECORDS_AT_ONCE, SPILL, FilteredOut, Indexer, Notes
-from train.data.texts.forms import NO_FIELDS, Fields, Forms
+from train.data.texts.forms import NO_FIELDS, Example, Fields, Forms
+from train.data.texts.text_rows import FastText, Prose, TarRows, TextRow, table_rows
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
 TEXT_INDEX_VERSION = 1
 _INDEXED_SETTINGS = {"text", "prompt", "completion", "label", "labels", "multi_label", "filter", "holdout"}
 _SCHEMA = pa.schema({**COLUMNS, "held_out": pa.bool_()})
+MOST_COLUMNS_LISTED = 200
 _FIXES = {
     CUT_OFF: "Raise data.max_length.",
     NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
@@ -36,9 +38,11 @@ _FIXES = {
 
 
 class TextIndexer(Indexer):
+    """Indexes files of text, for a language model or for a classifier."""
+
     def __init__(self, data: Data, is_classifier: bool) -> None:
-        self.data, self.forms = data, Forms(data, is_classifier)
-        self.filter = parse_filter(data.filter) if data.filter else None
+        self.data = data
+        self.forms = Forms(data, is_classifier)
         self.settings = (TEXT_INDEX_VERSION, is_classifier, data.model_dump(include=_INDEXED_SETTINGS))
 
     def must_unpack(self, file: File, fetched: Path) -> bool:
@@ -48,68 +52,105 @@ class TextIndexer(Indexer):
         return _FIXES.get(reason)
 
     def index(self, shard: Shard, source: Source, content: Path, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
-        rows = partial(Rows, content, shard.name, self.forms.is_header, not self.forms.is_classifier)
-        try:
-            return self._index(rows(plain_quotes=False), spill)
-        except QuotesAreText:
+        if is_plain_tar(content):
+            samples = TarRows(content)
+            rows, notes = _FileIndex(shard.name, self.data, self.forms, spill).build(samples)
+            notes.warnings = [f"{shard.name} is {damage}. Its whole samples are used." for damage in samples.damage]
+            return rows, notes
+
+        def index_table(table: Table) -> tuple[pa.Table, Notes]:
             spill.truncate(spill.seek(0))
-            return self._index(rows(plain_quotes=True), spill)
+            return _FileIndex(shard.name, self.data, self.forms, spill).build(table_rows(table))
 
-    def _index(self, rows: Rows, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
-        notes, labels, columns = Notes(), Counter[str](), dict[str, None]()
-        fits_a_form, filter_fields = False, set[str]()
+        options = ReadOptions(self.forms.is_header, keeps_spaces=True)
+        # Prose has no labels, so for a classifier a `.txt` file is a table.
+        own_formats = [FastText] if self.forms.is_classifier else [FastText, Prose]
+        return read_table(TableFile(content, shard.name), options, index_table, own_formats)
 
-        def entries() -> Iterator[dict[str, Any]]:
-            nonlocal fits_a_form
-            for row in rows:
-                if len(columns) < 200:
-                    columns.update(dict.fromkeys(name for name, _ in row.fields if name))
-                entry = {"key": row.key, "repeats": 1, "filtered": False, "held_out": False}
-                try:
-                    example = self._example(rows.name, row, filter_fields)
-                except BadSample as reason:
-                    fits_a_form |= not row.problem and str(reason) != NO_FIELDS
-                    yield entry | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
-                    continue
-                fits_a_form = True
-                labels.update(example.get("labels", ()))
-                if "labels" in example and len(example["labels"]) != 1:
-                    notes.is_multi_label = True
-                if len(labels) > MAX_LABELS:
-                    raise SpotfitError(f"{rows.name} has over {MAX_LABELS:,} labels.\nName their column in data.label.")
-                content = json.dumps(example, ensure_ascii=False, default=str).encode(errors="ignore")
-                # By content, so that a row and its copies fall on one side.
-                alike = example["text"].encode(errors="ignore") if "labels" in example else content
-                entry["held_out"] = xxhash.xxh3_64_intdigest(alike) < self.data.holdout * 2**64
-                yield entry | {"container": SPILL, "offset": spill.tell(), "size": spill.write(content)}
 
-        remaining = entries()
-        groups = iter(lambda: list(islice(remaining, RECORDS_AT_ONCE)), [])
-        table = pa.Table.from_batches([pa.RecordBatch.from_pylist(group, _SCHEMA) for group in groups], _SCHEMA)
-        if columns and not fits_a_form:
-            raise self.forms.no_columns(rows.name, list(columns))
-        if self.filter and fits_a_form and (unknown := sorted(set(self.filter.fields) - filter_fields)):
-            raise SpotfitError(
-                f"data.filter names {unknown[0]}, which is not in {rows.name}.\nIt has {first_few(columns)}."
-            )
-        notes.labels, notes.warnings = dict(labels), rows.warnings
-        return table.combine_chunks(), notes
+class _FileIndex:
+    """One file's index in the making, with what its rows have shown so far."""
 
-    def _example(self, file: str, row: Row, filter_fields: set[str]) -> dict[str, Any]:
-        def lookup(field: str) -> Any:
-            if (value := find_field(dict(row.fields), field)) is MISSING:
-                return None
-            filter_fields.add(field)
-            return as_text(value) if isinstance(value, list | dict) else value
+    def __init__(self, name: str, data: Data, forms: Forms, spill: IO[bytes]) -> None:
+        self.name = name
+        self.forms = forms
+        self.spill = spill
+        self.filter = parse_filter(data.filter) if data.filter else None
+        self.held_out_below = data.holdout * 2**64
+        self.columns: dict[str, None] = {}
+        self.filter_fields_found: set[str] = set()
+        self.fits_a_form = False
+        """Whether any row has had the columns of one of the forms."""
+        self.labels: Counter[str] = Counter()
+        self.is_multi_label = False
 
+    def build(self, rows: Iterable[TextRow]) -> tuple[pa.Table, Notes]:
+        entries = map(self._entry, rows)
+        batches = []
+        while group := list(islice(entries, RECORDS_AT_ONCE)):
+            batches.append(pa.RecordBatch.from_pylist(group, _SCHEMA))
+        self._check_columns()
+        notes = Notes(labels=dict(self.labels), is_multi_label=self.is_multi_label)
+        return pa.Table.from_batches(batches, _SCHEMA).combine_chunks(), notes
+
+    def _entry(self, row: TextRow) -> dict[str, Any]:
+        """The row's line in the index. Its example, if it has one, is written to the spill file."""
+        if len(self.columns) < MOST_COLUMNS_LISTED:
+            self.columns.update(dict.fromkeys(name for name, _ in row.fields if name))
+        entry = {"key": row.key, "repeats": 1, "filtered": False, "held_out": False}
+        try:
+            example = self._example(row)
+        except BadSample as reason:
+            if not row.problem and str(reason) != NO_FIELDS:
+                self.fits_a_form = True
+            return entry | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
+        self.fits_a_form = True
+        content = json.dumps(example, ensure_ascii=False, default=str).encode(errors="ignore")
+        # Rows are held out by content, so that a row and its copies fall on one side, whatever their labels.
+        identity = content
+        if "labels" in example:
+            self._count_labels(example["labels"])
+            identity = example["text"].encode(errors="ignore")
+        entry["held_out"] = xxhash.xxh3_64_intdigest(identity) < self.held_out_below
+        return entry | {"container": SPILL, "offset": self.spill.tell(), "size": self.spill.write(content)}
+
+    def _example(self, row: TextRow) -> Example:
+        """The row's example. It raises `BadSample` if the row is faulty, or the filter leaves it out."""
         if row.problem:
             raise BadSample(row.problem)
-        for field in self.filter.fields if self.filter else ():
-            lookup(field)
-        example = self.forms.example(Fields(file, row.fields))
+        compared = self._filter_values(row, self.filter.fields) if self.filter else {}
+        example = self.forms.example(Fields(self.name, row.fields))
         try:
-            if self.filter and not self.filter.keeps(lookup):
+            if self.filter and not self.filter.keeps(compared.get):
                 raise FilteredOut("left out by data.filter")
         except NotComparable as error:
             raise BadSample(f"data.filter cannot compare {error}") from None
         return example
+
+    def _filter_values(self, row: TextRow, fields: Iterable[str]) -> dict[str, Any]:
+        record = dict(row.fields)
+        values = {}
+        for field in fields:
+            value = find_field(record, field)
+            if value is not MISSING:
+                self.filter_fields_found.add(field)
+                values[field] = as_text(value) if isinstance(value, list | dict) else value
+        return values
+
+    def _count_labels(self, labels: list[str]) -> None:
+        self.labels.update(labels)
+        if len(labels) != 1:
+            self.is_multi_label = True
+        if len(self.labels) > MAX_LABELS:
+            raise SpotfitError(f"{self.name} has over {MAX_LABELS:,} labels.\nName their column in data.label.")
+
+    def _check_columns(self) -> None:
+        """Refuses a file in which no row had the columns that the task or the filter needs."""
+        if self.columns and not self.fits_a_form:
+            raise self.forms.no_columns(self.name, list(self.columns))
+        if self.filter and self.fits_a_form:
+            unknown = sorted(set(self.filter.fields) - self.filter_fields_found)
+            if unknown:
+                raise SpotfitError(
+                    f"data.filter names {unknown[0]}, which is not in {self.name}.\nIt has {first_few(self.columns)}."
+                )

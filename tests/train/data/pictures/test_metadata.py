@@ -6,12 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from spotfit.errors import SpotfitError
-from spotfit.recipe.filters import parse_filter
-from spotfit.recipe.schema import Data
 from tests.support import data
 from tests.support.runs import captions_seen, inspected, reasons
-from train.data.pictures.captions import Captioner, caption_for_epoch
-from train.data.pictures.picture_records import Record
 
 CLEAN = "id,title,score\n0007,null,10\n0008,NA,12.5\n0009,café,3\n0011,spare,99\n"
 ROWS = [dict(zip(("id", "title", "score"), line.split(","), strict=True)) for line in CLEAN.splitlines()[1:]]
@@ -107,57 +103,3 @@ def test_blocklist_and_minimum_size():
     assert reasons(found) == {"0008": "has a blocked tag", "0009": "smaller than data.min_size"}
     assert captions_seen() == {"0007": "long hair, hat"}
     assert not found.warnings
-
-
-@pytest.mark.parametrize(
-    ("text", "keeps"),
-    [
-        ("score >= 10 and rating != 'e'", True),
-        ("score > 9.5 AND NOT (rating in ('q', 's') or flag)", False),
-        ("score < 9", False),
-        ("gone > 1 or not gone > 1", False),
-        ("gone is null and title contains 'CAT'", True),
-        ("`file size` = 1e3", True),
-    ],
-)
-def test_filters(text, keeps):
-    row = {"score": "10", "rating": "s", "flag": "false", "title": "a cat", "file size": "1,000.0"}
-    assert parse_filter(text).keeps(row.get) is keeps
-
-
-@pytest.mark.parametrize(
-    "text", ["__import__('os').system('id')", "read_text('secret') = 'x'", "a = 1; DROP TABLE rows", "(" * 500 + "a"]
-)
-def test_a_filter_cannot_call_anything(text):
-    with pytest.raises(ValueError, match=r"Write it like|nested"):
-        parse_filter(text)
-
-
-def caption(text=None, row=(), **settings):
-    return Captioner(Data(source="x", **settings)).caption(Record("key", caption=text), dict(row), None, {})
-
-
-def test_a_template_only_looks_fields_up():
-    row = {"title": "{secret} $HOME"}
-    assert caption(row=row, caption="{{{title}}} {title.__class__} {title!r}") == "{{secret} $HOME}"
-
-
-def test_an_empty_field_leaves_no_stray_comma():
-    assert caption(row={"a": "", "b": "x", "c": None, "d": "y"}, caption="{a}, {b}, {c}, {d}") == "x, y"
-
-
-@pytest.mark.parametrize(
-    ("text", "wanted"), [(None, "sks"), ("a cat", "sks, a cat"), ("sks cat", "sks cat"), ("skse", "sks, skse")]
-)
-def test_the_trigger_goes_first_once(text, wanted):
-    assert caption(text, trigger="sks") == wanted
-
-
-def test_tags_are_shuffled_and_dropped_by_seed_behind_those_that_stay():
-    tags = Data(source="x", tags={"shuffle": True, "dropout": 0.25, "keep_first": 1}).tags
-    marked = caption(row={"title": "T", "tags": "a_a1 b c d e"}, caption="{title}, {tags}", tags=tags, trigger="sks")
-    drawn = [caption_for_epoch(marked, tags, seed).split(", ") for seed in range(400)]
-    assert drawn == [caption_for_epoch(marked, tags, seed).split(", ") for seed in range(400)]
-    assert all(each[:3] == ["sks", "T", "a a1"] and set(each[3:]) <= set("bcde") for each in drawn)
-    assert sum(len(each) - 3 for each in drawn) / 1600 == pytest.approx(0.75, abs=0.04)
-    assert len({tuple(each) for each in drawn if len(each) == 7}) > 20

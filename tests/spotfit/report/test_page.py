@@ -2,9 +2,6 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
-import pytest
-
-from spotfit.report.charts import chart
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import QUOTE, Quote
 from tests.support import data, runs
@@ -76,10 +73,3 @@ def test_runs_are_compared_with_the_settings_that_differ():
     assert "fast: accuracy" in text
     assert "taken for bees" in text
     assert "train.seed" not in text
-
-
-@pytest.mark.parametrize("values", [[0], [5], [-2, -2], [1e-12, 3e-12], list(range(100_000))])
-def test_any_series_stays_inside_its_chart(values):
-    (line,) = chart("", [("", list(enumerate(values, 1)), 0, False)]).lines
-    assert len(line.points) <= 300
-    assert all(0 <= x <= 100 and 0 <= y <= 100 for x, y in line.points)

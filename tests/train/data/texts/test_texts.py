@@ -2,7 +2,6 @@ import gzip
 import json
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +10,6 @@ from spotfit.commands.inspection import describe
 from spotfit.errors import SpotfitError
 from tests.support import data, runs
 from tests.support.texts import CLASSIFIER, LANGUAGE, chat, chats, jsonl, labelled
-from train.data.batch_plan import balanced, rank_slots
 
 PAIRS = [{"prompt": "Café, or tea?", "completion": ' "Tea".\nThanks'}, {"prompt": "007", "completion": "NA"}]
 TABLE = 'prompt,completion\n"Café, or tea?"," ""Tea"".\nThanks"\n007,NA\n'
@@ -64,7 +62,7 @@ def test_every_format_gives_the_same_rows(name, content):
 
 
 def test_a_long_json_list_is_read_in_pieces_and_a_fault_in_it_is_named_by_line(monkeypatch):
-    monkeypatch.setattr("train.data.formats.rows._CHUNK", 50)
+    monkeypatch.setattr("train.data.formats.json_tables.CHUNK_CHARACTERS", 50)
     Path("a.json").write_text(text := json.dumps(chats(20), indent=1))
     assert runs.inspected(*LANGUAGE, "data.source=a.json").usable == 20
     lines = text.splitlines()
@@ -163,11 +161,3 @@ def test_held_out_rows_are_scored_and_never_trained_on_even_as_copies():
     trained = [int(line["key"][5:]) for line in runs.lines(run / "samples-seen.jsonl")]
     assert json.loads((run / "model/evaluation.json").read_text())["texts"] == 80 - len(trained) > 0
     assert sorted(line + 40 for line in trained if line <= 40) == sorted(line for line in trained if line > 40)
-
-
-def test_each_process_gets_about_as_much_text():
-    sizes = np.random.default_rng(0).integers(10, 1000, 64)
-    ordered = sizes[balanced(np.arange(64), sizes)]
-    shares = [ordered[list(rank_slots(64, rank, 8))].sum() for rank in range(8)]
-    assert sorted(ordered) == sorted(sizes)
-    assert max(shares) < 1.05 * min(shares)

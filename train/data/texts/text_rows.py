@@ -1,0 +1,135 @@
+"""The rows of a file of text: those of any table, and of the formats that only text has (tars, fastText, prose)."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spotfit.errors import BadSample
+from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
+from spotfit.inputs.members import parse_json
+from spotfit.inputs.text_encodings import decode_text
+from train.data.formats.archives import raw_mode
+from train.data.formats.json_tables import JSON_EXTENSIONS
+from train.data.formats.table_file import TableFile
+from train.data.formats.table_format import ReadOptions, Row, Table
+
+_TABLE_EXTENSIONS = ("csv", "tsv", *JSON_EXTENSIONS)
+_FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S+)")
+
+
+class TextRow(NamedTuple):
+    """A row before its meaning is known."""
+
+    key: str
+    """Its place in the file, such as `line 7`, so that a bad one can be found."""
+    fields: Sequence[tuple[str, Any]] = ()
+    """Names and values. They are pairs, since a table can have two columns of one name."""
+    problem: str | None = None
+
+
+class FastText(Table):
+    """fastText's lines, such as `__label__good A fine film`."""
+
+    @classmethod
+    def recognises(cls, file: TableFile, options: ReadOptions) -> bool:
+        return file.extension not in _TABLE_EXTENSIONS and bool(_FASTTEXT_LABEL.search("".join(file.first_lines)))
+
+    def __iter__(self) -> Iterator[Row]:
+        for number, line in _numbered_lines(self.file):
+            if line.strip():
+                labels = _FASTTEXT_LABEL.findall(line)
+                yield number, {"text": _FASTTEXT_LABEL.sub("", line).strip(), "label": labels or None}, None
+
+
+class Prose(Table):
+    """Plain text. A row is a paragraph, or a line if the file has no blank lines between its lines."""
+
+    @classmethod
+    def recognises(cls, file: TableFile, options: ReadOptions) -> bool:
+        return file.extension not in _TABLE_EXTENSIONS
+
+    def __iter__(self) -> Iterator[Row]:
+        has_paragraphs = re.search(r"\n[ \t\r]*\n\s*\S|\r\r\s*\S", self.file.first_text)
+        for is_text, run in groupby(_numbered_lines(self.file), lambda pair: bool(pair[1].strip())):
+            if is_text and has_paragraphs:
+                numbers, lines = zip(*run, strict=True)
+                yield numbers[0], {"text": "\n".join(line.rstrip() for line in lines)}, None
+            elif is_text:
+                for number, line in run:
+                    yield number, {"text": line.rstrip()}, None
+
+
+def _numbered_lines(file: TableFile) -> Iterator[tuple[int, str]]:
+    return ((number, line.strip("\ufeff\r\n")) for number, line in enumerate(file.lines(), 1))
+
+
+def table_rows(table: Table) -> Iterator[TextRow]:
+    """A table's rows. One whose header names no known column gives only that header, for the error to list."""
+    names = [name.strip() for name in table.header or ()]
+    if table.gives_cells and not table.options.is_header(names):
+        yield TextRow(f"{table.unit} 1", [(name, "") for name in names])
+        return
+    for number, content, problem in table:
+        key = f"{table.unit} {number}"
+        if problem:
+            yield TextRow(key, problem=problem)
+        elif table.gives_cells:
+            cells = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in content]
+            yield TextRow(key, list(zip(names, cells, strict=True)))
+        else:
+            yield _row_of_value(key, content)
+
+
+def _row_of_value(key: str, value: Any) -> TextRow:
+    """A row from an object. In JSON a bare string is a text too, and a bare list is a chat's messages."""
+    if isinstance(value, dict):
+        return TextRow(key, list(value.items()))
+    if isinstance(value, str):
+        return TextRow(key, [("text", value)])
+    if isinstance(value, list):
+        return TextRow(key, [("messages", value)])
+    return TextRow(key, problem="not a JSON object")
+
+
+class TarRows(Iterable[TextRow]):
+    """The samples of a plain tar, each made of its `.json`, `.txt` and `.cls` members."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.shard = raw_mode()(str(path))
+
+    @property
+    def damage(self) -> list[str]:
+        """What is wrong with the tar itself. It is known once the rows have been read."""
+        return self.shard.damage
+
+    def __iter__(self) -> Iterator[TextRow]:
+        with self.path.open("rb") as tar:
+            for key, members in self.shard.samples:
+                try:
+                    yield TextRow(key, list(_member_fields(tar.fileno(), members).items()))
+                except BadSample as reason:
+                    yield TextRow(key, problem=str(reason))
+
+
+def _member_fields(tar: int, members: dict[str, Any]) -> dict[str, Any]:
+    """A sample's fields. `KEY.prompt.txt` is the field `prompt`, `KEY.txt` the text, and `KEY.json` holds several."""
+    fields: dict[str, Any] = {}
+    for name, member in members.items():
+        field, _, kind = name.lower().rpartition(".")
+        if kind not in ("json", "txt", "text", "cls", "label"):
+            continue
+        if member.problem or member.size > MAX_TABLE_LINE_BYTES:
+            raise BadSample(member.problem or f"over {MAX_TABLE_LINE_BYTES >> 20} MiB")
+        content = os.pread(tar, member.size, member.offset)
+        if kind == "json" and field:
+            fields[field] = parse_json(content)
+        elif kind == "json":
+            fields.update(_row_of_value(name, parse_json(content)).fields)
+        else:
+            usual_name = "text" if kind in ("txt", "text") else "label"
+            fields[field or usual_name] = decode_text(content)
+    return fields
