@@ -1,3 +1,5 @@
+"""AWS as its VM sees it, through the REST APIs, since the VM has no SDK."""
+
 from __future__ import annotations
 
 import base64
@@ -10,21 +12,23 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 
 from .machine import has_status
-from .provider import Base
+from .vm_provider import VmProvider
 
 METADATA = "http://169.254.169.254/latest"
 
 
-class Provider(Base):
+class Provider(VmProvider):
+    """S3, Parameter Store, ECR and an Auto Scaling group."""
+
     scratch_model = "Amazon EC2 NVMe Instance Storage"
 
     def _metadata(self, path: str) -> bytes:
-        """With a new token each time, so that none can expire."""
+        """Asks the metadata service, with a new token each time, so that none can expire."""
         token = self.machine.fetch("PUT", f"{METADATA}/api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"}, b"")
         return self.machine.fetch("GET", f"{METADATA}/meta-data/{path}", {"X-aws-ec2-metadata-token": token.decode()})
 
     def _call(self, service: str, method: str, path: str, body: bytes, headers: dict[str, str]) -> Any:
-        """Signed with Signature Version 4."""
+        """Sends a request as the VM's role, signed with Signature Version 4."""
         role = self._metadata("iam/security-credentials/").decode().split()[0]
         keys = json.loads(self._metadata(f"iam/security-credentials/{role}"))
         region = self.own["region" if service == "autoscaling" else "home"]
@@ -37,6 +41,7 @@ class Provider(Base):
         listed = "".join(f"{name}:{headers[name]}\n" for name in sorted(headers))
         request = hashlib.sha256("\n".join((method, path, "", listed, names, digest)).encode()).hexdigest()
         key = f"AWS4{keys['SecretAccessKey']}".encode()
+        # The scope's parts derive the signing key, and the last round signs with it.
         for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request}"):
             key = hmac.digest(key, part.encode(), "sha256")
         headers["authorization"] = (
@@ -52,7 +57,9 @@ class Provider(Base):
         return self._call("s3", "GET", quote(f"/{self.own['bucket']}/{name}"), b"", {})
 
     def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
-        headers = {"content-type": "text/plain", **({"if-none-match": "*"} if if_absent else {})}
+        headers = {"content-type": "text/plain"}
+        if if_absent:
+            headers["if-none-match"] = "*"
         self._call("s3", "PUT", quote(f"/{self.own['bucket']}/{name}"), content, headers).close()
 
     def secret(self) -> str:
@@ -61,9 +68,8 @@ class Provider(Base):
 
     def registry_login(self) -> tuple[str, str]:
         reply = self._json("ecr", "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken", {})
-        user, _, password = (
-            base64.b64decode(reply["authorizationData"][0]["authorizationToken"]).decode().partition(":")
-        )
+        token = base64.b64decode(reply["authorizationData"][0]["authorizationToken"]).decode()
+        user, _, password = token.partition(":")
         return user, password
 
     def notice(self) -> str | None:

@@ -1,3 +1,5 @@
+"""Azure as its VM sees it, through the REST APIs, since the VM has no SDK."""
+
 from __future__ import annotations
 
 import json
@@ -6,8 +8,8 @@ from email.utils import formatdate
 from typing import Any, Callable
 from urllib.parse import quote, urlencode
 
-from .machine import has_status
-from .provider import Base
+from .machine import Machine, has_status
+from .vm_provider import VmProvider
 
 METADATA = "http://169.254.169.254/metadata"
 MANAGEMENT = "https://management.azure.com"
@@ -15,10 +17,16 @@ COMPUTE = "api-version=2024-07-01"
 STOPS = {"Preempt": "a spot eviction", "Reboot": "a reboot", "Redeploy": "a redeployment", "Terminate": "a scale-in"}
 
 
-class Provider(Base):
+class Provider(VmProvider):
+    """Blob Storage, Key Vault, a container registry and a scale set."""
+
     scratch_model = "Microsoft NVMe Direct Disk( v2)?"
-    vm_name = ""
-    rewriting = threading.Lock()
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.vm_name = ""
+        """Empty until the metadata service has told it."""
+        self.rewriting = threading.Lock()
 
     def _metadata(self, path: str) -> bytes:
         # The first request for events can take two minutes.
@@ -39,32 +47,36 @@ class Provider(Base):
 
     def _json(self, method: str, url: str, resource: str, document: Any = None) -> Any:
         headers = {"Authorization": f"Bearer {self._token(resource)}", "Content-Type": "application/json"}
-        return json.loads(self.machine.fetch(method, url, headers, document and json.dumps(document).encode()) or "{}")
+        body = json.dumps(document).encode() if document else None
+        return json.loads(self.machine.fetch(method, url, headers, body) or "{}")
 
     def open(self, name: str) -> Any:
         return self._blob("GET", name, None, {})
 
     def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
         headers = {"x-ms-blob-type": "BlockBlob", "Content-Type": "text/plain"}
-        self._blob("PUT", name, content, {**headers, **({"If-None-Match": "*"} if if_absent else {})}).close()
+        if if_absent:
+            headers["If-None-Match"] = "*"
+        self._blob("PUT", name, content, headers).close()
 
     def secret(self) -> str:
         return self._json("GET", f"{self.own['secret']}?api-version=7.4", "https://vault.azure.net")["value"]
 
     def registry_login(self) -> tuple[str, str]:
-        registry = self.machine.config["image"].partition("/")[0]
+        registry = self.machine.config.image.partition("/")[0]
         form = {"grant_type": "access_token", "service": registry, "access_token": self._token(f"{MANAGEMENT}/")}
         reply = self.machine.fetch("POST", f"https://{registry}/oauth2/exchange", {}, urlencode(form).encode())
         return "00000000-0000-0000-0000-000000000000", json.loads(reply)["refresh_token"]
 
     def notice(self) -> str | None:
         """An event is never acknowledged, since that would shorten the notice."""
-        self.vm_name = (
-            self.vm_name or self._metadata("instance/compute/name?api-version=2021-02-01&format=text").decode()
-        )
+        if not self.vm_name:
+            self.vm_name = self._metadata("instance/compute/name?api-version=2021-02-01&format=text").decode()
         events = json.loads(self._metadata("scheduledevents?api-version=2020-07-01"))["Events"]
-        ours = (STOPS.get(event["EventType"]) for event in events if self.vm_name in event["Resources"])
-        return next(filter(None, ours), None)
+        for event in events:
+            if self.vm_name in event["Resources"] and event["EventType"] in STOPS:
+                return STOPS[event["EventType"]]
+        return None
 
     def _manage(self, method: str, path: str, document: Any = None) -> Any:
         return self._json(method, f"{MANAGEMENT}{path}", f"{MANAGEMENT}/", document)

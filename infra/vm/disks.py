@@ -1,4 +1,4 @@
-"""Mounts the scratch NVMe. It writes only to a blank disk whose whole model string is the cloud's scratch model."""
+"""The scratch NVMe. Only a blank disk is written to, and only one of the cloud's scratch model or named by the user."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ COLUMNS = "NAME,TYPE,MODEL,FSTYPE,LABEL,PTTYPE,MOUNTPOINT"
 
 
 def _tree(devices: list[Any]) -> Iterator[Any]:
+    """These devices of `lsblk`, each followed by its partitions and stripes."""
     for device in devices:
         yield device
         yield from _tree(device.get("children", []))
@@ -23,7 +24,10 @@ def _is_blank(device: Any) -> bool:
 
 
 def mount_scratch(machine: Machine, model: str, named: list[str]) -> bool:
-    """`named` are the disks of a box that its owner has given up. Returns whether it mounted anything."""
+    """Mounts the scratch disks, striped if there are several. Returns whether it mounted anything.
+
+    `model` is a pattern for their whole model string. `named` are the disks that an SSH host's owner has given up.
+    """
     target = str(machine.scratch)
     machine.scratch.mkdir(parents=True, exist_ok=True)
     if not model and not named:

@@ -1,3 +1,5 @@
+"""Google Cloud as its VM sees it, through the REST APIs, since the VM has no SDK."""
+
 from __future__ import annotations
 
 import base64
@@ -5,14 +7,16 @@ import json
 from typing import Any, Callable
 from urllib.parse import quote
 
-from .provider import Base
+from .vm_provider import VmProvider
 
 METADATA = "http://169.254.169.254/computeMetadata/v1/instance"
 COMPUTE = "https://compute.googleapis.com/compute/v1"
 STORAGE = "https://storage.googleapis.com"
 
 
-class Provider(Base):
+class Provider(VmProvider):
+    """Cloud Storage, Secret Manager, Artifact Registry and a managed instance group."""
+
     scratch_model = r"nvme_card\d*"  # nvme_card-pd is the boot disk
 
     def _metadata(self, path: str) -> bytes:
@@ -29,7 +33,9 @@ class Provider(Base):
         return self._call("GET", f"{STORAGE}/download/storage/v1/b/{self.own['bucket']}/o/{quote(name, '')}?alt=media")
 
     def write(self, name: str, content: bytes, if_absent: bool = False) -> None:
-        query = f"uploadType=media&name={quote(name, '')}" + "&ifGenerationMatch=0" * if_absent
+        query = f"uploadType=media&name={quote(name, '')}"
+        if if_absent:
+            query += "&ifGenerationMatch=0"
         self._call("POST", f"{STORAGE}/upload/storage/v1/b/{self.own['bucket']}/o?{query}", content).close()
 
     def secret(self) -> str:

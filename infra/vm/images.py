@@ -1,27 +1,30 @@
-"""Gets the image: from a registry, by building it, or from the build that an earlier VM kept in the bucket."""
+"""The ways in which the training image reaches a machine."""
 
 from __future__ import annotations
 
 import json
 import subprocess
 import tempfile
-import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from .machine import Machine
-from .provider import Base
+from spotfit.remote.protocol import ImageBuild
+
+from .machine import Machine, in_background
+from .vm_provider import VmProvider
 
 PART_BYTES = 64 << 20
 STREAMS = 8
 
 
 class Images:
-    def __init__(self, machine: Machine, provider: Base) -> None:
-        self.machine, self.provider, self.name = machine, provider, machine.config["image"]
+    """Gets the image from a registry, by building it, or from the build that an earlier VM kept in the bucket."""
+
+    def __init__(self, machine: Machine, provider: VmProvider) -> None:
+        self.machine, self.provider, self.name = machine, provider, machine.config.image
 
     def _id(self) -> str | None:
+        """The image's id, or None if the engine lacks it."""
         try:
             return self.machine.run("docker", "image", "inspect", "--format={{.Id}}", self.name).strip()
         except OSError:
@@ -31,23 +34,27 @@ class Images:
         if self._id():
             return
         with tempfile.TemporaryDirectory() as logins:
-            if self.machine.config["is_private"] and (login := self.provider.registry_login()):
-                command = ("docker", "login", "--username", login[0], "--password-stdin", self.name.partition("/")[0])
-                self.machine.run(*command, stdin=login[1], DOCKER_CONFIG=logins)
+            if self.machine.config.is_private and (login := self.provider.registry_login()):
+                user, password = login
+                command = ("docker", "login", "--username", user, "--password-stdin", self.name.partition("/")[0])
+                self.machine.run(*command, stdin=password, DOCKER_CONFIG=logins)
             self.machine.run("docker", "pull", "--quiet", self.name, DOCKER_CONFIG=logins)
 
-    def load_or_build(self, order: dict[str, Any]) -> None:
-        """The image's name follows from all that goes into it. A box keeps its builds in its own engine."""
-        if self._id() or (self.machine.is_cloud and self._load(order["folder"])):
+    def load_or_build(self, order: ImageBuild) -> None:
+        """Builds the image, unless one of its name is at hand: that name follows from all that goes into it.
+
+        A VM keeps its build in the bucket, and an SSH host in its own engine.
+        """
+        if self._id() or (self.machine.is_cloud and self._load(order.folder)):
             return
         self._build(order)
         if self.machine.is_cloud:  # training does not wait for it
-            threading.Thread(target=self._keep, args=[order["folder"]], daemon=True).start()
+            in_background(lambda: self._keep(order.folder))
 
-    def _build(self, order: dict[str, Any]) -> None:
-        context = self._read(f"{order['folder']}/context.tar.gz")
-        arguments = [f"--build-arg={name}={value}" for name, value in order["arguments"].items()]
-        command = ["docker", "build", f"--file={order['dockerfile']}", f"--tag={self.name}", *arguments, "-"]
+    def _build(self, order: ImageBuild) -> None:
+        context = self._read(f"{order.folder}/context.tar.gz")
+        arguments = [f"--build-arg={name}={value}" for name, value in order.arguments.items()]
+        command = ["docker", "build", f"--file={order.dockerfile}", f"--tag={self.name}", *arguments, "-"]
         # The second try gets past a broken download, from the layers that the first made.
         for _ in range(2):
             self.machine.log(f"Building {self.name}.")
@@ -63,7 +70,10 @@ class Images:
         self.machine.with_retries(lambda: self.provider.write(name, content), 120)
 
     def _keep(self, folder: str) -> None:
-        """The parts have names that no other VM writes, and their list comes last, so only a whole image is found."""
+        """Stores the image in the bucket, in parts.
+
+        They have names that no other VM writes, and their list comes last, so only a whole image is found.
+        """
         own = uuid.uuid4().hex
         parts: list[str] = []
         try:
@@ -80,7 +90,10 @@ class Images:
             self.machine.log(f"The image could not be kept, so a later VM builds it again: {error}")
 
     def _load(self, folder: str) -> bool:
-        """The image's id is a digest of its layers' digests, and `docker load` checks each layer."""
+        """Loads the image that `_keep` stored. Returns whether there was a sound one.
+
+        The image's id is a digest of its layers' digests, and `docker load` checks each layer.
+        """
         try:
             if not (listed := self.provider.read(f"{folder}/kept.json")):
                 return False

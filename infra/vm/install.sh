@@ -1,7 +1,7 @@
 # shellcheck shell=sh disable=SC2154
-# The end of the boot script, which has set $label and $home and has written the supervisor into $home.
+# The end of the boot script, which has set $label, $is_cloud and $home, and has written the supervisor into $home.
 # On a cloud it runs as root; on GCP, at every boot. $root is empty, except in tests.
-if [ "$provider" != box ] && ! grep -qsFf "$home/key.pub" "$root/home/spotfit/.ssh/authorized_keys"; then
+if [ "$is_cloud" = yes ] && ! grep -qsFf "$home/key.pub" "$root/home/spotfit/.ssh/authorized_keys"; then
   id spotfit >/dev/null 2>&1 || useradd --create-home --shell /bin/bash spotfit
   mkdir -p "$root/home/spotfit/.ssh" "$root/etc/sudoers.d"
   cat "$home/key.pub" >>"$root/home/spotfit/.ssh/authorized_keys"

@@ -1,72 +1,67 @@
-"""The one script that puts the supervisor on a machine: a VM's user data, or what is sent to a box over SSH."""
+"""The script that puts the supervisor on a machine: a VM's user data, or what is sent to an SSH host."""
 
-import ast
-import io
-import json
+import math
+import re
 import shlex
-import tokenize
-from typing import Any
+from pathlib import Path
 
 from spotfit.paths import BUNDLE
 from spotfit.recipe.schema import Recipe
+from spotfit.remote import protocol
 from spotfit.remote.launch_records import Launch
+from spotfit.remote.minifier import minified
+from spotfit.remote.protocol import SSH_PROVIDER, SupervisorConfig
 
 CLOUD_SCRATCH = "/mnt/resource_nvme"
-PROVIDERS = ("aws", "azure", "gcp", "box")
+PROVIDER_MODULES = ("aws", "azure", "gcp", "ssh_provider")
 RESERVE_SECONDS = 1200  # a full fine-tune's checkpoint and export are about 40 GB
 
 
-def vm_config(provider: str, launch: Launch, recipe: Recipe, image: str, own: dict[str, str]) -> dict[str, Any]:
-    """It holds no secret: anyone who can describe the VM can read it."""
-    lifetime = launch.deadline - launch.created if launch.deadline else float("inf")
+def vm_config(provider: str, launch: Launch, recipe: Recipe, image: str, own: dict[str, str]) -> SupervisorConfig:
+    """The supervisor's config for a launch, with the scratch disk of a cloud's VM."""
+    lifetime = launch.deadline - launch.created if launch.deadline else math.inf
+    return SupervisorConfig(
+        provider=provider,
+        name=launch.name,
+        launch=launch.number,
+        label=launch.label,
+        prefix=f"control/{launch.name}",
+        job=launch.job,
+        status=f"runs/{launch.name}/status.json",
+        image=image,
+        is_private=not recipe.image.name,
+        gpus=not recipe.compute.wants_cpu,
+        scratch=CLOUD_SCRATCH,
+        volumes=[],
+        format_disks=[],
+        price_per_hour=launch.price_per_hour,
+        budget_usd=launch.budget_usd,
+        deadline=launch.deadline,
+        deadline_cause="deadline",
+        reserve_seconds=round(min(RESERVE_SECONDS, lifetime / 4)),
+        stall_seconds=recipe.compute.stall_minutes * 60,
+        own=own,
+    )
+
+
+def supervisor_sources(provider_module: str) -> dict[str, str]:
+    """The package `vm` as it travels, by file name. It has one provider's module, since AWS allows 16 KB in all."""
+    unused = set(PROVIDER_MODULES) - {provider_module}
+    paths = [Path(protocol.__file__), *sorted(BUNDLE.glob("infra/vm/*.py"))]
     return {
-        "provider": provider,
-        "name": launch.name,
-        "launch": launch.number,
-        "label": launch.label,
-        "prefix": f"control/{launch.name}",
-        "job": launch.job,
-        "status": f"runs/{launch.name}/status.json",
-        "image": image,
-        "is_private": not recipe.image.name,
-        "gpus": not recipe.compute.wants_cpu,
-        "scratch": CLOUD_SCRATCH,
-        "volumes": [],
-        "format_disks": [],
-        "price_per_hour": launch.price_per_hour,
-        "budget_usd": launch.budget_usd,
-        "deadline": launch.deadline,
-        "deadline_cause": "deadline",
-        "reserve_seconds": round(min(RESERVE_SECONDS, lifetime / 4)),
-        "stall_seconds": recipe.compute.stall_minutes * 60,
-        "own": own,
+        path.name: minified(path.read_text().replace(f"from {protocol.__name__} import", "from .protocol import"))
+        for path in paths
+        if path.stem not in unused
     }
 
 
-def without_remarks(source: str) -> str:
-    """Python source less its comments, docstrings and blank lines. It has no string of several lines."""
-    lines = source.splitlines()
-    for token in tokenize.generate_tokens(io.StringIO(source).readline):
-        if token.type == tokenize.COMMENT:
-            row, column = token.start
-            lines[row - 1] = lines[row - 1][:column].rstrip()
-    # By lines, since ast.unparse may write syntax that the machine's older Python lacks.
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
-            rows = range(node.lineno - 1, node.end_lineno or node.lineno)
-            for row in rows:
-                lines[row] = ""
-            lines[rows[0]] = " " * node.col_offset + "..." if node.col_offset else ""  # it may be a whole body
-    return "".join(f"{line}\n" for line in lines if line)
-
-
-def boot_script(config: dict[str, Any], home: str, public_key: str = "") -> str:
-    others = set(PROVIDERS) - {config["provider"]}  # AWS allows 16 KB
-    paths = [path for path in sorted(BUNDLE.glob("infra/vm/*.py")) if path.stem not in others]
-    sources = {f"vm/{path.name}": without_remarks(path.read_text()) for path in paths}
+def boot_script(config: SupervisorConfig, home: str, public_key: str = "") -> str:
+    """A shell script that writes the supervisor and its config into the folder `home`, and starts it."""
+    files = {f"vm/{name}": source for name, source in supervisor_sources(config.provider_module).items()}
+    files |= {"config.json": config.to_json() + "\n", "key.pub": public_key + "\n"}
+    is_cloud = "no" if config.provider == SSH_PROVIDER else "yes"
+    settings = f"label={shlex.quote(config.label)} is_cloud={is_cloud} root=${{SPOTFIT_VM_ROOT:-}}"
     # JSON is one line of ASCII, and a quoted here-document expands nothing, so users' text stays text.
-    files = sources | {"config.json": json.dumps(config) + "\n", "key.pub": public_key + "\n"}
-    settings = f"label={shlex.quote(config['label'])} provider={config['provider']} root=${{SPOTFIT_VM_ROOT:-}}"
     written = "".join(f"cat >\"$home/{name}\" <<'END_OF_FILE'\n{text}END_OF_FILE\n" for name, text in files.items())
-    install = (BUNDLE / "infra/vm/install.sh").read_text()
+    install = re.sub(r"(?m)^ *# .*\n", "", (BUNDLE / "infra/vm/install.sh").read_text())
     return f'#!/bin/sh\nset -eu\n{settings}\nhome="$root"{shlex.quote(home)}\nmkdir -p "$home/vm"\n{written}{install}'

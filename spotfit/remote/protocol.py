@@ -7,7 +7,7 @@ Stored launches and running VMs hold these records as JSON, so a field keeps its
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
 SSH_PROVIDER = "box"
@@ -16,7 +16,7 @@ SSH_PROVIDER = "box"
 R = TypeVar("R", bound="Record")
 
 
-@dataclass
+@dataclass(repr=False)
 class Record:
     """A dataclass that travels as JSON."""
 
@@ -27,7 +27,7 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """A field whose default is None is left out while it is None."""
-        values = asdict(self)
+        values = dict(vars(self))  # in one step, since another thread may be changing a heartbeat
         for each in fields(self):
             if each.default is None and values[each.name] is None:
                 del values[each.name]
@@ -77,6 +77,11 @@ class SupervisorConfig(Record):
     options: list[str] | None = None
     """More options for `docker run`."""
 
+    @property
+    def provider_module(self) -> str:
+        """The module of `infra/vm` that speaks to the provider."""
+        return "ssh_provider" if self.provider == SSH_PROVIDER else self.provider
+
 
 @dataclass
 class Download(Record):
@@ -118,7 +123,10 @@ class SupervisorJob(Record):
         return cls(values["job"], values["env"], [Download.from_dict(each) for each in values["fetch"]], build)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**super().to_dict(), "fetch": [each.to_dict() for each in self.fetch]}
+        values = {**super().to_dict(), "fetch": [each.to_dict() for each in self.fetch]}
+        if self.build:
+            values["build"] = self.build.to_dict()
+        return values
 
 
 @dataclass(repr=False)

@@ -19,6 +19,7 @@ from spotfit.paths import GIB
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot_script import CLOUD_SCRATCH, boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
+from spotfit.remote.protocol import SSH_PROVIDER
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.ssh_host import BILL, HostFolder, SshRun, node_name
 from spotfit.remote.uploads import Shipment
@@ -156,10 +157,11 @@ class Ssh:
             is_started=True,
         )
         home = f"{folder}/supervisors/{launch.label}"
-        config = vm_config("box", launch, recipe, image, {"folder": folder, "secret": f"{home}/secret"})
-        config |= {"scratch": self._scratch(folder), "volumes": [folder], "format_disks": recipe.compute.format_disks}
+        config = vm_config(SSH_PROVIDER, launch, recipe, image, {"folder": folder, "secret": f"{home}/secret"})
+        config.scratch, config.volumes = self._scratch(folder), [folder]
+        config.format_disks = recipe.compute.format_disks
         if recipe.compute.nodes > 1 and not self.options.dry_run:
-            config["options"] = self._network_options()
+            config.options = self._network_options()
         launch.variables = {"boot_script": boot_script(config, home)}
         return launch
 

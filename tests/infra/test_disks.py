@@ -4,8 +4,8 @@ import json
 import pytest
 
 from infra.vm.disks import mount_scratch
-from infra.vm.machine import Machine
-from tests.support.vms import DISKS, Vm, disk, os_disk
+from spotfit.remote.protocol import SSH_PROVIDER
+from tests.support.vms import DISKS, Vm, disk, machine_of, os_disk
 
 SCRATCH = "Amazon EC2 NVMe Instance Storage"
 MKFS = "mkfs.ext4 -q -m 0 -E nodiscard -L spotfit"
@@ -18,9 +18,13 @@ def changes(monkeypatch):
     def run(cloud, disks, named=()):
         vm = Vm("vm", disks=disks)
         monkeypatch.setenv("PATH", vm.env["PATH"])
-        machine = Machine({"provider": cloud, "root": str(vm.root), "scratch": "/mnt/resource_nvme"}, vm.root)
+        machine = machine_of(cloud, vm.root, root=str(vm.root))
         for _ in range(2):
-            mount_scratch(machine, importlib.import_module(f"infra.vm.{cloud}").Provider.scratch_model, list(named))
+            mount_scratch(
+                machine,
+                importlib.import_module(f"infra.vm.{machine.config.provider_module}").Provider.scratch_model,
+                list(named),
+            )
         lines = (line for line in vm.calls() if not line.startswith(("lsblk", "findmnt")))
         return [line.replace(f" {vm.root}/mnt/resource_nvme", "") for line in lines]
 
@@ -72,14 +76,14 @@ def test_a_disk_that_holds_anything_is_left_alone(changes, used):
     assert changes("aws", [used]) == []
 
 
-def test_a_box_formats_nothing_unless_told_to(changes):
-    assert changes("box", DISKS["aws"]) == []
+def test_an_ssh_host_formats_nothing_unless_told_to(changes):
+    assert changes(SSH_PROVIDER, DISKS["aws"]) == []
 
 
-def test_a_box_formats_the_named_disk(changes):
-    assert changes("box", DISKS["aws"], ["/dev/nvme2n1"])[0] == f"{MKFS} /dev/nvme2n1"
+def test_an_ssh_host_formats_the_named_disk(changes):
+    assert changes(SSH_PROVIDER, DISKS["aws"], ["/dev/nvme2n1"])[0] == f"{MKFS} /dev/nvme2n1"
 
 
-def test_a_box_refuses_a_named_disk_that_is_in_use(changes):
+def test_an_ssh_host_refuses_a_named_disk_that_is_in_use(changes):
     with pytest.raises(OSError, match="not blank"):
-        changes("box", DISKS["aws"], ["/dev/nvme0n1"])
+        changes(SSH_PROVIDER, DISKS["aws"], ["/dev/nvme0n1"])

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from infra.vm import box, images
-from infra.vm.machine import Machine
+from infra.vm import images, ssh_provider
 from spotfit.image.remote_build import RemoteBuild
+from spotfit.remote.protocol import SSH_PROVIDER
 from spotfit.storage.store import open_store
 from tests.support import runs
-from tests.support.vms import Vm
+from tests.support.vms import Vm, machine_of
 
 
 @pytest.fixture
@@ -21,19 +21,11 @@ def boot(monkeypatch):
     def boot(name, *settings, provider="aws", **world):
         source, vm = RemoteBuild(runs.recipe(*settings), "cpu"), Vm(name, **world)
         monkeypatch.setenv("PATH", vm.env["PATH"])
-        config = {
-            "provider": provider,
-            "scratch": "",
-            "pace": 0,
-            "image": source.runnable(),
-            "own": {"folder": "bucket"},
-        }
-        machine = Machine(config, vm.root)
-        images.Images(machine, box.Provider(machine)).load_or_build(
-            source.send(open_store(str(Path("bucket").absolute()))).to_dict()
-        )
+        machine = machine_of(provider, vm.root, {"folder": "bucket"}, source.runnable(), pace=0)
+        order = source.send(open_store(str(Path("bucket").absolute())))
+        images.Images(machine, ssh_provider.Provider(machine)).load_or_build(order)
         vm.builds = [line for line in vm.calls() if line.startswith("docker build")]
-        if vm.builds and provider != "box":
+        if vm.builds and provider != SSH_PROVIDER:
             runs.wait_for(lambda: "later VM" in machine.log_file.read_text(), 30)
         vm.image = (vm.root / "image").read_bytes()
         return vm
@@ -64,8 +56,8 @@ def test_a_save_that_fails_keeps_nothing_and_does_not_stop_the_run(boot):
     assert not list(Path("bucket").rglob("kept.json"))
 
 
-def test_a_box_keeps_its_build_in_its_engine(boot):
-    assert "docker save" not in " ".join(boot("box", provider="box").calls())
+def test_an_ssh_host_keeps_its_build_in_its_engine(boot):
+    assert "docker save" not in " ".join(boot("host", provider=SSH_PROVIDER).calls())
 
 
 def test_a_build_is_tried_only_twice_and_its_words_reach_the_log(boot):

@@ -31,7 +31,7 @@ def test_a_dry_run_needs_nothing_and_its_user_data_is_small_and_holds_no_secret(
     ]
     variables = dry_run(cloud, *sets)
     script = variables["boot_script"].encode()
-    assert len(gzip.compress(script, 6) if cloud == "aws" else script) < limit - 1000
+    assert len(gzip.compress(script, 6) if cloud == "aws" else script) < limit - 2000  # room for a long key and more
     assert variables["spot"] is False
     assert not gateway.requests
     assert not Path(os.environ["HOME"], ".ssh").exists()

@@ -6,21 +6,23 @@ import json
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 
 import pytest
 
-from infra.vm.machine import Machine
 from spotfit.backends.gcp.gcp_provider import Gcp
 from spotfit.remote.boot_script import boot_script, vm_config
 from spotfit.remote.launch_records import Launch
 from tests.support import runs
 from tests.support.gateway import TOKEN
-from tests.support.vms import HOST_KEY, STEP, UNTIL_NOTICE, Vm
+from tests.support.vms import HOST_KEY, STEP, UNTIL_NOTICE, Vm, machine_of
 
 IMAGE = "registry.test/spotfit@sha256:" + "0" * 64
 
 
 class Life:
+    """One launch on GCP, and the VMs that are booted for it."""
+
     def __init__(self, gateway):
         self.gateway, self.vms = gateway, []
         self.launch = Launch(
@@ -34,11 +36,13 @@ class Life:
     def set_job(self, fetch):
         self.gateway.objects[self.launch.job] = json.dumps({"job": {}, "env": {}, "fetch": fetch}).encode()
 
-    def boot(self, container="exit 0", limits=(), **world):
+    def boot(self, container="exit 0", limits=(), boot_seconds=3600, **world):
         own = Gcp("project").vm_settings(self.launch, "r", {})
-        config = vm_config("gcp", self.launch, runs.recipe(), IMAGE, own) | {"reserve_seconds": 5} | dict(limits)
+        config = vm_config("gcp", self.launch, runs.recipe(), IMAGE, own)
+        config = replace(config, **{"reserve_seconds": 5, **dict(limits)})
+        settings = {"gateway": self.gateway.url, "boot_seconds": boot_seconds}
         self.script = boot_script(config, "/var/lib/spotfit", "ssh-ed25519 first")
-        self.vms.append(Vm(f"vm{len(self.vms)}", container=container, settings={"gateway": self.gateway.url}, **world))
+        self.vms.append(Vm(f"vm{len(self.vms)}", container=container, settings=settings, **world))
         return self.vms[-1].boot(self.script)
 
     def stored(self, name):
@@ -82,6 +86,18 @@ def test_success_ends_the_group_and_no_secret_gets_out(life):
     assert life.events() == ["success"]
     assert set(life.stored("vms/0001")["phases"]) == {"os", "packages", "disks", "gpus", "docker", "fetch", "pull"}
     assert life.stored("vms/0001")["host_key"] == HOST_KEY
+
+
+def test_it_runs_on_the_oldest_python_that_a_machine_may_have(life):
+    found = subprocess.run("python3.8 -c 'import sys; print(sys.executable)'", shell=True, capture_output=True)
+    if found.returncode:
+        pytest.skip("python3.8 is not installed")
+    life.gateway.objects["uploads/model"] = b"weights"
+    life.set_job([{"key": "uploads/model", "path": "own", "sha256": hashlib.sha256(b"weights").hexdigest()}])
+    life.boot(UNTIL_NOTICE, python3=found.stdout.decode().strip())
+    runs.wait_for(life.vms[-1].step, 30)
+    life.gateway.objects["control/run/stops/0001"] = b"down"
+    assert life.ending() == ("interrupted", "down")
 
 
 def test_the_boot_installs_what_is_missing_and_moves_dockers_storage(life):
@@ -131,7 +147,7 @@ def test_a_lasting_failure_ends_it_at_once_with_the_trainers_words(life):
     assert json.loads(life.gateway.objects["runs/run/status.json"])["state"] == "failed"
 
 
-def test_passing_faults_are_restarted_for_as_long_as_the_run_advances(life, tmp_path):
+def test_transient_faults_are_restarted_for_as_long_as_the_run_advances(life, tmp_path):
     life.boot(f"echo >>{tmp_path}/n; n=$(wc -l <{tmp_path}/n); {STEP}; sleep 0.2; [ $n = 7 ] || exit 75")
     assert (life.ending(), life.starts()) == (("finished", "success"), 7)
 
@@ -151,7 +167,7 @@ def test_a_stall_ends_it_even_if_the_container_ignores_the_request(life):
     "faults", [{"docker pull": "manifest unknown"}, {"mkfs": "I/O error"}, {"docker info": "hang"}]
 )
 def test_a_failed_boot_ends_it(life, faults):
-    life.boot(faults=faults, limits={"boot_seconds": 3} if "docker info" in faults else {})
+    life.boot(faults=faults, boot_seconds=3 if "docker info" in faults else 3600)
     assert (life.ending(), life.starts(), life.events()) == (("failed", "boot"), 0, ["boot"])
 
 
@@ -244,7 +260,7 @@ def test_a_long_log_arrives_whole(life):
     ("cloud", "event"), [("azure", "Preempt"), ("azure", "Redeploy"), ("gcp", "yes"), ("aws", "yes")]
 )
 def test_each_clouds_notice_is_read(gateway, tmp_path, cloud, event):
-    machine = Machine({"provider": cloud, "scratch": "/", "own": {}, "gateway": gateway.url}, tmp_path)
+    machine = machine_of(cloud, tmp_path, gateway=gateway.url)
     provider = importlib.import_module(f"infra.vm.{cloud}").Provider(machine)
     assert provider.notice() is None
     gateway.event = event

@@ -13,6 +13,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+from infra.vm.machine import Machine, Simulation
+from spotfit.remote.boot_script import vm_config
+from spotfit.remote.launch_records import Launch
 from tests.support import data, runs
 
 PROGRAMS = "docker systemctl lsblk findmnt mount mdadm mkfs.ext4 apt-get nvidia-smi nvidia-ctk id useradd chown crontab"
@@ -55,8 +58,17 @@ DISKS = {
 }
 
 
+def machine_of(provider, home, own=(), image="", **simulation):
+    """The supervisor's view of a machine, for a test that calls one of its parts in this process."""
+    launch = Launch(name="run", number=1, run_location="", recipe_digest="", created=0, where="")
+    config = vm_config(provider, launch, runs.recipe(), image, dict(own))
+    return Machine(config, home, Simulation(**simulation))
+
+
 class Vm:
-    def __init__(self, root, cloud="gcp", lacks=(), uptime=30, settings=(), **world):
+    """`world` tells the stand-in programs how to behave: see `inside/program.py`."""
+
+    def __init__(self, root, cloud="gcp", lacks=(), uptime=30, settings=(), python3=sys.executable, **world):
         self.root, self.process = Path(root).absolute(), None
         self.world = {"faults": {}, "container_env": {}, "disks": DISKS[cloud], "python": sys.executable} | world
         self.world["container_env"] = {"PATH": os.environ["PATH"], **self.world["container_env"]}
@@ -80,7 +92,7 @@ class Vm:
         for name in HARMLESS.split():
             if found := shutil.which(name):
                 (self.root / "bin" / name).symlink_to(found)
-        (self.root / "bin/python3").symlink_to(os.path.realpath(sys.executable))  # outside the environment
+        (self.root / "bin/python3").symlink_to(os.path.realpath(python3))  # outside the environment
 
     @property
     def env(self):

@@ -54,7 +54,7 @@ class Guest:
             command += ["-device", f"nvme,drive={serial},serial={serial}"]
         command += ["-nic", f"user,model=virtio-net-pci,hostfwd=tcp:127.0.0.1:{self.port}-:22"]
         self.ssh_config = self.folder / "ssh_config"
-        # The first login records the host key, since Spotfit refuses a box whose key is not known.
+        # The first login records the host key, since Spotfit refuses a host whose key is not known.
         self.ssh_config.write_text(
             f"Host guest\n HostName 127.0.0.1\n Port {self.port}\n IdentityFile {KEPT}/key\n BatchMode yes\n"
             f" UserKnownHostsFile {self.folder}/known_hosts\n StrictHostKeyChecking accept-new\n LogLevel ERROR\n"

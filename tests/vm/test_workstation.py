@@ -21,10 +21,10 @@ def test_a_plain_user_builds_pushes_and_trains(workstation, unbroken):
     assert not workstation.run("docker ps --all --quiet")
 
 
-def test_with_no_docker_here_a_box_builds_the_image(workstation, unbroken, project, monkeypatch):
+def test_with_no_docker_here_an_ssh_host_builds_the_image(workstation, unbroken, project, monkeypatch):
     shutil.copytree(project, ".", dirs_exist_ok=True)
     monkeypatch.setenv("SPOTFIT_SSH_CONFIG", str(workstation.ssh_config))
-    # Only the last layers go, so the box's build takes the rest from its cache.
+    # Only the last layers go, so the host's build takes the rest from its cache.
     workstation.run("docker image rm --no-prune $(docker images --format {{.Repository}}:{{.Tag}} | grep spotfit:)")
     said = runs.invoke("build", "push", "train", "--on", "ssh://root@guest/srv/spotfit").stderr
     assert "the rented machine builds the image" in said

@@ -31,7 +31,8 @@ def describe_launch(
     )
     launch.secret = provider.secret_name(launch.label)
     own = provider.vm_settings(launch, base.home, base.outputs)
-    config = vm_config(provider.name, launch, recipe, image, own) | {"deadline_cause": cause}
+    config = vm_config(provider.name, launch, recipe, image, own)
+    config.deadline_cause = cause
     launch.variables = {
         "account": provider.account,
         "name": launch.label,

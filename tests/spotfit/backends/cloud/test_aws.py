@@ -6,13 +6,13 @@ from urllib.error import HTTPError
 import pytest
 
 from infra.vm.aws import Provider as OnVm
-from infra.vm.machine import Machine
 from spotfit.backends.aws.aws_provider import Aws
 from spotfit.backends.cloud.account import CloudAccount
 from spotfit.backends.cloud.offers import find_offers
 from spotfit.backends.cloud.provider import Failure
 from spotfit.errors import TransientError
 from tests.support import runs
+from tests.support.vms import machine_of
 
 pytestmark = pytest.mark.servers
 LABEL, REGION = "spotfit-run-1", "us-east-1"
@@ -56,8 +56,7 @@ def test_the_vm_proves_its_right_without_a_change_and_has_a_second_way_to_end(aw
     policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
     iam.create_role(RoleName="spotfit-vm", AssumeRolePolicyDocument="{}")
     iam.put_role_policy(RoleName="spotfit-vm", PolicyName="spotfit-vm", PolicyDocument=policy)
-    config = {"provider": "aws", "scratch": "/", "own": {"group": LABEL, "region": REGION}, "gateway": aws.gateway.url}
-    vm = OnVm(Machine(config, tmp_path))
+    vm = OnVm(machine_of("aws", tmp_path, {"group": LABEL, "region": REGION}, gateway=aws.gateway.url))
     vm.prove_right()
     assert group() == 1
 

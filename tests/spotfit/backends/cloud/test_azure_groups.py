@@ -9,13 +9,13 @@ import pytest
 import requests
 
 from infra.vm.azure import Provider as OnTheVm
-from infra.vm.machine import Machine
 from spotfit.backends.cloud.provider import Failure, utc_text
 from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway import TOKEN
 from tests.support.gateway.azure_manager import READER, identity_token
 from tests.support.gateway.azure_sets import AUTOSCALE, PREFIXES, SETS, TIMERS
 from tests.support.logins.azure import Launched
+from tests.support.vms import machine_of
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def live(gateway, monkeypatch):
 @pytest.fixture
 def vm(live, gateway):
     own = live.provider.vm_settings(live.launch, "westus3", live.outputs)
-    return OnTheVm(Machine({"provider": "azure", "scratch": "scratch", "gateway": gateway.url, "own": own}, Path()))
+    return OnTheVm(machine_of("azure", Path(), own, gateway=gateway.url))
 
 
 @pytest.mark.parametrize("power", [None, "stopped", "deallocated"])

@@ -7,7 +7,6 @@ import pytest
 import requests
 
 from infra.vm import gcp as on_the_vm
-from infra.vm.machine import Machine
 from spotfit.backends.cloud.account import CloudAccount
 from spotfit.backends.cloud.provider import Failure
 from spotfit.backends.gcp.gcp_provider import Gcp
@@ -17,6 +16,7 @@ from tests.support.gateway import TOKEN
 from tests.support.gateway.gcp import USER_TOKEN
 from tests.support.gateway.gcp_compute import instance
 from tests.support.logins.gcp import write_login
+from tests.support.vms import machine_of
 
 LABEL, REGION = WHICH = "spotfit-cats-1", "us-central1"
 GROUP = f"projects/p/regions/{REGION}/instanceGroupManagers/{LABEL}"
@@ -40,8 +40,7 @@ def provider(gateway, monkeypatch):
 
 @pytest.fixture
 def vm(gateway):
-    config = {"provider": "gcp", "scratch": "/scratch", "gateway": gateway.url, "own": {"group": GROUP}}
-    return on_the_vm.Provider(Machine(config, Path()))
+    return on_the_vm.Provider(machine_of("gcp", Path(), {"group": GROUP}, gateway=gateway.url))
 
 
 def test_an_instance_that_a_stock_out_lists_for_a_moment_is_no_vm(provider, gateway, group):

@@ -1,4 +1,4 @@
-"""A machine that is reached by SSH. Its bucket is a folder, and its secrets a file that only its owner can read."""
+"""An SSH host as its supervisor sees it."""
 
 from __future__ import annotations
 
@@ -6,10 +6,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .provider import Base
+from spotfit.remote.protocol import Secrets
+
+from .vm_provider import VmProvider
 
 
-class Provider(Base):
+class Provider(VmProvider):
+    """Its bucket is a folder, and its secrets are a file that only its owner can read."""
+
     def open(self, name: str) -> Any:
         return Path(self.own["folder"], name).open("rb")
 
@@ -26,12 +30,13 @@ class Provider(Base):
         return Path(self.own["secret"]).read_text()
 
     def registry_login(self) -> tuple[str, str] | None:
-        return json.loads(self.secret()).get("registry")
+        login = Secrets.from_dict(json.loads(self.secret())).registry
+        return (login[0], login[1]) if login else None
 
     def notice(self) -> None:
         return None
 
     def end_group(self) -> None:
-        """The box's bill cannot be stopped from here. This only keeps the run from starting at the next boot."""
+        """The host's bill cannot be stopped from here. This only keeps the run from starting at the next boot."""
         Path(self.own["secret"]).unlink(missing_ok=True)
         self.machine.tries("sh", str(self.machine.home / "disable"))
