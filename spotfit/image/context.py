@@ -13,20 +13,42 @@ from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.specs.task_spec import spec_of
 
 DOCKERFILE = "docker/Dockerfile"
-_ENVIRONMENT = ("docker/install.sh", "docker/requirements.lock", "patches/*.py", "patches/*.patch")
 EXTRAS = "docker/extras.txt"
-_CODE = (DOCKERFILE, "docker/extras.*", "docker/layer.sh", "train/**/*.py", "train/**/*.html")
+SHARED_PART = (
+    "__init__.py",
+    "console.py",
+    "errors.py",
+    "gpus.py",
+    "inputs",
+    "paths.py",
+    "recipe",
+    "report",
+    "runfolder",
+    "specs",
+    "storage",
+)
+"""All of `spotfit` that the trainer may import. The image holds no more, so other changes leave its tag alone."""
+
+_ENVIRONMENT = ("docker/install.sh", "docker/requirements.lock", "patches/*.py", "patches/*.patch")
+_BUILD_STEPS = (DOCKERFILE, "docker/extras.*", "docker/layer.sh")
+_CODE_SUFFIXES = (".py", ".html")
 
 
 def _bundled(patterns: tuple[str, ...]) -> dict[str, Path]:
     return {path.relative_to(BUNDLE).as_posix(): path for pattern in patterns for path in BUNDLE.glob(pattern)}
 
 
+def _code_in(top: Path, name: str) -> dict[str, Path]:
+    """The code of a module or a package, by its place in the image, where `top` is called `name`."""
+    paths = top.rglob("*") if top.is_dir() else [top]
+    return {Path(name, path.relative_to(top)).as_posix(): path for path in paths if path.suffix in _CODE_SUFFIXES}
+
+
 def context_files(requirements: Sequence[str] = ()) -> dict[str, bytes]:
-    """Listed outright, so that no data, weights or secrets beside them can reach the image."""
-    code = (path for kind in ("py", "html", "csv") for path in PACKAGE.rglob(f"*.{kind}"))
-    own = {f"spotfit/{path.relative_to(PACKAGE).as_posix()}": path for path in code}
-    files = _bundled(_ENVIRONMENT + _CODE) | {name: path for name, path in own.items() if "/_bundle/" not in name}
+    """The build context. It is listed outright, so that no data, weights or secrets can reach the image."""
+    files = _bundled(_ENVIRONMENT + _BUILD_STEPS) | _code_in(BUNDLE / "train", "train")
+    for name in SHARED_PART:
+        files |= _code_in(PACKAGE / name, f"spotfit/{name}")
     contents = {name: files[name].read_bytes() for name in sorted(files) if "/." not in name}
     return contents | {EXTRAS: "".join(f"{line}\n" for line in requirements).encode()}
 
@@ -37,16 +59,19 @@ def _digest(files: dict[str, bytes], settings: dict[str, str]) -> str:
 
 
 def environment_digest() -> str:
+    """Changes with the trainer's libraries and their patches, but not with its code."""
     return _digest({name: path.read_bytes() for name, path in _bundled(_ENVIRONMENT).items()}, {})
 
 
 def content_tag(files: dict[str, bytes], build_arguments: dict[str, str]) -> str:
+    """The tag of an image that is built from these, such as `cuda-0123456789abcdef`."""
     return f"{build_arguments['FLAVOUR']}-{_digest(files, build_arguments)}"
 
 
 def context_tar(files: dict[str, bytes]) -> io.BytesIO:
-    """It holds no times or owners, so every checkout hits the same layer cache."""
-    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+    """The files as an archive. It holds no times or owners, so every checkout hits the same layer cache."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -72,4 +97,5 @@ class ImageSource:
 
     @property
     def base(self) -> str:
+        """The image that this one is built on."""
         return self.arguments.get("BASE") or re.findall(r"(?m)^ARG BASE=(.+)$", self.files[DOCKERFILE].decode())[0]

@@ -1,4 +1,4 @@
-"""Runs in each process of a stand-in container. It hides the test's files that are not mounted."""
+"""Runs in each process of a stand-in container. It hides the checkout, and the test's files that are not mounted."""
 
 import errno
 import json
@@ -6,6 +6,8 @@ import os
 import sys
 
 FENCED, MOUNTS = json.loads(os.environ["STAND_IN_FENCE"])
+# The environment puts the checkout on the path. A real container has only the image's code.
+sys.path[:] = [folder for folder in sys.path if not os.path.exists(os.path.join(folder, "tasks.py"))]
 
 
 def check(event, arguments):

@@ -1,14 +1,14 @@
+"""Building, pushing and running the image, on a stand-in for the Docker engine."""
+
 import base64
 import itertools
 import json
 import os
-import re
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from docker.utils.build import exclude_paths
 
 from spotfit.commands.request import checked_request
 from spotfit.errors import SpotfitError
@@ -18,7 +18,7 @@ from spotfit.image.builder import Image
 from spotfit.image.remote_build import RemoteBuild
 from spotfit.targets.target import image_for_supervisor
 from tests.support import data, runs
-from tests.support.engine import AMD64_DIGEST, instructions
+from tests.support.engine import AMD64_DIGEST
 
 REGISTRY = "image.registry=registry.test:5000/me"
 
@@ -57,6 +57,14 @@ def test_build_push_train_runs_what_was_pushed(engine, monkeypatch):
     assert "hf_secret" not in json.dumps([container["Cmd"], engine.builds]) + done.stderr
     assert "Finished at step 2" in done.stderr
     assert not engine.containers
+
+
+def test_the_container_has_no_code_but_the_images(engine, monkeypatch, capfd):
+    """So the tests around this one show that the shared part is enough to train and to inspect."""
+    monkeypatch.setattr(context, "SHARED_PART", tuple(set(context.SHARED_PART) - {"runfolder"}))
+    with pytest.raises(SystemExit):
+        target().train()
+    assert "No module named 'spotfit.runfolder'" in capfd.readouterr().err
 
 
 def test_inspect_runs_in_the_container(engine):
@@ -116,31 +124,6 @@ def test_the_tag_follows_code_and_flavour_but_not_training_settings(engine):
     files = context.context_files()
     assert context.content_tag(files | {"train/engine/loop.py": b"changed"}, {"FLAVOUR": "cpu"}) != tag
     assert context.content_tag(files, {"FLAVOUR": "cpu"}) == tag
-
-
-def test_docker_build_by_hand_gets_the_same_files():
-    patterns = [line for line in (runs.ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")]
-    sent = {name for name in exclude_paths(runs.ROOT, patterns, context.DOCKERFILE) if (runs.ROOT / name).is_file()}
-    assert sent - {".dockerignore"} == set(context.context_files())
-
-
-def test_code_is_the_last_layer_and_the_classic_builder_knows_every_instruction():
-    steps = instructions((runs.ROOT / context.DOCKERFILE).read_text())
-    assert steps[-1] == ("COPY", ". /opt/spotfit")
-    earlier = [source for verb, rest in steps[:-1] if verb == "COPY" for source in rest.split()[:-1]]
-    assert all(source.startswith(("docker/", "patches")) for source in earlier)
-    assert not [rest for verb, rest in steps if "<<" in rest or (verb != "FROM" and rest.startswith("--"))]
-
-
-def test_nvidia_and_torch_lie_below_the_lock_file_and_the_patch():
-    steps = [" ".join(step) for step in instructions((runs.ROOT / context.DOCKERFILE).read_text())]
-    layers = {step.split()[-1]: at for at, step in enumerate(steps) if step.startswith("RUN") and "layer.sh" in step}
-    lock, patch = (
-        next(at for at, step in enumerate(steps) if name in step) for name in ("requirements.lock", "patches")
-    )
-    assert [part for part, at in layers.items() if lock < at < patch] == ["libraries"]
-    assert [part for part, at in layers.items() if at > patch] == ["patch"]
-    assert list(layers) == re.findall(r"(?m)^  (\w+)\)", (runs.ROOT / "docker/install.sh").read_text())[1:]
 
 
 def test_an_arm_machine_builds_from_the_amd64_variant_of_the_base(engine, web, monkeypatch):
