@@ -12,7 +12,7 @@ from docker.errors import NotFound
 
 from spotfit.backends.cloud.cloud_runs import CloudRun, reachable_estates, remove_everything, still_billing
 from spotfit.backends.registry import CLOUDS
-from spotfit.backends.slurm.login_node import Login
+from spotfit.backends.slurm.login_node import LoginNode
 from spotfit.backends.slurm.slurm_runs import SlurmRun
 from spotfit.commands.request import CHEAPEST, SLURM, target_name
 from spotfit.console import log
@@ -115,7 +115,7 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
         if runs:
             found.remote, runs[0].others = runs[0], runs[1:]
     elif found.target == SLURM:
-        if launches := (login := Login(recipe.slurm)).launches(name):
+        if launches := (login := LoginNode(recipe.slurm)).launches(name):
             found.remote = SlurmRun(login, launches[-1])
     elif found.target in CLOUDS or not (found.target or RunFolder(location).read_recipe()):
         for estate in reachable_estates(found.target)[0]:

@@ -1,4 +1,4 @@
-"""Builds, pushes and finds one image. Each step compares what is wanted with what is there."""
+"""The image as this machine's Docker engine builds, pushes and pulls it."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from spotfit.errors import SpotfitError
 from spotfit.image.container_registry import is_refusal, login_fix, pushed_digest
 from spotfit.image.context import DOCKERFILE, ImageSource, context_tar
 from spotfit.image.engine import StreamFailure, engine_errors, events, without_colours
-from spotfit.image.published import amd64_only
+from spotfit.image.public_images import amd64_only
 from spotfit.recipe.schema import Flavour, Recipe
 
 PLATFORM = "linux/amd64"
@@ -21,23 +21,37 @@ MOST_LOGINS = 4  # for one push
 
 
 class Image(ImageSource):
+    """One image in an engine and a registry. Each step compares what is wanted with what is there."""
+
     def __init__(self, engine: APIClient, recipe: Recipe, flavour: Flavour) -> None:
         super().__init__(recipe, flavour)
         self.engine = engine
         self.pushed: str | None = None
-        self.use_registry(recipe.image.registry)
+        """Its digest, once `push` has seen it in the registry."""
+        self.registry = recipe.image.registry
+        self.log_in: Callable[[], tuple[str, str]] | None = None
+
+    @property
+    def repository(self) -> str:
+        return f"{self.registry}/spotfit" if self.registry else "spotfit"
+
+    @property
+    def name(self) -> str:
+        return f"{self.repository}:{self.tag}"
 
     def use_registry(self, registry: str | None, log_in: Callable[[], tuple[str, str]] | None = None) -> None:
-        """`log_in` gives a user and a password. Without it, the login that `docker login` saved is used."""
-        self.registry, self.repository = registry, f"{registry}/spotfit" if registry else "spotfit"
-        self.name = f"{self.repository}:{self.tag}"
-        self.log_in = log_in
+        """Changes the registry. `log_in` gives a user and a password; without it, that of `docker login` is used."""
+        self.registry, self.log_in = registry, log_in
 
     def _login(self) -> dict[str, str] | None:
-        """A new one for each use: a cloud's may last only an hour, which a build or a push can outlast."""
-        return dict(zip(("username", "password"), self.log_in(), strict=True)) if self.log_in else None
+        """A new login for each use: a cloud's may last only an hour, which a build or a push can outlast."""
+        if not self.log_in:
+            return None
+        user, password = self.log_in()
+        return {"username": user, "password": password}
 
     def _found(self, name: str) -> dict[str, Any] | None:
+        """What the engine knows of the image of this name, if it has it."""
         try:
             return self.engine.inspect_image(name)
         except NotFound:
@@ -78,7 +92,10 @@ class Image(ImageSource):
             log.info("Built %s (%s).", self.local_name, size_text(built.get("Size", 0)))
 
     def _build_arguments(self) -> dict[str, str]:
-        """With the containerd image store, the classic builder takes a base's native variant whatever it is told."""
+        """The build's arguments. On an ARM machine they name the base's amd64 variant by its digest.
+
+        With the containerd image store, the classic builder takes a base's native variant whatever it is told.
+        """
         if self.engine.version()["Arch"] == "amd64":
             return dict(self.arguments)
         log.info("This machine builds for amd64 by emulation. For a cloud or a box, image.build: remote is faster.")
@@ -107,7 +124,7 @@ class Image(ImageSource):
             log.info("Pushed %s (%s).", self.name, digest)
 
     def _send_layers(self, logins_left: int = MOST_LOGINS - 1) -> str | None:
-        """If the login expires on the way, a new one goes on from the layers that have arrived."""
+        """Pushes, and returns the digest. If the login expires, a new one goes on from the layers that are there."""
         stream = self.engine.push(self.repository, self.tag, stream=True, decode=True, auth_config=self._login())
         try:
             return _show_transfer("Pushing", stream)
@@ -118,14 +135,13 @@ class Image(ImageSource):
 
     def runnable(self) -> str:
         """A name that cannot come to mean another image: the pushed digest if there is one, else the image's id."""
-        digest = self.registry and (
-            self.pushed or pushed_digest(self.engine, self.name, self._login()) or self._known_digest()
-        )
-        if not digest:
-            if not self._found(self.local_name):
-                self.build()
-            return self.engine.inspect_image(self.local_name)["Id"]
-        return f"{self.repository}@{digest}"
+        if self.registry:
+            digest = self.pushed or pushed_digest(self.engine, self.name, self._login()) or self._known_digest()
+            if digest:
+                return f"{self.repository}@{digest}"
+        if not self._found(self.local_name):
+            self.build()
+        return self.engine.inspect_image(self.local_name)["Id"]
 
 
 def pull_if_absent(engine: APIClient, reference: str) -> None:
@@ -141,15 +157,19 @@ def pull_if_absent(engine: APIClient, reference: str) -> None:
 
 
 def _show_build(stream: Iterable[dict[str, Any]]) -> None:
+    """Shows the build's latest line. Its failure is an error that holds the last lines."""
     recent: deque[str] = deque(maxlen=LINES_SHOWN_ON_FAILURE)
     step = ""
     try:
         with live_line() as show:
             for event in events(stream):
                 for line in filter(None, map(str.strip, without_colours(event.get("stream", "")).splitlines())):
-                    step = line.partition(" :")[0] if line.startswith("Step ") else step
                     recent.append(line)
-                    show((line if line.startswith("Step ") else f"{step}: {line}")[:110])
+                    if line.startswith("Step "):
+                        step = line.partition(" :")[0]
+                        show(line[:110])
+                    else:
+                        show(f"{step}: {line}"[:110])
                 if "status" in event:
                     show(f"{step}: {event['status']} {event.get('progress', '')}")
     except StreamFailure as failure:
@@ -160,14 +180,16 @@ def _show_build(stream: Iterable[dict[str, Any]]) -> None:
 
 
 def _show_transfer(verb: str, stream: Iterable[dict[str, Any]]) -> str | None:
-    """Returns the digest that the engine reports."""
+    """Shows the progress of a push or a pull. Returns the digest that the engine reports."""
     layers: dict[str, tuple[int, int]] = {}
     digest = None
     with live_line() as show:
         for event in events(stream):
-            if (detail := event.get("progressDetail") or {}).get("total"):
+            detail = event.get("progressDetail") or {}
+            if detail.get("total"):
                 layers[event.get("id", "")] = (min(detail.get("current", 0), detail["total"]), detail["total"])
-                done, total = map(sum, zip(*layers.values(), strict=True))
+                done = sum(sent for sent, _ in layers.values())
+                total = sum(size for _, size in layers.values())
                 show(f"{verb}: {size_text(done)} of {size_text(total)}")
             # The containerd image store sends no `aux`, only the line "TAG: digest: sha256:… size: N".
             said = event.get("status", "").partition("digest: ")[2].partition(" ")[0]

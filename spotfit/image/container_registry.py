@@ -19,6 +19,7 @@ def registry_host(name: str) -> str:
 
 
 def is_refusal(message: str) -> bool:
+    """Whether a registry's message is about the login."""
     return bool(_REFUSAL.search(message))
 
 
@@ -27,6 +28,7 @@ def login_fix(name: str) -> str:
 
 
 def saved_login(name: str) -> dict[str, str]:
+    """What `docker login` has saved for the image's registry, with keys in lower case. It may be empty."""
     host = registry_host(name)
     try:
         saved = auth.load_config().resolve_authconfig(host) or {}
@@ -36,6 +38,7 @@ def saved_login(name: str) -> dict[str, str]:
 
 
 def check_login(engine: APIClient, name: str) -> None:
+    """Refuses a login to the image's registry that is missing or no longer works."""
     host, login = registry_host(name), saved_login(name)
     missing = SpotfitError(f"image.registry: this machine is not logged in to {host}.\n{login_fix(name)}")
     if not login and _NEEDS_LOGIN.fullmatch(host):
@@ -53,7 +56,7 @@ def check_login(engine: APIClient, name: str) -> None:
 
 
 def pushed_digest(engine: APIClient, name: str, login: dict[str, str] | None) -> str | None:
-    """None if the registry lacks the tag, or will not say."""
+    """The digest of this tag. None if the registry lacks it, or will not say."""
     try:
         return engine.inspect_distribution(name, login)["Descriptor"]["digest"]
     except APIError:

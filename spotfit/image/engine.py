@@ -20,16 +20,19 @@ REPLY_SECONDS = 3600  # a push is silent while a registry takes in a layer of gi
 
 
 class EngineDown(SpotfitError):
+    """No Docker engine answers."""
+
     def __init__(self, cause: str, fix: str, otherwise: str) -> None:
         super().__init__(f"{cause}.\n{fix}, or {otherwise}.")
         self.cause = cause
 
 
 class StreamFailure(Exception):
-    """The engine answers 200, and reports the failure of a build, push or pull inside the reply."""
+    """The failure of a build, push or pull. The engine answers 200, and reports it inside the reply."""
 
 
 def connect(otherwise: str = "use --on native") -> APIClient:
+    """A client of the engine. `otherwise` is what the error suggests doing without one."""
     try:
         engine = APIClient(version="auto", timeout=CONNECT_SECONDS, **_address())
     except (DockerException, OSError) as error:
@@ -43,7 +46,7 @@ def connect(otherwise: str = "use --on native") -> APIClient:
 
 
 def _address() -> dict[str, Any]:
-    """As the `docker` command finds it. Docker Desktop and rootless engines are known only by their context."""
+    """The engine's address, as `docker` finds it. Docker Desktop and rootless engines have it only in a context."""
     if os.environ.get("DOCKER_HOST"):
         return kwargs_from_env()
     context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT") or None)
@@ -54,6 +57,7 @@ def _address() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def engine_errors() -> Iterator[None]:
+    """Turns the Docker library's errors into Spotfit's."""
     try:
         yield
     except APIError as error:
@@ -70,6 +74,7 @@ def engine_errors() -> Iterator[None]:
 
 
 def events(stream: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The events of a streamed reply. One that reports an error is a StreamFailure."""
     for event in stream:
         if failure := (event.get("errorDetail") or {}).get("message") or event.get("error"):
             raise StreamFailure(without_colours(failure).strip())

@@ -4,7 +4,7 @@ import gzip
 
 from spotfit.console import log
 from spotfit.image.context import DOCKERFILE, ImageSource, context_tar
-from spotfit.image.published import pinned
+from spotfit.image.public_images import pinned
 from spotfit.remote.protocol import ImageBuild
 from spotfit.storage.store import Store
 
@@ -13,6 +13,8 @@ BUILDS = "control/@images"
 
 
 class RemoteBuild(ImageSource):
+    """Stands in for an `Image`: it has nothing to build or push here, and sends its context instead."""
+
     def check_for_cloud(self) -> None:
         """Says what the user will pay for. A VM has no login to the registry of a base image."""
         if "BASE" in self.arguments:

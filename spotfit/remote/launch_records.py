@@ -1,4 +1,4 @@
-"""What the user's side and the supervisor write for each other. docs/clouds.md describes the layout."""
+"""The user's side's records of a run's launches, and its view of the control folder. See docs/clouds.md."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from spotfit.storage.store import Store
 
 
 def poll_seconds() -> float:
+    """The pause between two questions to a cloud, a cluster or a host."""
     return float(os.environ.get("SPOTFIT_POLL_SECONDS", 5))
 
 
@@ -26,7 +27,10 @@ def launch_label(name: str, number: int) -> str:
 
 
 def recipe_digest(recipe: Recipe) -> str:
-    """The same on any machine and in any release, so it has only the last part of each path, and no default."""
+    """A digest by which `train` sees whether a live launch has this recipe's settings.
+
+    It must be the same on any machine and in any release, so it has only the last part of each path, and no default.
+    """
     settings = recipe.model_dump(mode="json", exclude_defaults=True, exclude={"output", "image"})
     for key in ("target", "webhook"):
         settings.get("compute", {}).pop(key, None)
@@ -40,10 +44,12 @@ class Launch(BaseModel):
     format: int = 1
     name: str
     number: int
+    """Its place among the run's launches, from 1."""
     run_location: str
     recipe_digest: str
     created: float
     where: str
+    """The machine or cluster, as messages name it."""
     region: str = ""
     price_per_hour: float = 0
     budget_usd: float | None = None
@@ -52,7 +58,9 @@ class Launch(BaseModel):
     ended: float | None = None
     """When the cloud confirmed that nothing of it is left."""
     variables: dict[str, Any] = {}
+    """What its backend must remember, such as the variables of its OpenTofu stack."""
     secret: str = ""
+    """The name of its secrets in the cloud's secret store, if that is not its label."""
 
     @property
     def label(self) -> str:
@@ -64,15 +72,17 @@ class Launch(BaseModel):
 
     @property
     def file(self) -> str:
+        """This record's name in the store."""
         return f"launches/{self.name}/{self.number:04}.json"
 
     @property
     def job(self) -> str:
+        """The name of its job in the store."""
         return f"control/{self.name}/jobs/{self.number:04}.json"
 
 
 def read_launches(store: Store, name: str | None) -> list[Launch]:
-    """One run's, or every run's. Oldest first."""
+    """One run's launches, or every run's. Oldest first."""
     prefix = f"launches/{name}" if name else "launches"
     stored = (store.read(f"{prefix}/{file}") for file in store.names(prefix))
     return [Launch.model_validate_json(content) for content in stored if content]

@@ -9,30 +9,35 @@ from spotfit.console import duration_text, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.recipe.schema import Recipe
 from spotfit.remote.launch_records import Control, Group, Launch, poll_seconds, recipe_digest
+from spotfit.remote.log_follower import LogFollower
 from spotfit.remote.protocol import Ending, Heartbeat
 from spotfit.storage.store import Store
 
 SILENT_SECONDS = 90  # a heartbeat comes every 15
 STARTING_SECONDS = 1200
 SAVE_SECONDS = 1200
-LOG_TAIL_BYTES = 2000
 
 
 class RemoteRun(ABC):
+    """One launch, watched from the user's side. A subclass knows its cloud, cluster or host."""
+
     machine_word = "VM"
+    """What a launch waits for, as in "Waiting for a VM"."""
 
     def __init__(self, launch: Launch, store: Store) -> None:
         self.launch, self.control = launch, Control(store, launch.name)
 
     @abstractmethod
-    def group(self) -> Group | None: ...
+    def group(self) -> Group | None:
+        """The launch's machines as they are now. None if nothing of it exists."""
 
     @abstractmethod
     def remove(self) -> None:
         """Ends the launch now, and confirms it. Results stay."""
 
     @abstractmethod
-    def log_in(self) -> None: ...
+    def log_in(self) -> None:
+        """Opens a shell where the launch runs."""
 
     def tend(self, group: Group | None, vms: list[Heartbeat]) -> None:  # noqa: B027
         """What `follow` does for a live launch at each poll, beyond watching it."""
@@ -55,7 +60,7 @@ class RemoteRun(ABC):
         return True
 
     def ending(self, group: Group | None) -> Ending | None:
-        """`group` must be read first: the VM writes its marker before it empties the group."""
+        """How the launch has ended, if it has. `group` must be read first: a VM records its ending, then leaves."""
         launch, now = self.launch, time.time()
         if marker := self.control.ending(launch):
             return marker
@@ -70,26 +75,27 @@ class RemoteRun(ABC):
         return Ending(state="interrupted", cause="stopped", reason=reason, time=launch.ended or now)
 
     def describe(self) -> dict[str, Any]:
+        """The run's state, as `status --json` prints it."""
         launch, group, now = self.launch, self.group(), time.time()
-        ending, everyone = self.ending(group), self.control.vms()
-        vms = [vm for vm in everyone if vm.launch == launch.number]
-        live = vms[-1] if vms and not ending and group and group.vms and now - vms[-1].beat < SILENT_SECONDS else None
-        progress = next((vm.progress for vm in reversed(everyone) if vm.progress), {})
-        spend, seconds_left = sum(vm.spend for vm in everyone), None if ending else progress.get("seconds_left")
-        has_vm = bool(group and group.vms)
-        until = ending.time if ending else vms[-1].beat if live else now
+        ending, all_vms = self.ending(group), self.control.vms()
+        vms = [vm for vm in all_vms if vm.launch == launch.number]
+        progress = next((vm.progress for vm in reversed(all_vms) if vm.progress), {})
+        spend = sum(vm.spend for vm in all_vms)
+        seconds_left = None if ending else progress.get("seconds_left")
+        if ending:
+            phase, reason, until = None, ending.reason or None, ending.time
+        elif not group or not group.vms:
+            phase, reason, until = "waiting for capacity", group.error if group else None, now
+        elif vms and now - vms[-1].beat < SILENT_SECONDS:
+            phase, reason, until = vms[-1].state, None, vms[-1].beat
+        else:
+            phase, reason, until = "no heartbeat yet", None, now
         return {
             "name": launch.name,
             "where": launch.where,
             "state": ending.state if ending else "running",
-            "phase": None
-            if ending
-            else live.state
-            if live
-            else "no heartbeat yet"
-            if has_vm
-            else "waiting for capacity",
-            "reason": ending.reason or None if ending else group.error if group and not has_vm else None,
+            "phase": phase,
+            "reason": reason,
             "step": int(progress.get("step", 0)),
             "total_steps": progress.get("total_steps"),
             "seconds_left": seconds_left,
@@ -106,29 +112,29 @@ class RemoteRun(ABC):
         }
 
     def print_log(self, *, follow: bool, out: int = 1, tail: bool = False, tends: bool = False) -> Ending | None:
-        name = self.launch.name
+        """Writes the log to the file descriptor `out`. Returns the launch's ending, if it has one.
+
+        With `follow` it goes on until then, with `tail` it starts at the last lines, and with `tends` it calls `tend`.
+        """
+        name, follower = self.launch.name, LogFollower(self.control, out)
         try:
-            return self._print_log(follow, out, tail, tends)
+            if tail:
+                follower.skip_to_tail(self.launch.number)
+            return self._poll(follower, follow, tends)
         except KeyboardInterrupt:
             raise Detached(
                 f"Detached. The run goes on, on {self.launch.where}, and so does its bill.\n"
                 f"Watch it with `status --run {name}`, or end it with `down --run {name}`."
             ) from None
 
-    def _print_log(self, follow: bool, out: int, tail: bool, tends: bool) -> Ending | None:
-        place, said = (1, 0, 0), None
-        if tail:
-            vms = self.control.vms()
-            last = vms[-1] if vms and vms[-1].launch == self.launch.number else None
-            text = self.control.log_part(last.number, last.log_part) if last else b""
-            start = text.find(b"\n", len(text) - LOG_TAIL_BYTES) + 1 if len(text) > LOG_TAIL_BYTES else 0
-            place = (last.number, last.log_part, start) if last else (len(vms) + 1, 0, 0)
+    def _poll(self, follower: LogFollower, follow: bool, tends: bool) -> Ending | None:
+        said = None
         while True:
             try:
                 group = self.group()
                 ending = self.ending(group)
                 vms = self.control.vms()
-                place = self._print_from(place, vms, out)
+                follower.print_new(vms)
                 if tends and not ending:
                     self.tend(group, vms)
             except TransientError as error:
@@ -138,36 +144,24 @@ class RemoteRun(ABC):
             else:
                 if ending or not follow:
                     return ending
-                waiting = (
-                    f"Waiting for a {self.machine_word}. {group.error or ''}".strip()
-                    if group and not group.vms
-                    else None
-                )
+                waiting = None
+                if group and not group.vms:
+                    waiting = f"Waiting for a {self.machine_word}. {group.error or ''}".strip()
                 if waiting and waiting != said:
                     log.info("%s", waiting)
                 said = waiting
             time.sleep(poll_seconds())
 
-    def _print_from(self, place: tuple[int, int, int], vms: list[Heartbeat], out: int) -> tuple[int, int, int]:
-        for vm in vms[place[0] - 1 :]:
-            for part in range(place[1] if vm.number == place[0] else 0, vm.log_part + 1):
-                shown = place[2] if (vm.number, part) == place[:2] else 0
-                text = self.control.log_part(vm.number, part)
-                with open(out, "wb", closefd=False) as stream:
-                    stream.write(text[shown:])
-                place = (vm.number, part, max(shown, len(text)))
-        return place
-
     def follow(self) -> None:
-        """Returns only if the run has finished."""
+        """Shows the log until the launch ends, and then removes it. Any ending but `finished` is an error."""
         name, ending = self.launch.name, self.print_log(follow=True, out=2, tail=True, tends=True)
         assert ending
         self.remove()
-        spend = f" It has cost about ${self.describe()['spend']:.2f}." * bool(self.launch.price_per_hour)
+        spend = f" It has cost about ${self.describe()['spend']:.2f}." if self.launch.price_per_hour else ""
         if ending.state == "finished":
             log.info("%s has finished.%s Fetch it with `pull --run %s`.", name, spend, name)
         elif ending.state == "interrupted":
-            higher = " with a higher limit" * (ending.cause in ("budget", "deadline"))
+            higher = " with a higher limit" if ending.cause in ("budget", "deadline") else ""
             raise TransientError(
                 f"{name} is interrupted: {ending.reason}.{spend}\n"
                 f"`train`{higher} continues it, and `pull` fetches it as it is."
@@ -176,6 +170,7 @@ class RemoteRun(ABC):
             raise SpotfitError(f"{name} has failed ({ending.cause}): {ending.reason}\nSee `logs --run {name}`.{spend}")
 
     def down(self, *, save: bool) -> None:
+        """Ends the launch. With `save`, a trainer that is at work saves first."""
         with contextlib.suppress(SpotfitError):  # the bucket may be out of reach, and the bill must stop all the same
             if save and self.describe()["phase"] == "training":
                 log.info("Letting %s save first. --now would not wait.", self.launch.name)
@@ -187,10 +182,13 @@ class RemoteRun(ABC):
 
 
 class Detached(SpotfitError):
+    """The user has stopped watching with Ctrl-C, and the run goes on."""
+
     exit_status = 128 + 2
 
 
 def status_text(status: dict[str, Any]) -> str:
+    """The result of `RemoteRun.describe`, as `status` prints it."""
     total = f" of {status['total_steps']:,.0f}" if status.get("total_steps") else ""
     phase = f" ({status['phase']})" if status.get("phase") else ""
     lines = [f"{status['name']}: {status['state']}{phase} on {status['where']}, at step {status['step']:,}{total}"]

@@ -9,6 +9,7 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Recipe
 from spotfit.remote.protocol import Secrets
 
+# The variables of each kind of store's login. The first is the one that must be set.
 _LOGINS = {
     "s3": ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION"),
     "az": ("AZURE_STORAGE_CONNECTION_STRING",),
@@ -17,7 +18,7 @@ _LOGINS = {
 
 
 def gather_secrets(recipe: Recipe, foreign_schemes: Iterable[str]) -> Secrets:
-    """`foreign_schemes` are the kinds of store that the machine's own identity cannot reach."""
+    """Those that this machine has. `foreign_schemes` are the kinds of store that the remote one cannot reach itself."""
     from huggingface_hub import get_token
 
     env = {"HF_TOKEN": get_token(), "WANDB_API_KEY": os.environ.get("WANDB_API_KEY") if recipe.log.wandb else None}
@@ -27,7 +28,8 @@ def gather_secrets(recipe: Recipe, foreign_schemes: Iterable[str]) -> Secrets:
         )
     files = {}
     for scheme in set(foreign_schemes) & set(_LOGINS):
-        if not os.environ.get(needed := _LOGINS[scheme][0]):
+        needed = _LOGINS[scheme][0]
+        if not os.environ.get(needed):
             raise SpotfitError(
                 f"The recipe names {scheme}:// storage, which the remote machine has no right to.\n"
                 f"Set {needed} here, for a login that lasts as long as the run, and it is sent along."

@@ -1,4 +1,4 @@
-"""Spotfit's folder and launches on a box that is reached by SSH."""
+"""Spotfit's folder and launches on a host that is reached by SSH."""
 
 import subprocess
 import time
@@ -14,27 +14,32 @@ BILL = "Spotfit cannot stop this box's bill. If you rent it, end it yourself onc
 
 
 def addresses_in(target: str) -> list[str]:
+    """The hosts of `--on ssh://one,other`, each as an `ssh://` address."""
     return [f"ssh://{each.strip().removeprefix('ssh://')}" for each in target.split(",")]
 
 
 def node_name(run: str, node: int) -> str:
-    """Hosts may share their folder, so each but the first keeps its records under a name that no run can have."""
+    """The name under which one host of a job keeps its records.
+
+    Hosts may share their folder, so each but the first has a name that no run can have.
+    """
     return f"{run}@{node}" if node else run
 
 
 class HostFolder:
-    """Spotfit's folder on a box: the address's path, else ~/spotfit."""
+    """Spotfit's folder on an SSH host: the address's path, else ~/spotfit. It serves as the host's bucket."""
 
     def __init__(self, address: str) -> None:
-        self.box = SshHost(address)
-        self.folder = (
-            self.box.path or self.box.run('printf %s "$HOME"', as_root=False).decode().rstrip("/") + "/spotfit"
-        )
-        if not all(character.isalnum() or character in "/._-" for character in self.folder):
+        self.host = SshHost(address)
+        self.path = self.host.path or f"{self._home()}/spotfit"
+        if not all(character.isalnum() or character in "/._-" for character in self.path):
             raise SpotfitError(
-                f"{self.folder} cannot go in a unit file.\nName a plain folder, as in {self.box.address}/srv/spotfit."
+                f"{self.path} cannot go in a unit file.\nName a plain folder, as in {self.host.address}/srv/spotfit."
             )
-        self.store = open_store(self.box.address + self.folder)
+        self.store = open_store(self.host.address + self.path)
+
+    def _home(self) -> str:
+        return self.host.run('printf %s "$HOME"', as_root=False).decode().rstrip("/")
 
     def launches(self, name: str) -> list[Launch]:
         return read_launches(self.store, name)
@@ -44,21 +49,28 @@ class HostFolder:
 
 
 class SshRun(RemoteRun):
-    def __init__(self, site: HostFolder, launch: Launch) -> None:
-        super().__init__(launch, site.store)
-        self.site, self.home = site, f"{site.folder}/supervisors/{launch.label}"
+    """A launch on an SSH host. Its secret file says that it is wanted, and its supervisor's lock that it is alive."""
+
+    def __init__(self, folder: HostFolder, launch: Launch) -> None:
+        super().__init__(launch, folder.store)
+        self.folder, self.home = folder, f"{folder.path}/supervisors/{launch.label}"
         self.others: list[SshRun] = []
         """The same job, on its other hosts."""
 
     def group(self) -> Group | None:
         script = f"cd {self.home} 2>/dev/null || exit 0; [ -f secret ] && echo wanted; flock -n lock true || echo alive"
-        found = self.site.box.run(script).split()
-        stopped = "Its supervisor is not running; `train` starts it again."
-        return Group(found.count(b"wanted"), [self.site.box.login] * found.count(b"alive"), stopped) if found else None
+        found = self.folder.host.run(script).split()
+        if not found:
+            return None
+        return Group(
+            wanted=1 if b"wanted" in found else 0,
+            vms=[self.folder.host.login] if b"alive" in found else [],
+            error="Its supervisor is not running; `train` starts it again.",
+        )
 
     def install(self) -> None:
-        """It is safe to repeat: a second supervisor leaves at once."""
-        said = self.site.box.run("sh -s 2>&1", stdin=self.launch.variables["boot_script"].encode()).decode()
+        """Starts the supervisor. It is safe to repeat: a second supervisor leaves at once."""
+        said = self.folder.host.run("sh -s 2>&1", stdin=self.launch.variables["boot_script"].encode()).decode()
         for line in said.splitlines():
             if line.startswith("Warning: "):
                 log.warning("%s", line.removeprefix("Warning: "))
@@ -67,17 +79,17 @@ class SshRun(RemoteRun):
         for other in self.others:
             other.remove()
         label = self.launch.label
-        self.site.box.run(
+        self.folder.host.run(
             f"cd {self.home} 2>/dev/null || exit 0; rm -f secret; sh ./disable >/dev/null 2>&1; "
             f'flock -n lock true || kill -9 "$(cat lock)"; systemctl stop {label} >/dev/null 2>&1; '
             f'docker rm --force {label} >/dev/null 2>&1; [ -z "$(docker ps --quiet --filter name=^{label}$)" ] '
             f'|| {{ echo "the container {label} will not stop" >&2; exit 1; }}; '
             f"rm -rf {self.home}; rm -f /etc/systemd/system/{label}.service"
         )
-        self.site.store.remove(self.launch.job)
+        self.folder.store.remove(self.launch.job)
         self.launch.ended, self.launch.variables = self.launch.ended or time.time(), {}
-        self.site.record(self.launch)
-        log.info("Nothing of %s runs on %s now. %s", self.launch.name, self.site.box.address, BILL)
+        self.folder.record(self.launch)
+        log.info("Nothing of %s runs on %s now. %s", self.launch.name, self.folder.host.address, BILL)
 
     def log_in(self) -> None:
-        raise SystemExit(subprocess.run(self.site.box.command()).returncode)
+        raise SystemExit(subprocess.run(self.folder.host.command()).returncode)

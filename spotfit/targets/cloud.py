@@ -29,7 +29,7 @@ from spotfit.remote.launch_records import Launch
 from spotfit.remote.protocol import Secrets, SupervisorJob
 from spotfit.remote.remote_run import Detached
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.uploads import Shipment
+from spotfit.remote.shipment import Shipment
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import Quote

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from spotfit.inputs.folder_contents import walk
 from spotfit.paths import cache_folder, scratch_folder
@@ -19,7 +20,15 @@ _LOGIN_FOLDERS = {"s3": ".aws", "gs": ".config/gcloud", "az": ".azure"}
 _LOGIN_FILES = ("GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_CA_BUNDLE")
 
 
+class _Mount(NamedTuple):
+    """What the container sees at one path."""
+
+    source: Path
+    is_writable: bool
+
+
 def hub_folders() -> dict[str, str]:
+    """The Hugging Face caches, by the variables that name them."""
     from huggingface_hub import constants
 
     return {"HF_HOME": constants.HF_HOME, "HF_HUB_CACHE": constants.HF_HUB_CACHE}
@@ -30,37 +39,47 @@ def container_home() -> Path:
 
 
 def mounts_for(recipe: Recipe, inspection: Inspection | None) -> list[dict[str, object]]:
+    """The container's bind mounts, as the Engine API takes them. Inputs are read-only."""
     written = [cache_folder(), container_home(), scratch_folder(recipe.compute.scratch)]
     written += map(Path, hub_folders().values())
     if inspection:
-        written += [Path(inspection.sheet).parent, *([Path(inspection.export)] if inspection.export else [])]
+        written.append(Path(inspection.sheet).parent)
+        if inspection.export:
+            written.append(Path(inspection.export))
     elif not scheme_of(recipe.output):
         written.append(Path(recipe.output))
     for folder in written:
         folder.mkdir(parents=True, exist_ok=True)  # Docker would make it as root
 
     wanted = dict.fromkeys(read_paths(recipe, inspection), False) | dict.fromkeys(written, True)
-    mounts: dict[Path, tuple[Path, bool]] = {}
-    for path in sorted(wanted):
-        source, is_writable = path.resolve(), wanted[path]
-        outer = next((folder for folder in path.parents if folder in mounts), None)
-        if outer and source != mounts[outer][0] / path.relative_to(outer):
-            path, outer = source, None  # it is a link inside another mount, and the container will follow it
-        if not outer or is_writable > mounts[outer][1]:
-            mounts[path] = (source, is_writable or mounts.get(path, (path, False))[1])
-    mounts |= _logins(recipe)
     return [
-        {"Type": "bind", "Source": str(source), "Target": str(path), "ReadOnly": not is_writable}
-        for path, (source, is_writable) in mounts.items()
+        {"Type": "bind", "Source": str(mount.source), "Target": str(path), "ReadOnly": not mount.is_writable}
+        for path, mount in (_fewest_mounts(wanted) | _logins(recipe)).items()
     ]
 
 
+def _fewest_mounts(wanted: dict[Path, bool]) -> dict[Path, _Mount]:
+    """The mounts that show these paths, each writable if it says so. A path inside another's mount may need none."""
+    mounts: dict[Path, _Mount] = {}
+    for path in sorted(wanted):
+        source, is_writable = path.resolve(), wanted[path]
+        outer = next((folder for folder in path.parents if folder in mounts), None)
+        if outer and source != mounts[outer].source / path.relative_to(outer):
+            path, outer = source, None  # it is a link inside another mount, and the container will follow it
+        if not outer or (is_writable and not mounts[outer].is_writable):
+            was_writable = path in mounts and mounts[path].is_writable
+            mounts[path] = _Mount(source, is_writable or was_writable)
+    return mounts
+
+
 def _locations(recipe: Recipe) -> list[str]:
+    """Where the recipe's data is."""
     sources = [source.path for source in (*recipe.data.source, *recipe.data.validation)]
     return [*sources, *filter(None, [recipe.data.metadata])]
 
 
 def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
+    """The local paths that the job reads, and those that links among them lead to."""
     roots = [_fixed_part(location) for location in _locations(recipe) if not scheme_of(location)]
     files = list(roots)
     for source in (*recipe.data.source, *recipe.data.validation):
@@ -69,11 +88,13 @@ def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
     models = [Path(name) for name in (recipe.model, recipe.base_model or "") if os.path.isabs(name)]
     model: ModelSource | None = find_model(recipe) if models and not inspection else None
     while model:
-        models += [Path(model.location)] * os.path.isabs(model.location)
+        if os.path.isabs(model.location):
+            models.append(Path(model.location))
         model = model.base
     for root in filter(Path.exists, models):
         roots.append(root)
-        files += (root / name for name in (walk(str(root)) if root.is_dir() else ()))
+        if root.is_dir():
+            files += (root / name for name in walk(str(root)))
     if program := spec_of(recipe).program_files(recipe):
         roots.append(Path(recipe.script.file).parent)
         files += program.values()
@@ -84,12 +105,13 @@ def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
 
 
 def _folders_between(files: list[Path], roots: list[Path]) -> set[Path]:
-    """Any of them may be a link that leads out of the mount."""
+    """The folders from each root down to its files. Any of them may be a link that leads out of the mount."""
     folders = {folder for parent in {file.parent for file in files} for folder in (parent, *parent.parents)}
     return {folder for folder in folders if any(root in folder.parents for root in roots)}
 
 
 def _link_targets(path: Path) -> Iterator[Path]:
+    """What must be mounted for each hop, if the path is a link."""
     for _ in range(MAX_LINK_HOPS):
         if not (path.is_symlink() and path.exists()):
             return
@@ -100,17 +122,18 @@ def _link_targets(path: Path) -> Iterator[Path]:
 
 
 def _fixed_part(location: str) -> Path:
+    """The path itself, or the folder before a pattern's first wildcard."""
     if os.path.exists(location):
         return Path(location)
     return Path(re.sub(r"/[^/]*[*?\[{].*", "", location, flags=re.DOTALL))
 
 
-def _logins(recipe: Recipe) -> dict[Path, tuple[Path, bool]]:
-    """Only those of the stores that the recipe names."""
+def _logins(recipe: Recipe) -> dict[Path, _Mount]:
+    """The mounts of the user's login folders, only for the stores that the recipe names."""
     schemes = {scheme_of(location) for location in (*_locations(recipe), recipe.output, recipe.model)}
     logins = {}
     for scheme, name in _LOGIN_FOLDERS.items():
         if scheme in schemes and (Path.home() / name).is_dir():
             (container_home() / name).mkdir(parents=True, exist_ok=True)
-            logins[container_home() / name] = ((Path.home() / name).resolve(), False)
+            logins[container_home() / name] = _Mount((Path.home() / name).resolve(), is_writable=False)
     return logins

@@ -19,7 +19,7 @@ from spotfit.errors import SpotfitError
 from spotfit.image.builder import Image, pull_if_absent
 from spotfit.image.container_registry import check_login
 from spotfit.image.engine import engine_errors
-from spotfit.image.published import pinned
+from spotfit.image.public_images import pinned
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job, run_id
@@ -42,6 +42,8 @@ _PROXY_SETTINGS = ("http_proxy", "https_proxy", "no_proxy")
 
 
 class Local:
+    """The target for a container on this machine."""
+
     def __init__(self, recipe: Recipe, tasks: Collection[str], engine: APIClient) -> None:
         self.recipe, self.tasks, self.engine = recipe, tasks, engine
         self.gpus = gpus_for(recipe, tasks)
@@ -73,21 +75,27 @@ class Local:
             log.info("The local target needs no registry, and image.registry names none, so nothing is pushed.")
 
     def run(self, inspection: Inspection | None = None) -> None:
-        name = f"spotfit-{run_id(self.recipe)}" + f"-inspect-{os.getpid()}" * bool(inspection)
+        """Trains, or inspects, in a container. If this run's container is already there, it attaches to that."""
+        name = f"spotfit-{run_id(self.recipe)}"
+        if inspection:
+            name += f"-inspect-{os.getpid()}"
         label = xxhash.xxh3_64_hexdigest(self.recipe.model_dump_json().encode())
         with engine_errors():
             if container := self._running(name, label):
                 log.info("Attaching to the running container %s.", name)
-                return self._follow(container, tail=10)
-            pull_if_absent(self.engine, reference := self.image.runnable())
+                self._follow(container, tail=10)
+                return
+            reference = self.image.runnable()
+            pull_if_absent(self.engine, reference)
             job = Job(recipe=self.recipe, inspection=inspection, image=reference, flavour=self.flavour)
             with job_file(job) as path:
                 container = self._create(job, name, label, str(path))
                 log.info("Running %s in the container %s.", reference, name)
                 self._start(container)
-                return self._follow(container, tail="all")
+                self._follow(container, tail="all")
 
     def _running(self, name: str, label: str) -> str | None:
+        """The id of the running container of this name. One that has stopped is removed."""
         try:
             found = self.engine.inspect_container(name)
         except NotFound:
@@ -127,6 +135,7 @@ class Local:
         return created["Id"]
 
     def _environment(self) -> dict[str, str]:
+        """The container's variables: the user's settings for stores, torch and proxies, and its own folders."""
         passed = {
             name: value
             for name, value in os.environ.items()
@@ -141,6 +150,8 @@ class Local:
         return passed | hub_folders() | own
 
     def _follow(self, container: str, tail: int | str) -> None:
+        """Shows the container's output and passes on Ctrl-C, until it has ended."""
+
         def send(number: signal.Signals) -> None:
             with contextlib.suppress(APIError):  # it has just ended
                 self.engine.kill(container, number.name)

@@ -48,6 +48,8 @@ def has_trainer() -> bool:
 
 
 class Native:
+    """The target for a plain process on this machine."""
+
     def __init__(self, recipe: Recipe, tasks: Collection[str], options: Options) -> None:
         self.recipe, self.tasks, self.dry_run = recipe, tasks, options.dry_run
         self.is_one_of_several = bool(options.sweep)
@@ -60,13 +62,16 @@ class Native:
             check_inputs(self.recipe, self.tasks)
 
     def train(self) -> None:
-        if not self.dry_run:
-            return self.run()
-        Job(recipe=self.recipe).write(path := Path(self.dry_run, f"{self.recipe.name}-job.json"))
-        return log.info("Wrote %s. `python -m train.launch` would run it.", path)
+        if self.dry_run:
+            path = Path(self.dry_run, f"{self.recipe.name}-job.json")
+            Job(recipe=self.recipe).write(path)
+            log.info("Wrote %s. `python -m train.launch` would run it.", path)
+        else:
+            self.run()
 
     @cached_property
     def starts_at_once(self) -> bool:
+        """Whether the trainer can run without an installation first."""
         return has_trainer()
 
     def build(self) -> None:
@@ -79,6 +84,7 @@ class Native:
 
     @cached_property
     def python(self) -> Path:
+        """An interpreter that has the trainer's packages: this one, or one that is installed into the cache."""
         if self.starts_at_once:
             return Path(sys.executable)
         gpus = gpus_for(self.recipe, ())
@@ -88,18 +94,23 @@ class Native:
 
     @cached_property
     def script_environment(self) -> dict[str, str]:
-        if not (requirements := "".join(f"{line}\n" for line in spec_of(self.recipe).requirements(self.recipe))):
+        """The variable that names the environment of `script.requirements`, which this installs."""
+        requirements = "".join(f"{line}\n" for line in spec_of(self.recipe).requirements(self.recipe))
+        if not requirements:
             return {}
         name = xxhash.xxh3_64_hexdigest(repr((self.python, environment_digest(), requirements)).encode())
-        (folder := cache_folder() / "environments" / f"script-{name}").mkdir(parents=True, exist_ok=True)
+        folder = cache_folder() / "environments" / f"script-{name}"
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "requirements.txt").write_text(requirements)
         _install("script.requirements", folder, "extras.sh", self.python, folder, folder / "requirements.txt")
         return {"SPOTFIT_SCRIPT_VENV": str(folder)}
 
     def run(self, inspection: Inspection | None = None) -> None:
+        """Trains, or inspects, and waits for the end."""
         # PYTHONSAFEPATH keeps a train.py in the user's folder from taking the trainer's place.
         environment = os.environ | {"PYTHONPATH": _import_path(), "PYTHONSAFEPATH": "1"}
-        environment |= {} if inspection else self.script_environment
+        if not inspection:
+            environment |= self.script_environment
         with job_file(Job(recipe=self.recipe, inspection=inspection)) as job:
             command = [str(self.python), *ENTRY_POINT, str(job), "--tied"]
             with (
@@ -119,6 +130,7 @@ def _cached_environment(flavour: str) -> Path:
 
 
 def _install(what: str, folder: Path, script: str, *arguments: str | Path) -> None:
+    """Runs one of the scripts in `docker/`, unless it has already filled `folder`."""
     with locked(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
             log.info("Installing %s into %s. This happens once.", what, folder)

@@ -6,25 +6,26 @@ import shlex
 import sys
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import xxhash
 
-from spotfit.backends.slurm import a4_layout as layout
-from spotfit.backends.slurm import enroot
-from spotfit.backends.slurm.batch_script import Runner, batch_script
-from spotfit.backends.slurm.login_node import Login
+from spotfit.backends.slurm import a4_layout
+from spotfit.backends.slurm.batch_script import Runtime, batch_script
+from spotfit.backends.slurm.installer import Installer
+from spotfit.backends.slurm.login_node import LoginNode
+from spotfit.backends.slurm.run_paths import RunPaths, find_paths
 from spotfit.backends.slurm.slurm_runs import SlurmRun
+from spotfit.backends.slurm.submission import submit
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.image.builder import Image
-from spotfit.image.context import content_tag, context_files, context_tar, environment_digest
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.launch_records import Launch, recipe_digest
-from spotfit.remote.protocol import Heartbeat
+from spotfit.remote.protocol import Secrets
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.uploads import Shipment
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.specs.task_spec import spec_of
@@ -35,30 +36,43 @@ from spotfit.targets.native import has_trainer
 from spotfit.targets.rental_checks import check_sample, has_finished
 from spotfit.targets.target import Options, PublishedImage, check_inputs, remote_image
 
+CONTAINERS = ("pyxis", "apptainer")
+
+
+@dataclass(frozen=True)
+class SlurmOrder:
+    """A run that has passed its checks, and is to be submitted."""
+
+    earlier: list[Launch]
+    secrets: Secrets
+
 
 class Slurm:
+    """The target for one run on a Slurm cluster."""
+
     def __init__(self, recipe: Recipe, tasks: Collection[str], options: Options) -> None:
-        self.recipe, self.tasks, self.options, self.login = recipe, tasks, options, Login(recipe.slurm)
-        self.running: SlurmRun | None = None
-        self.is_finished = False
-        self.shipment: Shipment | None = None
+        self.recipe, self.tasks, self.options, self.login = recipe, tasks, options, LoginNode(recipe.slurm)
+        self.is_dry_run = bool(options.dry_run)
 
     @cached_property
     def container(self) -> str:
+        """What the job runs in: `pyxis`, `apptainer` or `native`."""
         named, image = self.recipe.slurm.container, self.recipe.image
-        has = ["pyxis", "apptainer"] if self.options.dry_run else self.login.has
-        builds_there = image.build == "remote" and not image.name
+        features = CONTAINERS if self.is_dry_run else self.login.features
+        available = [each for each in CONTAINERS if each in features]
+        can_pull, builds_there = image.registry or image.name, image.build == "remote" and not image.name
+        if named == "native":
+            return named
         if named == "auto":
-            has_image = (image.registry or image.name) and not builds_there
-            return next((each for each in ("pyxis", "apptainer") if each in has and has_image), "native")
-        if named != "native" and builds_there:
+            return available[0] if available and can_pull and not builds_there else "native"
+        if builds_there:
             raise SpotfitError(
                 f"image.build is remote, but a cluster cannot build the image that {named} runs.\n"
                 "Set image.build to here, or slurm.container to native, which installs on the cluster."
             )
-        if named != "native" and named not in has:
+        if named not in available:
             raise SpotfitError(f"slurm.container is {named}, which this cluster lacks.\nSet it to auto.")
-        if named != "native" and not (image.registry or image.name or self.options.dry_run):
+        if not can_pull and not self.is_dry_run:
             raise SpotfitError(
                 f"slurm.container is {named}, but no image can be pulled.\nSet image.registry or image.name."
             )
@@ -66,87 +80,64 @@ class Slurm:
 
     @cached_property
     def flavour(self) -> Flavour:
+        """It follows from the recipe alone, since a login node need not have the nodes' GPUs."""
         named, compute = self.recipe.image.flavour, self.recipe.compute
-        return (
-            named
-            if named != "auto"
-            else "cpu"
-            if compute.wants_cpu
-            else "cu126"
-            if "v100" in str(compute.gpu).lower()
-            else "cuda"
-        )
+        if named != "auto":
+            return named
+        if compute.wants_cpu:
+            return "cpu"
+        return "cu126" if "v100" in str(compute.gpu).lower() else "cuda"
 
     @cached_property
     def image(self) -> Image | PublishedImage:
         return remote_image(self.recipe, lambda: self.flavour)
 
     @cached_property
-    def is_a4(self) -> bool:
-        return bool(self.recipe.cluster.zone if self.options.dry_run else self.login.bucket)
+    def paths(self) -> RunPaths:
+        return find_paths(self.recipe, self.login, self.is_dry_run)
 
     @cached_property
-    def there(self) -> Recipe:
-        """The recipe as the nodes see it. Over SSH, and to an A4 cluster's bucket, local files are sent."""
-        recipe, login = self.recipe, self.login
-        if self.is_a4:
-            outside = f"{login.bucket}/spotfit" if not self.options.dry_run else None
-            self.shipment = Shipment(
-                recipe, f"{layout.TRAINING_DATA}/spotfit", f"{layout.SHARED}/spotfit", outside, layout.MOUNTS
-            )
-        elif login.box:
-            self.shipment = Shipment(recipe, self.folder, self.folder, login.prefix + self.folder)
-        settings = (self.shipment.recipe if self.shipment else recipe).model_dump()
-        settings["compute"] |= {"scratch": None, "gpu": "none" if recipe.compute.wants_cpu else "any"}
-        if self.is_a4:
-            is_named = scheme_of(recipe.output) or recipe.output.startswith(layout.SHARED)
-            settings["output"] = recipe.output if is_named else f"{layout.CHECKPOINTS}/spotfit/runs"
-            settings["compute"]["serving"] = recipe.compute.serving or f"{layout.SERVING}/spotfit/models"
-        return Recipe.model_validate(settings)
-
-    @cached_property
-    def folder(self) -> str:
-        is_unknown = self.options.dry_run and self.login.box and not self.recipe.slurm.folder
-        return "/home/USER/spotfit" if is_unknown else self.login.folder
-
-    @cached_property
-    def location(self) -> str:
-        """The run folder, as this machine reaches it. A mount on the login node could show it stale."""
-        location = self.there.run_location
-        if scheme_of(location):
-            return location
-        return f"{self.login.bucket}/{location.split('/', 2)[2]}" if self.is_a4 else self.login.prefix + location
+    def work(self) -> SlurmRun | SlurmOrder | None:
+        """What `train` has to do: attach to a live job, submit a new one, or nothing if the run has finished."""
+        earlier = self.login.launches(self.recipe.name)
+        if earlier and not earlier[-1].ended:
+            run = SlurmRun(self.login, earlier[-1])
+            if run.is_live(self.recipe):
+                return run
+        return self._checked_order(earlier)
 
     def check(self) -> None:
         _ = self.container
-        if self.options.dry_run or "train" not in self.tasks:
-            return
-        login, recipe = self.login, self.recipe
-        self.earlier = login.launches(recipe.name)
-        if self.earlier and not self.earlier[-1].ended and (run := SlurmRun(login, self.earlier[-1])).is_live(recipe):
-            self.running = run
-            return
-        stored = (folder := RunFolder(self.location)).continued_by(self.there)
-        self.is_finished = stored is not None and has_finished(folder, stored[0], self.there)
-        if self.is_finished:
-            return
-        if self.is_a4 and not stored:
-            self._check_no_run_in_home()
-        if self.shipment:
-            self.shipment.find_model(stored[1].model_revision if stored else None)
+        if "train" in self.tasks and not self.is_dry_run:
+            _ = self.work
+
+    def _checked_order(self, earlier: list[Launch]) -> SlurmOrder | None:
+        recipe, paths, shipment = self.recipe, self.paths, self.paths.shipment
+        folder = RunFolder(paths.location)
+        stored = folder.continued_by(paths.recipe)
+        if stored and has_finished(folder, stored[0], paths.recipe):
+            return None
+        if paths.is_a4 and not stored:
+            self._check_no_run_in_home(earlier[-1].run_location if earlier else paths.location)
+        if shipment:
+            shipment.find_model(stored[1].model_revision if stored else None)
         else:
             check_inputs(recipe, self.tasks)
-        stores = (*self.shipment.stores(), recipe.output) if self.shipment and login.box else ()
-        self.secrets = gather_secrets(recipe, {scheme_of(each) for each in stores} - {"gs" * self.is_a4})
-        if not (self.shipment and self.shipment.has_paths_of_its_own):  # only the nodes have all of those mounts
+        # On the login node, the job inherits the user's logins. An A4 cluster's nodes have their own for gs://.
+        stores = (*shipment.stores(), recipe.output) if shipment and self.login.host else ()
+        schemes = {scheme_of(each) for each in stores}
+        if paths.is_a4:
+            schemes.discard("gs")
+        order = SlurmOrder(earlier, gather_secrets(recipe, schemes))
+        if not (shipment and shipment.has_paths_of_its_own):  # only the nodes have all of those mounts
             check_sample(recipe)
+        return order
 
-    def _check_no_run_in_home(self) -> None:
-        """It would be trained again from its start, and `cluster-down` would delete it."""
-        before = self.earlier[-1].run_location if self.earlier else self.location
+    def _check_no_run_in_home(self, before: str) -> None:
+        """Refuses a run that lies outside the bucket: it would start again, and `cluster-down` would delete it."""
         if scheme_of(before) != "gs" and not scheme_of(self.recipe.output) and RunFolder(before).read_status():
-            runs = self.location.removeprefix(f"{self.login.bucket}/").rpartition("/")[0]
-            folder, runs = before.removeprefix(self.login.prefix), f"{layout.SHARED}/{runs}"
+            runs = self.paths.location.removeprefix(f"{self.login.bucket}/").rpartition("/")[0]
+            folder, runs = before.removeprefix(self.login.prefix), f"{a4_layout.SHARED}/{runs}"
             raise SpotfitError(
                 f"{self.recipe.name} is in {folder}, but this cluster's runs belong in its bucket.\n"
                 f"On the login node, run: mkdir -p {runs} && cp -r {shlex.quote(folder)} {runs}/"
@@ -155,145 +146,96 @@ class Slurm:
     def build(self) -> None:
         if self.container == "native":
             log.info("This job runs without an image.")
-        elif not self.options.dry_run:
+        elif not self.is_dry_run:
             self.image.build()
 
     def push(self) -> None:
-        if self.container != "native" and not self.options.dry_run:
+        if self.container != "native" and not self.is_dry_run:
             self.image.push()
-
-    def _runner(self) -> tuple[Runner, dict[str, str]]:
-        """Installs or pulls what is missing, on the login node, before any node is paid for."""
-        recipe, folder = self.recipe, self.folder
-        scratch = recipe.compute.scratch or f"{layout.LOCAL_SSD if self.is_a4 else '/tmp'}/spotfit-{self._owner}"
-        env = {"SPOTFIT_SCRATCH": scratch, "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
-        if self.is_a4 or self.container != "native":
-            env |= {"HF_HOME": f"{scratch}/huggingface", "SPOTFIT_CACHE": f"{scratch}/cache"}
-        if self.container == "native":
-            python, own = self._install()
-            return Runner("native", python=python), env | own
-        image = recipe.image.name or f"{recipe.image.registry or 'REGISTRY'}/spotfit:TAG"
-        if not self.options.dry_run and isinstance(self.image, Image):
-            self.image.push()
-            image = self.image.name
-        if self.container == "apptainer":
-            pinned = image if self.options.dry_run else self.image.runnable()
-            image = f"{folder}/images/{xxhash.xxh3_64_hexdigest(pinned.encode())}.sif"
-            self._once(
-                image, f"mkdir -p {folder}/images && apptainer pull --force {image} {shlex.quote(f'docker://{pinned}')}"
-            )
-        elif not self.options.dry_run:
-            image = self._imported(image)
-        inputs = (
-            layout.MOUNTS if self.is_a4 else () if self.shipment or self.options.dry_run else read_paths(recipe, None)
-        )
-        outputs = [os.path.dirname(self.there.output)] * (not scheme_of(self.there.output))
-        mounts = tuple(dict.fromkeys(map(str, (folder, scratch, *outputs, *inputs))))
-        if odd := [mount for mount in mounts if set(mount) & set(",:")]:
-            raise SpotfitError(f"{odd[0]} has a comma or colon, so it cannot be mounted.\nRename it.")
-        return Runner(self.container, image, mounts=mounts), env
-
-    def _imported(self, name: str) -> str:
-        """The image as a file, so that no node needs the registry. Its name, if the login node cannot import it."""
-        pinned = self.image.runnable()
-        if "enroot" not in self.login.has:
-            if not self.recipe.image.name:  # that one is known to be public
-                log.warning("The login node has no enroot, so each node imports the image. %s", enroot.login_fix(name))
-            return name
-        file = f"{self.folder}/images/{xxhash.xxh3_64_hexdigest(pinned.encode())}.sqsh"
-        try:
-            self._once(file, enroot.import_script(name, file))
-        except SpotfitError as error:
-            cause = str(error).rpartition("\n")[0]
-            raise SpotfitError(
-                f"enroot cannot import {name}, so no job was queued. {cause}\n{enroot.login_fix(name)}"
-            ) from None
-        return file
-
-    @property
-    def _owner(self) -> str:
-        return xxhash.xxh3_64_hexdigest(self.folder.encode())[:8]
-
-    def _install(self) -> tuple[str, dict[str, str]]:
-        """A copy of the code, so that a requeue runs what was submitted, and an environment for it."""
-        files = context_files(spec_of(self.recipe).requirements(self.recipe))
-        code = f"{self.folder}/code/{content_tag(files, {'FLAVOUR': 'code'})}"
-        self._once(code, f"mkdir -p {code} && tar -xmf - -C {code}", context_tar(files).getvalue())
-        python = self.recipe.slurm.python or (sys.executable if not self.login.box and has_trainer() else "")
-        if not python:
-            environment = f"{self.folder}/environments/{self.flavour}-{environment_digest()}"
-            self._once(environment, f"bash {code}/docker/install.sh {environment} {self.flavour}")
-            python = f"{environment}/bin/python"
-        if spec_of(self.recipe).requirements(self.recipe):
-            self._once(
-                f"{code}/script",
-                f"bash {code}/docker/extras.sh {shlex.quote(python)} {code}/script {code}/docker/extras.txt",
-            )
-        return python, {"PYTHONPATH": code, "SPOTFIT_SCRIPT_VENV": f"{code}/script"}
-
-    def _once(self, made: str, script: str, stdin: bytes = b"") -> None:
-        if not self.options.dry_run and not self.login.run(f"[ ! -f {made}.ready ] || echo yes"):
-            log.info("Making %s. This happens once.", made)
-            self.login.run(f"{{ {script}; }} >&2 && touch {made}.ready", stdin)
-
-    def _launch(self, number: int, location: str) -> tuple[Launch, str, Job]:
-        recipe = self.recipe
-        launch = Launch(
-            name=recipe.name,
-            number=number,
-            run_location=location,
-            recipe_digest=recipe_digest(recipe),
-            created=time.time(),
-            where=str(self.login),
-        )
-        (runner, env), partition = self._runner(), recipe.slurm.partition or (layout.PARTITION if self.is_a4 else None)
-        script = batch_script(self.there, launch, f"{self.folder}/slurm", runner, env, partition)
-        return launch, script, Job(recipe=self.there, image=runner.image or None, token=secrets.token_hex(16))
 
     def train(self) -> None:
         if self.options.dry_run:
-            launch, script, job = self._launch(1, "")
+            launch, script, job = self._describe(1)
             job.model_copy(update={"token": ""}).write(Path(self.options.dry_run, f"{launch.name}-job.json"))
             Path(self.options.dry_run, f"{launch.name}.sbatch").write_text(script)
             log.info("Wrote the batch script and its job to %s.", self.options.dry_run)
-        elif not self.is_finished:
-            run = self.running or self._submit()
+        elif self.work:
+            run = self._submit(self.work) if isinstance(self.work, SlurmOrder) else self.work
             if self.options.detach:
                 log.info("%s is in Slurm's hands. Watch it with `status --run %s`.", self.recipe.name, self.recipe.name)
             else:
                 run.follow()
 
-    def _submit(self) -> SlurmRun:
-        login, store = self.login, self.login.store
-        for earlier in (each for each in self.earlier if not each.ended):
-            SlurmRun(login, earlier).remove()
-        if self.shipment:
-            self.shipment.send(open_store(self.shipment.root_from_here))
-        launch, script, job = self._launch(len(self.earlier) + 1, self.location)
-        home, status = f"{self.folder}/slurm", RunFolder(self.location).read_status()
-        launch.variables["attempt"] = status.attempt if status else 0
-        login.record(launch)
-        logins = dict.fromkeys(self.secrets.files, f"{home}/{launch.job}.login")
-        exports = "".join(
-            f"export {name}={shlex.quote(value)}\n" for name, value in (self.secrets.env | logins).items()
+    def _submit(self, order: SlurmOrder) -> SlurmRun:
+        for launch in order.earlier:
+            if not launch.ended:
+                SlurmRun(self.login, launch).remove()
+        if shipment := self.paths.shipment:
+            shipment.send(open_store(shipment.root_from_here))
+        launch, script, job = self._describe(len(order.earlier) + 1)
+        return submit(self.login, launch, script, job, order.secrets)
+
+    def _describe(self, number: int) -> tuple[Launch, str, Job]:
+        """A launch, its batch script and its job, with the software that they need in place."""
+        recipe, paths = self.recipe, self.paths
+        launch = Launch(
+            name=recipe.name,
+            number=number,
+            run_location=paths.location,
+            recipe_digest=recipe_digest(recipe),
+            created=time.time(),
+            where=str(self.login),
         )
-        private = {launch.job: job.model_dump_json(), launch.job.replace(".json", ".env"): exports}
-        for name, text in (private | {f"{launch.job}.login": text for text in self.secrets.files.values()}).items():
-            path = shlex.quote(f"{home}/{name}")
-            login.run(f'umask 077; mkdir -p "$(dirname {path})" && cat >{path}', text.encode())
-        control, now = f"control/{launch.name}", time.time()
-        store.write(f"{control}/logs/{launch.number:04}-0000.log", b"")
-        heartbeat = Heartbeat(number=launch.number, launch=launch.number, started=now, beat=now, spend=0)
-        store.write(f"{control}/vms/{launch.number:04}.json", heartbeat.to_json().encode())
-        store.write(file := launch.job.replace(".json", ".sbatch"), script.encode())
-        try:
-            # A dropped connection is tried again, which must not submit a second job.
-            queued = f'squeue --noheader --user="$(id -un)" --name={launch.label} --format=%i | grep .'
-            number = login.run(f"{queued} || sbatch --parsable {shlex.quote(f'{home}/{file}')}").strip()
-        except SpotfitError:
-            SlurmRun(login, launch).remove()
-            raise
-        launch.is_started, launch.variables["job"] = True, number.partition(";")[0]
-        login.record(launch)
-        log.info("Submitted job %s, from %s/%s.", launch.variables["job"], home, file)
-        return SlurmRun(login, launch)
+        runtime = self._runtime()
+        partition = recipe.slurm.partition or (a4_layout.PARTITION if paths.is_a4 else None)
+        script = batch_script(paths.recipe, launch, f"{paths.folder}/slurm", runtime, partition)
+        return launch, script, Job(recipe=paths.recipe, image=runtime.image or None, token=secrets.token_hex(16))
+
+    def _runtime(self) -> Runtime:
+        paths = self.paths
+        installer = Installer(self.login, paths.folder, self.is_dry_run)
+        owner = xxhash.xxh3_64_hexdigest(paths.folder.encode())[:8]  # other users share a node's disk
+        scratch = self.recipe.compute.scratch or f"{a4_layout.LOCAL_SSD if paths.is_a4 else '/tmp'}/spotfit-{owner}"
+        env = {"SPOTFIT_SCRATCH": scratch, "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
+        if paths.is_a4 or self.container != "native":
+            env |= {"HF_HOME": f"{scratch}/huggingface", "SPOTFIT_CACHE": f"{scratch}/cache"}
+        if self.container != "native":
+            return Runtime(self.container, env, image=self._installed_image(installer), mounts=self._mounts(scratch))
+
+        requirements = spec_of(self.recipe).requirements(self.recipe)
+        code = installer.code(requirements)
+        if self.recipe.slurm.python:
+            python = self.recipe.slurm.python
+        elif not self.login.host and has_trainer():
+            python = sys.executable
+        else:
+            python = installer.python(code, self.flavour)
+        if requirements:
+            installer.add_requirements(code, python)
+        return Runtime("native", env | {"PYTHONPATH": code, "SPOTFIT_SCRIPT_VENV": f"{code}/script"}, python=python)
+
+    def _installed_image(self, installer: Installer) -> str:
+        named = self.recipe.image.name
+        name = named or f"{self.recipe.image.registry or 'REGISTRY'}/spotfit:TAG"
+        if self.is_dry_run:
+            return installer.apptainer_image(name) if self.container == "apptainer" else name
+        if isinstance(self.image, Image):
+            self.image.push()
+            name = self.image.name
+        if self.container == "apptainer":
+            return installer.apptainer_image(self.image.runnable())
+        return installer.pyxis_image(name, self.image.runnable(), is_public=bool(named))
+
+    def _mounts(self, scratch: str) -> tuple[str, ...]:
+        """The folders that the container must see."""
+        paths = self.paths
+        mounts = [paths.folder, scratch]
+        if not scheme_of(paths.recipe.output):
+            mounts.append(os.path.dirname(paths.recipe.output))
+        if paths.is_a4:
+            mounts += a4_layout.MOUNTS
+        elif not paths.shipment and not self.is_dry_run:
+            mounts += map(str, read_paths(self.recipe, None))
+        if odd := [mount for mount in mounts if "," in mount or ":" in mount]:
+            raise SpotfitError(f"{odd[0]} has a comma or colon, so it cannot be mounted.\nRename it.")
+        return tuple(dict.fromkeys(mounts))

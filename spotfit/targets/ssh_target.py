@@ -1,10 +1,10 @@
-"""`--on ssh://user@host`: the supervisor and the image on a GPU box that the user rents or owns."""
+"""`--on ssh://user@host`: the supervisor and the image on an SSH host that the user rents or owns."""
 
 import shlex
 import tempfile
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,11 +19,12 @@ from spotfit.paths import GIB
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot_script import CLOUD_SCRATCH, boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
-from spotfit.remote.protocol import SSH_PROVIDER
+from spotfit.remote.protocol import SSH_PROVIDER, Secrets
 from spotfit.remote.secrets import gather_secrets
+from spotfit.remote.shipment import Shipment
 from spotfit.remote.ssh_host import BILL, HostFolder, SshRun, node_name
-from spotfit.remote.uploads import Shipment
 from spotfit.runfolder.folder import RunFolder
+from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.ssh import SshHost
 from spotfit.targets.rental_checks import check_sample, has_finished
@@ -34,14 +35,30 @@ _GPU_QUERY = "nvidia-smi --query-gpu=name,memory.total,compute_cap,driver_versio
 
 @dataclass
 class Peers:
-    """What the hosts of one job must agree on."""
+    """What the hosts of one job must agree on. For a job on one host it is all empty."""
 
     token: str = ""
+    """By which they know each other."""
     leader: str = ""
+    """The first host's address and port."""
     scratch: str | None = None
 
 
+@dataclass(frozen=True)
+class SshOrder:
+    """A run that has passed its checks, and is to be started."""
+
+    earlier: list[Launch]
+    shipment: Shipment
+    location: str
+    """The run folder, as this machine reaches it."""
+    model: ModelSource
+    secrets: Secrets
+
+
 class Ssh:
+    """The target for one SSH host. In a job on several hosts, `node` is its place among them."""
+
     def __init__(
         self,
         address: str,
@@ -53,68 +70,85 @@ class Ssh:
     ) -> None:
         self.address, self.recipe, self.tasks, self.options = address, recipe, tasks, options
         self.node, self.peers, self.name = node, peers or Peers(), node_name(recipe.name, node)
-        self.running: SshRun | None = None
-        self.is_finished = False
-        SshHost(address)
+        self.host = SshHost(address)
 
     @cached_property
-    def site(self) -> HostFolder:
+    def folder(self) -> HostFolder:
         return HostFolder(self.address)
 
     @cached_property
     def flavour(self) -> Flavour:
-        listed = (
-            "" if self.recipe.compute.wants_cpu else self.site.box.run(f"{_GPU_QUERY} 2>/dev/null || true").decode()
-        )
-        rows = [row for line in listed.splitlines() if len(row := line.split(", ")) == 4]
-        gpus = [Gpu(name, 0, (int(level[:-2]), int(level[-1])), driver) for name, _, level, driver in rows]
-        if not gpus and not self.recipe.compute.wants_cpu:
-            raise SpotfitError(f"{self.site.box.address} shows no GPU.\n{NO_GPU_ADVICE}")
-        check_flavour(flavour := flavour_of(self.recipe, gpus, ()), gpus)
+        """The one for the host's GPUs. A host that has none is an error, unless the recipe asks for the CPU."""
+        wants_cpu = self.recipe.compute.wants_cpu
+        gpus = [] if wants_cpu else self._gpus()
+        if not gpus and not wants_cpu:
+            raise SpotfitError(f"{self.host.address} shows no GPU.\n{NO_GPU_ADVICE}")
+        flavour = flavour_of(self.recipe, gpus, ())
+        check_flavour(flavour, gpus)
         return flavour
+
+    def _gpus(self) -> list[Gpu]:
+        gpus = []
+        for line in self.host.run(f"{_GPU_QUERY} 2>/dev/null || true").decode().splitlines():
+            fields = line.split(", ")
+            if len(fields) == 4:
+                name, _, capability, driver = fields
+                major, minor = capability.split(".")
+                gpus.append(Gpu(name, 0, (int(major), int(minor)), driver))
+        return gpus
 
     @cached_property
     def image(self) -> Image | PublishedImage | RemoteBuild:
         return image_for_supervisor(self.recipe, lambda: self.flavour)
 
     def _scratch(self, folder: str) -> str:
-        return (
-            self.recipe.compute.scratch
-            or self.peers.scratch
-            or (CLOUD_SCRATCH if self.recipe.compute.format_disks else f"{folder}/scratch")
-        )
+        if named := self.recipe.compute.scratch or self.peers.scratch:
+            return named
+        return CLOUD_SCRATCH if self.recipe.compute.format_disks else f"{folder}/scratch"
+
+    @cached_property
+    def work(self) -> SshRun | SshOrder | None:
+        """What `train` has to do: attach to a live launch, start a new one, or nothing if the run has finished."""
+        folder = self.folder
+        if self.node == 0:
+            log.info("%s", BILL)
+        earlier = folder.launches(self.name)
+        if earlier and not earlier[-1].ended:
+            run = SshRun(folder, earlier[-1])
+            if run.is_live(self.recipe):
+                return run
+        return self._checked_order(earlier)
 
     def check(self) -> None:
         if self.options.dry_run or not {"build", "push", "train"} & set(self.tasks):
             return
-        site, recipe = self.site, self.recipe
-        if "train" in self.tasks:
-            if not self.node:
-                log.info("%s", BILL)
-            self.earlier = site.launches(self.name)
-            if self.earlier and not self.earlier[-1].ended and (run := SshRun(site, self.earlier[-1])).is_live(recipe):
-                self.running = run
-                return
-            self._check_run()
-        if isinstance(self.image, Image) and recipe.image.registry and not self.is_finished:
+        _ = self.folder
+        if "train" in self.tasks and isinstance(self.work, SshRun):
+            return
+        has_finished_already = "train" in self.tasks and self.work is None
+        if isinstance(self.image, Image) and self.recipe.image.registry and not has_finished_already:
             check_login(self.image.engine, self.image.name)
 
-    def _check_run(self) -> None:
-        site, recipe = self.site, self.recipe
-        if not site.box.run("python3 -c 'import sys; sys.version_info < (3, 8) or print(1)' 2>/dev/null || true"):
+    def _checked_order(self, earlier: list[Launch]) -> SshOrder | None:
+        folder, recipe = self.folder, self.recipe
+        if not self.host.run("python3 -c 'import sys; sys.version_info < (3, 8) or print(1)' 2>/dev/null || true"):
             raise SpotfitError(
-                f"{site.box.address} lacks Python 3.8 or newer, which the supervisor needs.\nInstall python3."
+                f"{self.host.address} lacks Python 3.8 or newer, which the supervisor needs.\nInstall python3."
             )
-        self.shipment = shipment = Shipment(recipe, site.folder, self._scratch(site.folder), site.store.location)
-        self.location = ("" if scheme_of(recipe.output) else site.box.address) + shipment.recipe.run_location
-        stored = (folder := RunFolder(self.location)).continued_by(shipment.recipe)
-        self.is_finished = stored is not None and has_finished(folder, stored[0], shipment.recipe)
-        if not self.is_finished:
-            self.model = shipment.find_model(stored[1].model_revision if stored else None)
-            self.secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
-            _ = self.flavour
-            if not self.node:
-                check_sample(recipe)
+        shipment = Shipment(recipe, folder.path, self._scratch(folder.path), folder.store.location)
+        location = shipment.recipe.run_location
+        if not scheme_of(recipe.output):
+            location = self.host.address + location
+        run_folder = RunFolder(location)
+        stored = run_folder.continued_by(shipment.recipe)
+        if stored and has_finished(run_folder, stored[0], shipment.recipe):
+            return None
+        model = shipment.find_model(stored[1].model_revision if stored else None)
+        secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
+        _ = self.flavour
+        if self.node == 0:
+            check_sample(recipe)
+        return SshOrder(earlier, shipment, location, model, secrets)
 
     def build(self) -> None:
         if not self.options.dry_run:
@@ -126,33 +160,84 @@ class Ssh:
 
     @cached_property
     def reference(self) -> str:
-        """Without a registry, the image goes over the SSH connection."""
-        image, box = self.image, self.site.box
+        """The name by which the host gets the image. Without a registry, the image is first sent over SSH."""
+        image, host = self.image, self.host
         if not isinstance(image, Image) or image.registry:
             image.push()
             return image.runnable()
         image.build()
         identify = f"docker image inspect --format '{{{{.Id}}}}' {shlex.quote(image.local_name)}"
-        if not box.run(f"{identify} 2>/dev/null || true").strip():
+        if not host.run(f"{identify} 2>/dev/null || true").strip():
             log.info(
                 "Sending %s to %s. With image.registry, a change would send only its own layer.",
                 image.local_name,
-                box.address,
+                host.address,
             )
             with tempfile.NamedTemporaryFile() as file, engine_errors():
                 file.writelines(image.engine.get_image(image.local_name))
                 file.flush()
-                box.run("docker load", stdin=Path(file.name))
-        return box.run(identify).decode().strip()
+                host.run("docker load", stdin=Path(file.name))
+        return host.run(identify).decode().strip()
 
-    def _launch(self, number: int, folder: str, image: str, location: str) -> Launch:
-        recipe, now = self.recipe, time.time()
+    def train(self) -> None:
+        if self.options.dry_run:
+            self._write_dry_run(Path(self.options.dry_run))
+        elif self.work:
+            self.watch(self.start())
+
+    def _write_dry_run(self, out: Path) -> None:
+        out.mkdir(parents=True, exist_ok=True)
+        launch = self._describe(1, self.host.path or "/home/USER/spotfit", self.recipe.image.name or "IMAGE", "")
+        (out / f"{launch.name}-boot.sh").write_text(launch.variables["boot_script"])
+        log.info("Wrote the script that the box would run to %s.", out)
+
+    def start(self) -> SshRun:
+        """Returns the run's launch, with its supervisor running. The run must not have finished."""
+        assert self.work
+        run = self._prepare(self.work) if isinstance(self.work, SshOrder) else self.work
+        group = run.group()
+        if not group or not group.vms:
+            run.install()
+        return run
+
+    def watch(self, run: SshRun) -> None:
+        name = self.recipe.name
+        if self.options.detach:
+            log.info("%s runs on %s. Watch it with `status --run %s`.", name, self.address, name)
+        else:
+            run.follow()
+
+    def _prepare(self, order: SshOrder) -> SshRun:
+        """Puts a new launch on the host: its image, files, job, secrets and record."""
+        folder, image = self.folder, self.reference
+        for launch in order.earlier:
+            if not launch.ended:
+                SshRun(folder, launch).remove()
+        order.shipment.send(folder.store)
+        launch = self._describe(len(order.earlier) + 1, folder.path, image, order.location)
+        secrets = replace(order.secrets, registry=self._registry_login())
+        env = {"SPOTFIT_NODE": str(self.node), "SPOTFIT_LEADER": self.peers.leader} if self.peers.leader else {}
+        build = self.image.send(folder.store) if isinstance(self.image, RemoteBuild) else None
+        job = order.shipment.job(order.model, image, self.flavour, env, build=build, token=self.peers.token)
+        folder.store.write(launch.job, job.to_json().encode())
+        folder.store.write(f"supervisors/{launch.label}/secret", secrets.to_json().encode())
+        folder.record(launch)
+        return SshRun(folder, launch)
+
+    def _registry_login(self) -> list[str] | None:
+        """The user name and password that `docker login` has saved here for `image.registry`."""
+        login = saved_login(self.image.name) if isinstance(self.image, Image) and self.image.registry else {}
+        return [login.get("username", ""), login["password"]] if login.get("password") else None
+
+    def _describe(self, number: int, folder: str, image: str, location: str) -> Launch:
+        """A launch, with the boot script that starts its supervisor."""
+        recipe = self.recipe
         launch = Launch(
             name=self.name,
             number=number,
             run_location=location,
             recipe_digest=recipe_digest(recipe),
-            created=now,
+            created=time.time(),
             where=self.address,
             is_started=True,
         )
@@ -166,51 +251,11 @@ class Ssh:
         return launch
 
     def _network_options(self) -> list[str]:
-        found = self.site.box.run(f"ls -d /dev/infiniband {GIB} 2>/dev/null || true").decode().split()
-        rdma = ["--device=/dev/infiniband", "--ulimit=memlock=-1"] * ("/dev/infiniband" in found)
-        return rdma + [f"--volume={GIB}:{GIB}:ro"] * (str(GIB) in found)
-
-    def start(self) -> SshRun:
-        run = self.running or self._prepare()
-        if not ((group := run.group()) and group.vms):
-            run.install()
-        return run
-
-    def train(self) -> None:
-        if self.options.dry_run:
-            (folder := Path(self.options.dry_run)).mkdir(parents=True, exist_ok=True)
-            launch = self._launch(
-                1, SshHost(self.address).path or "/home/USER/spotfit", self.recipe.image.name or "IMAGE", ""
-            )
-            (folder / f"{launch.name}-boot.sh").write_text(launch.variables["boot_script"])
-            log.info("Wrote the script that the box would run to %s.", folder)
-            return
-        if self.is_finished:
-            return
-        self.watch(self.start())
-
-    def watch(self, run: SshRun) -> None:
-        if self.options.detach:
-            log.info(
-                "%s runs on %s. Watch it with `status --run %s`.", self.recipe.name, self.address, self.recipe.name
-            )
-        else:
-            run.follow()
-
-    def _prepare(self) -> SshRun:
-        site, image = self.site, self.reference
-        for launch in self.earlier:
-            if not launch.ended:
-                SshRun(site, launch).remove()
-        self.shipment.send(site.store)
-        launch = self._launch(len(self.earlier) + 1, site.folder, image, self.location)
-        login = saved_login(self.image.name) if isinstance(self.image, Image) and self.image.registry else {}
-        if login.get("password"):
-            self.secrets.registry = [login.get("username", ""), login["password"]]
-        place = {"SPOTFIT_NODE": str(self.node), "SPOTFIT_LEADER": self.peers.leader} if self.peers.leader else {}
-        build = self.image.send(site.store) if isinstance(self.image, RemoteBuild) else None
-        job = self.shipment.job(self.model, image, self.flavour, place, build=build, token=self.peers.token)
-        site.store.write(launch.job, job.to_json().encode())
-        site.store.write(f"supervisors/{launch.label}/secret", self.secrets.to_json().encode())
-        site.record(launch)
-        return SshRun(site, launch)
+        """The options of `docker run` that give NCCL the host's RDMA devices and Google's plug-in, if it has them."""
+        found = self.host.run(f"ls -d /dev/infiniband {GIB} 2>/dev/null || true").decode().split()
+        options = []
+        if "/dev/infiniband" in found:
+            options += ["--device=/dev/infiniband", "--ulimit=memlock=-1"]
+        if str(GIB) in found:
+            options.append(f"--volume={GIB}:{GIB}:ro")
+        return options

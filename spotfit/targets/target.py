@@ -13,7 +13,7 @@ from spotfit.errors import EXIT_INTERRUPTED, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for, refuse_missing_gpu
 from spotfit.image.builder import Image
 from spotfit.image.engine import EngineDown, connect
-from spotfit.image.published import pinned
+from spotfit.image.public_images import pinned
 from spotfit.image.remote_build import RemoteBuild
 from spotfit.inputs.shards import find_table
 from spotfit.paths import cache_folder

@@ -15,7 +15,7 @@ _DRIVER_PACKAGE = re.compile(r"^ *- (nvidia-open|nvidia-utils|libnvidia-nscq)-\d
 
 
 def adapted(text: str, cluster: Cluster, bucket: str, ssh_from: list[str]) -> str:
-    """Raises KeyError if the blueprint lacks a module that is to be changed."""
+    """The blueprint's text with those changes. Raises KeyError if it lacks a module that is to be changed."""
     if cluster.blueprint == "slurm":
         blueprint = yaml.safe_load(text.replace(f"$({BUCKET_MODULE}.gcs_bucket_name)", bucket))
         modules = dict(_modules(blueprint))
@@ -37,7 +37,10 @@ def _modules(blueprint: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _mount_only(module: dict[str, Any], bucket: str) -> None:
-    """The blueprint would name a bucket at random for each deployment, and no run would resume in the next."""
+    """Makes the bucket's module mount this bucket, in place of making one.
+
+    The blueprint would name one at random for each deployment, and no run would resume in the next.
+    """
     mount = {name: module["settings"][name] for name in ("local_mount", "mount_options")}
     module["source"] = "modules/file-system/pre-existing-network-storage"
     module["settings"] = {"remote_mount": bucket, "fs_type": "gcsfuse", **mount}

@@ -7,11 +7,14 @@ from spotfit.recipe.schema import Recipe
 # On 2026-07-30, from github.com/Cyclenerd/google-cloud-pricing-cost-calculator.
 _HEAD_NODES = {CONTROLLER: 3.88, LOGIN_NODE: 0.39}
 # Google's lists, as public projects recorded them in 2026. A reservation's price is in its own contract.
-_SPOT, _FLEX_START, _FILESTORE_GIB_MONTH = 39.63, 64.44, 0.25
+_SPOT = 39.63
+_FLEX_START = 64.44
+_FILESTORE_GIB_MONTH = 0.25
 _HOURS_IN_A_MONTH = 730
 
 
 def machine_price(recipe: Recipe, machine: str) -> float | None:
+    """Dollars an hour for one machine of this type. None if no list has it, as for a reservation."""
     if machine != MACHINE:
         return _HEAD_NODES.get(machine)
     if recipe.compute.price_per_hour is not None:
@@ -22,13 +25,19 @@ def machine_price(recipe: Recipe, machine: str) -> float | None:
 
 
 def filestore_price(gib: int) -> float:
+    """Dollars an hour for a Filestore of this size."""
     return round(gib * _FILESTORE_GIB_MONTH / _HOURS_IN_A_MONTH, 2)
 
 
 def quote(recipe: Recipe) -> str:
     """Each part that `cluster-up` would make, with its price, and their sum."""
     cluster, size, each = recipe.cluster, recipe.compute.nodes, machine_price(recipe, MACHINE)
-    terms = "spot" if cluster.spot else "flex-start" if cluster.flex_start else "reserved"
+    if cluster.spot:
+        terms = "spot"
+    elif cluster.flex_start:
+        terms = "flex-start"
+    else:
+        terms = "reserved"
     parts = {
         f"{size} x {MACHINE}, {terms}, with {GPUS_IN_A_MACHINE} B200 each": None if each is None else size * each,
         f"a Filestore of {FILESTORE_GIB // 1024} TiB": filestore_price(FILESTORE_GIB),

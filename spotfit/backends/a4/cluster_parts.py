@@ -18,9 +18,12 @@ LABEL = "ghpc_deployment"
 GONE_SECONDS = 1800
 
 Resource = dict[str, Any]
+"""One thing in the project, as Google's API describes it."""
 
 
 class Parts:
+    """Finds one cluster's resources by the toolkit's label, and deletes them."""
+
     def __init__(self, project: Project, cluster: Cluster) -> None:
         self.project, self.cluster = project, cluster
         self.labelled = f'labels.{LABEL} = "{cluster.name}"'
@@ -34,7 +37,7 @@ class Parts:
         return self.project.listed("instances", self.labelled)
 
     def groups(self) -> list[Resource]:
-        """Those in which the controller queues for flex-start machines. Only a group's template has labels."""
+        """The groups in which the controller queues for flex-start machines. Only their templates have labels."""
         named = self.project.listed("instanceGroupManagers", f'name eq "{self.slurm_name}-.*"')
         return [group for group in named if self.is_ours(self._template(group).get("properties", {}))]
 
@@ -63,7 +66,7 @@ class Parts:
         return [each for page in pages for each in page.get("items", ()) if self.is_ours(each)]
 
     def delete_machines(self) -> None:
-        """Returns once Google lists no machine, and no group that could bring one."""
+        """Deletes until Google lists no machine, and no group that could bring one."""
 
         def left() -> list[Resource]:
             # The controller makes its nodes again for as long as it lives.
@@ -75,6 +78,7 @@ class Parts:
         self._delete_all(left, delete, "/home is untouched. ")
 
     def lift_protection(self) -> None:
+        """Turns off the Filestore's deletion protection."""
         for each in self.filestores():
             if each.get("deletionProtectionEnabled"):
                 mask, change = {"updateMask": "deletion_protection_enabled"}, {"deletionProtectionEnabled": False}
@@ -82,7 +86,7 @@ class Parts:
                 finish(self.project, FILESTORE, operation)
 
     def delete_storage(self) -> None:
-        """All but the buckets."""
+        """Deletes the Filestore, the disks and the VM images. The buckets stay."""
 
         def delete_filestore(each: Resource) -> str | None:
             if each["state"] != "DELETING":
@@ -99,6 +103,7 @@ class Parts:
     def _delete_all(
         self, find: Callable[[], list[Resource]], delete: Callable[[Resource], str | None], note: str = ""
     ) -> None:
+        """Repeats `delete` on what `find` lists, until that is nothing. `delete` may return why it has to wait."""
         deadline = time.monotonic() + float(os.environ.get("SPOTFIT_GONE_SECONDS", GONE_SECONDS))
         announced: set[str] = set()
         while found := find():

@@ -14,7 +14,7 @@ def add_key(project: Project, public_key: str) -> None:
 
 
 def user_name(project: Project) -> str | None:
-    """None if this login has none yet, or may not ask."""
+    """The user's name on the machines. None if this login has none yet, or may not ask."""
     try:
         profile = project.call("GET", f"{USERS}/{_email(project)}/loginProfile", params={"projectId": project.name})
     except SpotfitError:

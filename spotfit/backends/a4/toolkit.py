@@ -32,6 +32,7 @@ PROGRAMS = ("terraform", "packer", "gcloud")  # it looks for packer even where i
 
 
 def deployment(recipe: Recipe, project: str, state_bucket: str) -> dict[str, Any]:
+    """The content of the deployment file. A `cluster` section that the blueprint cannot take is an error."""
     cluster, size = recipe.cluster, recipe.compute.nodes
     if not cluster.zone:
         raise SpotfitError("cluster.zone is missing.\nName a zone that has A4 High machines, as in us-central1-b.")
@@ -70,11 +71,13 @@ def deployment(recipe: Recipe, project: str, state_bucket: str) -> dict[str, Any
 
 def write_deployment(settings: dict[str, Any], folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    (path := folder / "deployment.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    path = folder / "deployment.yaml"
+    path.write_text(yaml.safe_dump(settings, sort_keys=False))
     return path
 
 
 def _bundle() -> Path:
+    """The folder of the toolkit's release, which is fetched into the cache the first time."""
     if named := os.environ.get("SPOTFIT_TOOLKIT"):
         return Path(named).absolute()
     system = "mac" if platform.system() == "Darwin" else "linux"
@@ -82,10 +85,12 @@ def _bundle() -> Path:
     url = f"https://github.com/GoogleCloudPlatform/cluster-toolkit/releases/download/{RELEASE}/gcluster_bundle_{system}_{machine}.zip"
 
     def fetch() -> bytes:
-        (reply := requests.get(routed(url), timeout=HTTP_TIMEOUT)).raise_for_status()
+        reply = requests.get(routed(url), timeout=HTTP_TIMEOUT)
+        reply.raise_for_status()
         return reply.content
 
-    with locked((folder := cache_folder() / f"cluster-toolkit-{RELEASE}").with_suffix(".lock")):
+    folder = cache_folder() / f"cluster-toolkit-{RELEASE}"
+    with locked(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
             log.info("Fetching Cluster Toolkit %s.", RELEASE)
             try:
@@ -105,7 +110,7 @@ def check_programs() -> None:
 
 
 def check_gcloud() -> None:
-    """The toolkit's scripts call it, and it has a login of its own."""
+    """Refuses a `gcloud` that is not logged in. The toolkit's scripts call it, and it has a login of its own."""
     if subprocess.run(["gcloud", "auth", "print-access-token", "--quiet"], capture_output=True).returncode:
         raise SpotfitError("Cluster Toolkit runs `gcloud`, which is not logged in.\nRun `gcloud auth login`.")
 
@@ -131,6 +136,7 @@ class Toolkit:
             ) from None
 
     def deploy(self, has_image: bool) -> None:
+        """Makes the cluster. With `has_image`, the VM image of an earlier deployment is used again."""
         self._create()
         skipped = ["--skip", IMAGE_GROUP] if has_image and self.cluster.blueprint == "slurm" else []
         self._gcluster("deploy", self.cluster.name, "--auto-approve", *skipped)
@@ -144,7 +150,7 @@ class Toolkit:
             self._destroy(group, token)
 
     def _destroy(self, group: str, token: str) -> None:
-        """One group alone. After a failure the toolkit would go on to the next, whose outputs a second try needs."""
+        """Destroys one group. After a failure the toolkit would go on to the next, whose outputs a retry needs."""
         if not self._resources(group):
             return
         if group == NODES_GROUP:  # `create` has wiped what the groups pass to each other
@@ -154,6 +160,7 @@ class Toolkit:
         self._gcluster("destroy", self.cluster.name, *options, CLOUDSDK_AUTH_ACCESS_TOKEN=token)
 
     def _create(self, *options: str) -> None:
+        """Has the toolkit write the deployment's folder. That makes nothing in the cloud."""
         self._gcluster("create", "-d", self.deployment, self.blueprint, "--force", *options)
         # A state may hold the bucket from the blueprint as Google ships it. What Terraform forgets, it leaves alone.
         module = f"module.{BUCKET_MODULE}"

@@ -14,9 +14,11 @@ VM_HOME = "/var/lib/spotfit"
 def describe_launch(
     provider: Provider, base: Base, offer: Offer, place: Place, number: int, image: str, entry: tuple[str, list[str]]
 ) -> Launch:
-    """`entry` is the SSH key, and the address ranges that may use it."""
+    """A new launch of the offer. `entry` is the SSH key, and the address ranges that may use it."""
     recipe, machine, now = offer.recipe, offer.machine, time.time()
     hours, cause = offer.hours_at(place.price)
+    deadline = (now + 3600 * hours) // 60 * 60  # Cloud Scheduler counts in minutes
+    public_key, ssh_from = entry
     launch = Launch(
         name=recipe.name,
         number=number,
@@ -27,7 +29,7 @@ def describe_launch(
         region=place.region,
         price_per_hour=place.price,
         budget_usd=recipe.compute.budget_usd,
-        deadline=(deadline := (now + 3600 * hours) // 60 * 60),  # Cloud Scheduler counts in minutes
+        deadline=deadline,
     )
     launch.secret = provider.secret_name(launch.label)
     own = provider.vm_settings(launch, base.home, base.outputs)
@@ -40,11 +42,11 @@ def describe_launch(
         "instance": machine.name,
         "spot": recipe.compute.spot,
         "deadline": utc_text(deadline),
-        "ssh_from": entry[1],
+        "ssh_from": ssh_from,
         "disk_gb": provider.disk_gb(machine),
         "vm_image": recipe.compute.vm_image,
         "tags": {"spotfit": "run", "spotfit-launch": launch.label},
-        "boot_script": boot_script(config, VM_HOME, entry[0]),
-        **provider.run_variables(Rental(launch, machine, place.zones, recipe.compute.spot, entry[0]), base.outputs),
+        "boot_script": boot_script(config, VM_HOME, public_key),
+        **provider.run_variables(Rental(launch, machine, place.zones, recipe.compute.spot, public_key), base.outputs),
     }
     return launch

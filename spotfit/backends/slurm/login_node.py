@@ -22,19 +22,23 @@ command -v apptainer >/dev/null && echo apptainer
 true"""
 
 
-class Login:
+class LoginNode:
+    """Runs commands where Slurm's are, and keeps the records of launches there."""
+
     def __init__(self, settings: Slurm) -> None:
         self.settings = settings
-        self.box = SshHost(f"{AS_USER}://{settings.login}") if settings.login else None
+        self.host = SshHost(f"{AS_USER}://{settings.login}") if settings.login else None
         self.prefix = f"{AS_USER}://{settings.login}" if settings.login else ""
+        """What makes a path on the cluster a location that this machine can open."""
 
     def __str__(self) -> str:
-        return f"Slurm at {self.settings.login}" if self.box else "Slurm"
+        return f"Slurm at {self.settings.login}" if self.host else "Slurm"
 
     def run(self, script: str, stdin: bytes = b"") -> str:
-        if self.box:  # in a login shell, which is where sites put Slurm on the PATH; what that prints is left out
+        """Runs a bash script, and returns its output."""
+        if self.host:  # in a login shell, which is where sites put Slurm on the PATH; what that prints is left out
             line = f"exec 3>&1; bash -lc {shlex.quote(f'exec >&3 3>&-; {script}')} >/dev/null"
-            return self.box.run(line, stdin=stdin).decode(errors="replace")
+            return self.host.run(line, stdin=stdin).decode(errors="replace")
         done = subprocess.run(["bash", "-c", script], input=stdin, capture_output=True)
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip()[-600:]
@@ -42,8 +46,10 @@ class Login:
         return done.stdout.decode(errors="replace")
 
     @cached_property
-    def has(self) -> list[str]:
-        if "slurm" not in (found := self.run(_PROBE).split()):
+    def features(self) -> list[str]:
+        """Which of `slurm`, `pyxis`, `enroot`, `apptainer` and A4 High's partition it has. No Slurm is an error."""
+        found = self.run(_PROBE).split()
+        if "slurm" not in found:
             raise SpotfitError(
                 f"{self.settings.login or 'This machine'} has no `sbatch`.\n"
                 "Set slurm.login to user@host of the login node."
@@ -52,22 +58,31 @@ class Login:
 
     @cached_property
     def bucket(self) -> str | None:
-        """The one behind an A4 High cluster's mounts."""
+        """The bucket behind an A4 High cluster's mounts. None on any other cluster."""
         mounts = self.run('cat "${SPOTFIT_MOUNTS:-/proc/mounts}"')
         # Its login node has only /gcs. So may another cluster's, whose nodes lack the other three.
         shared = bucket_behind(SHARED, mounts)
-        return bucket_behind(CHECKPOINTS, mounts) or (shared if shared and PARTITION in self.has else None)
+        return bucket_behind(CHECKPOINTS, mounts) or (shared if shared and PARTITION in self.features else None)
 
     @cached_property
     def folder(self) -> str:
-        folder = self.settings.folder or f"{self.run('echo ~').strip() if self.box else Path.home()}/spotfit"
+        """Spotfit's folder on the cluster: `slurm.folder`, else ~/spotfit."""
+        folder = self.settings.folder
+        if not folder:
+            home = self.run("echo ~").strip() if self.host else Path.home()
+            folder = f"{home}/spotfit"
         if not all(character.isalnum() or character in "/._-@" for character in folder):
             raise SpotfitError(f"{folder} cannot go in a batch script.\nName a plain folder in slurm.folder.")
         return folder.rstrip("/")
 
+    @property
+    def records(self) -> str:
+        """The cluster's folder for launches and control folders."""
+        return f"{self.folder}/slurm"
+
     @cached_property
     def store(self) -> Store:
-        return open_store(f"{self.prefix}{self.folder}/slurm")
+        return open_store(self.prefix + self.records)
 
     def launches(self, name: str) -> list[Launch]:
         return read_launches(self.store, name)

@@ -1,4 +1,4 @@
-from spotfit.remote.uploads import Shipment
+from spotfit.remote.shipment import Shipment
 from tests.support import runs
 
 

@@ -13,7 +13,7 @@ import pytest
 from spotfit.errors import SpotfitError
 from spotfit.image.context import content_tag, context_files
 from spotfit.recipe import load_recipe
-from spotfit.remote.uploads import Shipment
+from spotfit.remote.shipment import Shipment
 from spotfit.specs.script_files import extra_requirements, script_files
 from tests.support import data, runs
 from tests.support.texts import chats, jsonl

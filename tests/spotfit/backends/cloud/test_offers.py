@@ -12,7 +12,7 @@ from spotfit.backends.registry import CLOUDS
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Compute
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.uploads import Shipment
+from spotfit.remote.shipment import Shipment
 from spotfit.storage.store import Folder
 from spotfit.targets.rental_checks import check_sample
 from tests.support import data, runs

@@ -9,7 +9,7 @@ import pytest
 from spotfit.errors import SpotfitError
 from spotfit.remote.launch_records import Launch
 from spotfit.remote.protocol import Secrets
-from spotfit.targets.slurm import Slurm
+from spotfit.targets.slurm import Slurm, SlurmOrder
 from spotfit.targets.target import Options
 from tests.support import data, runs
 
@@ -54,9 +54,10 @@ def target(*settings):
 
 def test_an_a4_cluster_is_known_by_its_login_nodes_one_mount(a4):
     a4("b-1f")
-    assert (target().there.output, target().location) == ("/gcs-checkpoints/spotfit/runs", "gs://b-1f/spotfit/runs/run")
+    paths = target().paths
+    assert (paths.recipe.output, paths.location) == ("/gcs-checkpoints/spotfit/runs", "gs://b-1f/spotfit/runs/run")
     a4("b-1f", partition="debug")
-    assert not target().location.startswith("gs://")
+    assert not target().paths.location.startswith("gs://")
 
 
 @pytest.mark.servers
@@ -74,7 +75,7 @@ def test_on_an_a4_cluster_data_may_be_on_the_nodes_mounts_and_a_run_in_home_is_n
 def test_the_image_is_imported_once_before_the_job_is_queued_and_a_private_registry_stops_that(gateway):
     def submit():
         slurm = target("image.name=ghcr.io/me/spotfit:cuda")
-        slurm.earlier, slurm.secrets = [], Secrets({}, {}, None)
+        slurm.work = SlurmOrder([], Secrets({}, {}, None))
         slurm.train()
 
     with pytest.raises(SpotfitError, match=r"returned 401\n.*\.credentials.*machine ghcr.io login"):

@@ -1,23 +1,15 @@
-"""Sends a recipe's local files to the remote machine's store. They are named by content, so each goes once."""
+"""All that a run needs on another machine: its recipe, its local files, and the job for its supervisor."""
 
-import hashlib
 import os
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
-import xxhash
-
-from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import SpotfitError
-from spotfit.inputs.folder_contents import FolderSample, walk
-from spotfit.inputs.packer import pack
+from spotfit.inputs.folder_contents import walk
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.shards import find_table
-from spotfit.paths import cache_folder
 from spotfit.recipe.schema import BASE_MODEL_KEY, Flavour, Recipe, Source
+from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
 from spotfit.runfolder.job import Job
 from spotfit.runfolder.records import Quote
@@ -28,43 +20,33 @@ from spotfit.storage.locations import azure_account, scheme_of
 from spotfit.storage.retry import with_retries
 from spotfit.storage.store import Store
 
-COMPLETE = ".complete"
-
-
-@cache
-def _sha256(path: Path, size: int, changed: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def sha256_of(path: Path) -> str:
-    return _sha256(path, (status := path.stat()).st_size, status.st_mtime_ns)
-
-
-@dataclass
-class Parcel:
-    files: dict[str, Path]
-    pictures: tuple[Path, list[FolderSample]] | None = None
-    """A plain folder, which is packed into shards on its way."""
-
-    @property
-    def key(self) -> str:
-        listed = [(name, sha256_of(path)) for name, path in self.files.items() if path.is_file()]
-        return f"uploads/{xxhash.xxh3_128_hexdigest(ascii((listed, bool(self.pictures))).encode())}"
-
 
 class Shipment:
-    """`recipe` is the user's, with every path as the remote machine sees it. `root` is its name for the store."""
+    """A recipe made fit for another machine: the local files to send, and the recipe with their paths over there.
+
+    `root` is that machine's name for the store that gets the files, and `root_from_here` is this machine's, if it
+    differs. `scratch` is that machine's fast disk. Paths in the folders `theirs` are its own, and stay as they are.
+    """
 
     def __init__(
         self, recipe: Recipe, root: str, scratch: str, root_from_here: str | None = None, theirs: tuple[str, ...] = ()
     ) -> None:
-        """Paths in the folders `theirs` are the remote machine's own."""
-        self.theirs, self.has_paths_of_its_own = tuple(f"{folder}/" for folder in theirs), False
-        self.root, self.scratch, self.local, self.root_from_here = root, scratch, recipe, root_from_here or root
+        self.root, self.root_from_here, self.scratch = root, root_from_here or root, scratch
+        self.theirs = tuple(f"{folder}/" for folder in theirs)
         self.spec = spec_of(recipe)
+        self.local = recipe
+        """The recipe as the user has it."""
         self.parcels: list[Parcel] = []
         self.fetched: list[Download] = []
+        """The files that are read from the scratch disk, and not from the store."""
+        self.has_paths_of_its_own = False
+        """Whether the recipe names a path in `theirs`."""
+        self.recipe = self._remote_recipe()
+        """The recipe as the remote machine gets it."""
+
+    def _remote_recipe(self) -> Recipe:
+        """Replaces each local path, and adds a parcel for it."""
+        recipe = self.local
         settings, serving = recipe.model_dump(), recipe.compute.serving
         for key in ("source", "validation"):
             for source in settings["data"][key]:
@@ -72,54 +54,69 @@ class Shipment:
         if program := self.spec.program_files(recipe):
             folder, name = self._fetch(program), Path(recipe.script.file).name
             settings["script"] |= {"file": f"{folder}/{name}", "requirements": self.spec.requirements(recipe)}
-        if table := recipe.data.metadata:
-            found = find_table(table, {}) if not (scheme_of(table) or self._is_theirs(table)) else None
-            settings["data"]["metadata"] = (
-                f"{self._add({'table': Path(found.name)})}/table" if found else _spelt_out(table)
-            )
+        if recipe.data.metadata:
+            settings["data"]["metadata"] = self._table(recipe.data.metadata)
         settings["model"] = self._model(recipe.model)
         if recipe.base_model:
             section, base_key = BASE_MODEL_KEY
             settings[section][base_key] = self._model(recipe.base_model)
-        settings["output"] = _spelt_out(recipe.output) if scheme_of(recipe.output) else f"{root}/runs"
+        settings["output"] = _with_azure_account(recipe.output) if scheme_of(recipe.output) else f"{self.root}/runs"
         settings["compute"] |= {
             "scratch": None,
             "webhook": None,
-            "serving": _spelt_out(serving) if serving and scheme_of(serving) else None,
+            "serving": _with_azure_account(serving) if serving and scheme_of(serving) else None,
             "gpu": "none" if recipe.compute.wants_cpu else "any",
         }
-        self.recipe = Recipe.model_validate(settings)
+        return Recipe.model_validate(settings)
 
-    def _add(self, files: dict[str, Path], pictures: tuple[Path, list[FolderSample]] | None = None) -> str:
-        self.parcels.append(parcel := Parcel(files, pictures))
+    def _add(self, files: dict[str, Path], pictures: PictureFolder | None = None) -> str:
+        """Adds a parcel, and returns its folder in the remote store."""
+        parcel = Parcel(files, pictures)
+        self.parcels.append(parcel)
         return f"{self.root}/{parcel.key}"
 
     def _is_theirs(self, path: str) -> bool:
-        self.has_paths_of_its_own |= (is_theirs := path.startswith(self.theirs))
-        return is_theirs
+        """Whether the path is the remote machine's own. It notes that in `has_paths_of_its_own`."""
+        if not path.startswith(self.theirs):
+            return False
+        self.has_paths_of_its_own = True
+        return True
 
     def _source(self, path: str, key: str) -> str:
+        """The remote path of one data source. `key` is the recipe's key that names it."""
         if scheme_of(path) or self._is_theirs(path):
-            return _spelt_out(path)
+            return _with_azure_account(path)
         shards = self.spec.data.shards([Source(path=path)], key=key)
         if self.spec.data.keeps_file_names:
             top = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(each.name) for each in shards])
             named = {os.path.relpath(shard.name, top): Path(shard.name) for shard in shards}
-            return self._fetch(named) + f"/{next(iter(named))}" * os.path.isfile(path)
+            folder = self._fetch(named)
+            return f"{folder}/{next(iter(named))}" if os.path.isfile(path) else folder
         if pictures := [(shard.file.url, sample) for shard in shards for sample in shard.pictures]:
             root = Path(os.path.commonpath([folder for folder, _ in pictures]))
             samples = [sample.under(os.path.relpath(folder, root)) for folder, sample in pictures]
-            return self._add({name: root / name for sample in samples for name in sample.files}, (root, samples))
+            files = {name: root / name for sample in samples for name in sample.files}
+            return self._add(files, PictureFolder(root, samples))
         # Numbered, because the shards' order is part of the run.
         files = {f"{at:06}-{Path(shard.name).name}": Path(shard.name) for at, shard in enumerate(shards)}
-        # A folder of text would be searched for its split again.
-        return self._add(files) + (f"/{next(iter(files))}" if len(files) == 1 else "/*" * self.local.reads_text)
+        folder = self._add(files)
+        if len(files) == 1:
+            return f"{folder}/{next(iter(files))}"
+        return f"{folder}/*" if self.local.reads_text else folder  # a folder of text would be searched for its split
+
+    def _table(self, table: str) -> str:
+        """The remote path of `data.metadata`."""
+        is_local = not scheme_of(table) and not self._is_theirs(table)
+        if is_local and (found := find_table(table, {})):
+            return f"{self._add({'table': Path(found.name)})}/table"
+        return _with_azure_account(table)
 
     def _model(self, model: str) -> str:
+        """The remote name of a model. Of a local one, only the files that the task reads are sent."""
         path, models = Path(model), self.spec.models
         index = models.index if models else CONFIG
         if not path.is_absolute() or self._is_theirs(model):
-            return _spelt_out(model)
+            return _with_azure_account(model)
         if not path.exists():  # an earlier run, whose folder is over there
             return f"{self.root}/runs/{path.name}" if str(path.parent) == self.local.output else model
         if path.name == "model" and (path.parent / "recipe.yaml").exists() and not (path / index).exists():
@@ -133,10 +130,11 @@ class Shipment:
             if models:
                 names = models.files_used(self.local, find_named(model, models), names)
             files = {name: path / name for name in names}
-        return self._fetch(files) + f"/{path.name}" * path.is_file()
+        folder = self._fetch(files)
+        return f"{folder}/{path.name}" if path.is_file() else folder
 
     def _fetch(self, files: dict[str, Path]) -> str:
-        """The folder on the machine's scratch disk that these will be in, before the container starts."""
+        """Adds a parcel that is on the scratch disk when the container starts, and returns its folder there."""
         key = self._add(files).removeprefix(f"{self.root}/")
         self.fetched += [Download(f"{key}/{name}", sha256_of(files[name]), key=f"{key}/{name}") for name in files]
         return f"{self.scratch}/{key}"
@@ -151,23 +149,9 @@ class Shipment:
         ]
 
     def send(self, store: Store) -> None:
+        """Uploads the parcels that the store lacks."""
         for parcel in self.parcels:
-            there = set(store.names(key := parcel.key))
-            if COMPLETE in there:
-                continue
-            cache_folder().mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache_folder()) as packed, live_line() as show:
-                files = parcel.files
-                if parcel.pictures:
-                    shards = pack(parcel.pictures[0], Path(packed), only=parcel.pictures[1]).shards
-                    files = {Path(shard).name: Path(shard) for shard in shards}
-                size = size_text(sum(path.stat().st_size for path in files.values()))
-                log.info("Uploading %s (%s) to %s/%s.", counted(len(files), "file"), size, self.root, key)
-                for number, (name, path) in enumerate(files.items(), 1):
-                    show(f"Uploading: {number:,} of {len(files):,}")
-                    if name not in there:
-                        store.upload(path, f"{key}/{name}")
-            store.write(f"{key}/{COMPLETE}", b"complete")
+            parcel.send(store, self.root)
 
     def job(
         self,
@@ -188,6 +172,7 @@ class Shipment:
         return SupervisorJob(job.model_dump(mode="json"), env, downloads, build)
 
     def find_model(self, revision: str | None) -> ModelSource:
+        """The model that the remote machine will load. One that it could not load is an error."""
         model = self.local.model
         if model.startswith(self.theirs):
             return ModelSource("folder", model)
@@ -202,8 +187,8 @@ class Shipment:
         return found
 
 
-def _spelt_out(location: str) -> str:
-    """The remote machine has no setting that names the user's Azure account."""
+def _with_azure_account(location: str) -> str:
+    """The location, with its account if it is in Azure: the remote machine has no setting that names the user's."""
     if scheme_of(location) != "az" or "@" in location.split("/")[2] or not (account := azure_account(location)):
         return location
     container, slash, rest = location.removeprefix("az://").partition("/")
@@ -211,7 +196,7 @@ def _spelt_out(location: str) -> str:
 
 
 def _hub_weights(model: ModelSource, recipe: Recipe) -> Iterator[Download]:
-    """The supervisor puts these into the Hub cache while the image is pulled."""
+    """The model's large files, which the supervisor puts into the Hub cache while the image is pulled."""
     from huggingface_hub import HfApi, RepoFile, hf_hub_url
 
     models = spec_of(recipe).models

@@ -17,7 +17,7 @@ _MANIFESTS = (
 
 
 def pinned(name: str, key: str = "image.name") -> str:
-    """`REPOSITORY@DIGEST`. It also shows that a machine with no login can pull it."""
+    """The image's name as `REPOSITORY@DIGEST`. That also shows that a machine with no login can pull it."""
     repository, reply = _manifest("HEAD", name, key)
     return f"{repository}@{reply.headers['Docker-Content-Digest']}"
 
@@ -37,7 +37,9 @@ def _manifest(method: str, name: str, key: str) -> tuple[str, requests.Response]
     repository, tag = re.findall(r"^(.+?)(?::([\w.-]+))?$", named)[0]
     host, path = auth.resolve_repository_name(repository)
     if host == auth.INDEX_NAME:
-        host, path = "registry-1.docker.io", path if "/" in path else f"library/{path}"
+        host = "registry-1.docker.io"
+        if "/" not in path:
+            path = f"library/{path}"
     url = routed(f"https://{host}/v2/{path}/manifests/{digest or tag or 'latest'}")
 
     def ask() -> requests.Response:

@@ -20,7 +20,7 @@ STEPS = ["compute.gpu=none", "train.steps=300", "checkpoint.every_steps=5", "che
 
 
 @contextlib.contextmanager
-def a_box(name, monkeypatch):
+def ssh_host(name, monkeypatch):
     vm = Vm(name, container_env={"OMP_NUM_THREADS": "1"})
     vm.settings |= {"root": "", "pace": 0.1}  # the address names a folder of the test's
     (vm.root / "bin/id").write_text("#!/bin/sh\necho 1000\n")  # not root, so it must not touch this machine's systemd
@@ -32,10 +32,10 @@ def a_box(name, monkeypatch):
 
 
 @pytest.fixture
-def box(monkeypatch):
+def host(monkeypatch):
     runs.write_recipe()
     data.shards("shards", [7, 4, 2])
-    with a_box("box", monkeypatch) as vm:
+    with ssh_host("host", monkeypatch) as vm:
         yield vm
 
 
@@ -45,33 +45,33 @@ def power_off(vm):
             process.kill()
 
 
-def test_a_run_survives_a_dropped_connection_and_a_reboot(box, engine, monkeypatch):
+def test_a_run_survives_a_dropped_connection_and_a_reboot(host, engine, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_very_secret")
-    command = runs.command("build", "push", "train", "--on", box.address, sets=STEPS)
+    command = runs.command("build", "push", "train", "--on", host.address, sets=STEPS)
     with open("said", "w") as said:
         following = subprocess.Popen(command, stderr=said)
-    there = box.root / "spotfit/runs/run"
+    there = host.root / "spotfit/runs/run"
     runs.wait_for(lambda: len(runs.lines(there / "metrics.jsonl")) > 20 or following.poll())
     assert following.poll() is None, Path("said").read_text()
-    (secret,) = box.root.glob("spotfit/supervisors/*/secret")
+    (secret,) = host.root.glob("spotfit/supervisors/*/secret")
     assert secret.stat().st_mode & 0o077 == 0
 
-    box.sshd.stop()
-    power_off(box)
+    host.sshd.stop()
+    power_off(host)
     runs.wait_for(lambda: "does not answer" in Path("said").read_text(), 60)
-    box.sshd.start()
-    (at_reboot,) = [line for line in (box.root / "crontab").read_text().splitlines() if line.startswith("@reboot")]
-    subprocess.run(["/bin/sh", "-c", at_reboot.removeprefix("@reboot")], env=box.env, check=True)
+    host.sshd.start()
+    (at_reboot,) = [line for line in (host.root / "crontab").read_text().splitlines() if line.startswith("@reboot")]
+    subprocess.run(["/bin/sh", "-c", at_reboot.removeprefix("@reboot")], env=host.env, check=True)
     assert following.wait(120) == 0, Path("said").read_text()
 
     assert "cannot stop this box's bill" in Path("said").read_text()
     assert not [
         line
-        for line in box.calls()
+        for line in host.calls()
         if line.startswith(("mkfs", "mdadm", "mount", "systemctl restart")) or "very_secret" in line
     ]
-    assert box.calls().count("docker load") == 1
-    assert "@reboot" not in (box.root / "crontab").read_text()
+    assert host.calls().count("docker load") == 1
+    assert "@reboot" not in (host.root / "crontab").read_text()
     assert not secret.exists()
     assert json.loads(runs.invoke("status", "--json").stdout)["state"] == "finished"
     runs.invoke("pull")
@@ -79,57 +79,59 @@ def test_a_run_survives_a_dropped_connection_and_a_reboot(box, engine, monkeypat
     runs.assert_same_run(Path("runs/run"), runs.train(*STEPS, "name=unbroken"))
 
 
-def test_two_hosts_train_as_one_job(box, gateway, monkeypatch):
+def test_two_hosts_train_as_one_job(host, gateway, monkeypatch):
     jsonl(chats())
     settings = [*LANGUAGE, "compute.gpu=none", "train.epochs=2"]
-    own = ["image.name=ghcr.io/me/spotfit", "compute.leader=127.0.0.1", f"compute.scratch={box.root}/scratch"]
-    with a_box("other", monkeypatch) as other:
-        said = runs.invoke("train", "--on", f"{box.address},{other.address}", sets=settings + own, ok=False).stderr
+    own = ["image.name=ghcr.io/me/spotfit", "compute.leader=127.0.0.1", f"compute.scratch={host.root}/scratch"]
+    with ssh_host("other", monkeypatch) as other:
+        said = runs.invoke("train", "--on", f"{host.address},{other.address}", sets=settings + own, ok=False).stderr
         assert "Name one path on all" in said
-        runs.invoke("train", "--on", f"{box.address},{other.login}{box.root}/spotfit", sets=settings + own, timeout=300)
+        runs.invoke(
+            "train", "--on", f"{host.address},{other.login}{host.root}/spotfit", sets=settings + own, timeout=300
+        )
         assert any(line.startswith("docker run") for line in other.calls())
-        assert not list(box.root.glob("spotfit/supervisors/*"))
+        assert not list(host.root.glob("spotfit/supervisors/*"))
         runs.invoke("pull")
     assert runs.status("runs/run")["processes"] == 2
     runs.assert_close(Path("runs/run"), runs.train(*settings, "name=one"))
 
 
-def test_with_no_docker_here_the_box_builds_the_image_once(box):
-    (box.root / "world.json").write_text(json.dumps(box.world | {"container": "exit 0"}))
+def test_with_no_docker_here_the_host_builds_the_image_once(host):
+    (host.root / "world.json").write_text(json.dumps(host.world | {"container": "exit 0"}))
     for name in ("run", "other"):
-        runs.invoke("build", "push", "train", "--on", box.address, sets=[*STEPS, f"name={name}"], timeout=120)
-    verbs = [line.split()[1] for line in box.calls() if line.startswith("docker ")]
+        runs.invoke("build", "push", "train", "--on", host.address, sets=[*STEPS, f"name={name}"], timeout=120)
+    verbs = [line.split()[1] for line in host.calls() if line.startswith("docker ")]
     assert [verb for verb in verbs if verb in ("build", "pull", "load", "save", "run")] == ["build", "run", "run"]
 
 
-def test_down_stops_a_detached_run_and_can_be_repeated(box, gateway):
-    (box.root / "world.json").write_text(json.dumps(box.world | {"container": "exec sleep 600"}))
-    runs.invoke("train", "--on", box.address, "--detach", sets=[*STEPS, "image.name=ghcr.io/me/spotfit"])
-    runs.wait_for((box.root / "container.pid").exists, 60)
-    container = psutil.Process(int((box.root / "container.pid").read_text()))
+def test_down_stops_a_detached_run_and_can_be_repeated(host, gateway):
+    (host.root / "world.json").write_text(json.dumps(host.world | {"container": "exec sleep 600"}))
+    runs.invoke("train", "--on", host.address, "--detach", sets=[*STEPS, "image.name=ghcr.io/me/spotfit"])
+    runs.wait_for((host.root / "container.pid").exists, 60)
+    container = psutil.Process(int((host.root / "container.pid").read_text()))
     for _ in range(2):
         runs.invoke("down", "--now")
     assert not runs.is_alive(container)
     assert json.loads(runs.invoke("status", "--json").stdout)["state"] == "interrupted"
 
 
-def test_an_unknown_or_changed_host_key_is_refused(box):
+def test_an_unknown_or_changed_host_key_is_refused(host):
     known = Path("known").read_text()
     for text, said in (
         ("", "is not known here"),
         (f"{known.split()[0]} {Path('user.pub').read_text()}", "another host key"),
     ):
         Path("known").write_text(text)
-        assert said in runs.invoke("train", "--on", box.address, sets=STEPS, ok=False).stderr
-    assert not (box.root / "spotfit").exists()
+        assert said in runs.invoke("train", "--on", host.address, sets=STEPS, ok=False).stderr
+    assert not (host.root / "spotfit").exists()
 
 
-def test_a_box_without_a_gpu_is_never_a_quiet_cpu_run(box):
-    assert "shows no GPU" in runs.invoke("train", "--on", box.address, ok=False).stderr
+def test_a_host_without_a_gpu_is_never_a_quiet_cpu_run(host):
+    assert "shows no GPU" in runs.invoke("train", "--on", host.address, ok=False).stderr
 
 
-def test_file_names_stay_text_on_their_way_through_the_shell(box):
-    store, name = open_store(box.address), "a b/'$(touch pwned)`x`\n;é"
+def test_file_names_stay_text_on_their_way_through_the_shell(host):
+    store, name = open_store(host.address), "a b/'$(touch pwned)`x`\n;é"
     assert store.create(name, b"first")
     assert not store.create(name, b"second")
     assert (store.read(name), store.names(), store.read("absent")) == (b"first", [name], None)
