@@ -1,8 +1,9 @@
-"""Follows the batch plan ahead of training: stages the next window, and decodes this process's share of each batch.
+"""The loader, which runs ahead of training: it stages the next window, and decodes this process's share of a batch.
 
 Decoding runs in threads. The decoders release the GIL, and pixels need no copy through shared memory.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -24,6 +25,8 @@ RANGE_WORKERS = 16  # they mostly wait for the store
 
 
 class SampleId(NamedTuple):
+    """A sample's name in logs and messages. A key is unique only within its shard."""
+
     shard: str
     key: str
 
@@ -65,13 +68,15 @@ class _Ids(Sequence[SampleId]):
     """A batch's ids, looked up when they are asked for: of hundreds of processes, only the first ever asks."""
 
     def __init__(self, window: Window, entries: Any) -> None:
-        self.window, self.entries = window, entries
+        self.window = window
+        self.entries = entries
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def __getitem__(self, slot: Any) -> Any:
-        shard = self.window.shards[self.window.shard_of[entry := self.entries[slot]]]
+        entry = self.entries[slot]
+        shard = self.window.shards[self.window.shard_of[entry]]
         return SampleId(shard.shard.name, shard.rows["key"][self.window.row_of[entry]].as_py())
 
 
@@ -83,7 +88,7 @@ class Batch:
     after: Position
     """The position of the next batch."""
     ids: Sequence[SampleId]
-    """Of the global batch."""
+    """The samples of the global batch, which all processes share between them."""
     samples: list[Any]
     """This process's share, without those that failed to load."""
     faults: dict[int, str] = field(default_factory=dict)
@@ -91,6 +96,7 @@ class Batch:
 
 
 def worker_count(setting: int | str, processes: int) -> int:
+    """The decoding threads for each of a machine's `processes`, given `data.workers`."""
     if isinstance(setting, int):
         return max(1, setting)
     return max(1, min(MAX_AUTO_WORKERS, usable_cores() // processes))
@@ -100,7 +106,10 @@ class Loader:
     """Gives one process its share of each batch."""
 
     def __init__(self, dataset: Dataset, read: SampleReader, rank: int = 0, processes: int = 1) -> None:
-        self.dataset, self.read, self.rank, self.processes = dataset, read, rank, processes
+        self.dataset = dataset
+        self.read = read
+        self.rank = rank
+        self.processes = processes
         self.workers = worker_count(dataset.data.workers, processes)
         if dataset.stager.shared and dataset.data.workers == "auto":
             self.workers = RANGE_WORKERS
@@ -110,12 +119,17 @@ class Loader:
     def batches(
         self, start: Position, epochs: int | None, on_window: Callable[[Window], None] = lambda window: None
     ) -> Generator[Batch, None, None]:
-        """`on_window` is called in order with the batches, for each window that is entered at its start."""
-        share = -(-self.dataset.batch_size // self.processes)
+        """The batches from `start` to the end of epoch number `epochs`, or without end if that is None.
+
+        `on_window` is called in order with the batches, for each window that is entered at its start.
+        """
+        share = math.ceil(self.dataset.batch_size / self.processes)
+        # A thread plans ahead into this queue: windows, batches being decoded, and last None or an error.
         ready: Queue[Any] = Queue(max(2, 4 * self.workers // share))
         stopped = threading.Event()
 
         def put(item: Any) -> bool:
+            """Waits for room in the queue. False if the consumer has gone meanwhile."""
             while not stopped.is_set():
                 try:
                     ready.put(item, timeout=0.1)
@@ -157,6 +171,8 @@ class Loader:
         return item
 
     def _windows(self, start: Position, epochs: int | None, stager: ThreadPool) -> Iterator[Window]:
+        """The windows from `start` on. Each is staged while the one before it trains."""
+
         def upcoming() -> Iterator[tuple[int, int, list[list[Visit]]]]:
             for epoch in count(start.epoch) if epochs is None else range(start.epoch, epochs):
                 windows = self.dataset.windows(epoch)
@@ -173,10 +189,12 @@ class Loader:
     def _planned(
         self, start: Position, epochs: int | None, decoders: ThreadPool, stager: ThreadPool
     ) -> Iterator[Window | tuple[Batch, dict[int, Future[Any]]]]:
+        """Each window that is entered at its start, and each batch with its samples' futures by slot."""
         has_samples = start != Position(start.epoch)  # a run that stopped within an epoch had some
         for window in self._windows(start, epochs, stager):
-            first = start.batch if (window.epoch, window.number) == (start.epoch, start.window) else 0
-            if not first:
+            is_starting_window = window.epoch == start.epoch and window.number == start.window
+            first = start.batch if is_starting_window else 0
+            if first == 0:
                 yield window
             following = Position(window.epoch + 1) if window.is_last else Position(window.epoch, window.number + 1)
             for number, entries in enumerate(window.batches[first:], first + 1):
@@ -194,7 +212,8 @@ class Loader:
 
     def _load(self, slot: int, window: Window, entry: int) -> Sample | str:
         """The sample, or why it cannot be loaded."""
-        shard, row = window.shards[window.shard_of[entry]], int(window.row_of[entry])
+        shard = window.shards[window.shard_of[entry]]
+        row = int(window.row_of[entry])
         try:
             return self.read(Pick(shard, row, int(window.bucket_of[entry]), int(window.seed_of[entry]), slot))
         except BadSample as reason:  # its slot stays empty, and the tally counts it

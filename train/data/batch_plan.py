@@ -3,12 +3,14 @@
 It knows nothing of workers or processes, so they cannot change what a step trains on.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+# Mixed into the seed, so that the three shuffles are independent.
 _SHARD_ORDER, _SAMPLE_ORDER, _BATCH_ORDER = range(3)
 
 
@@ -25,10 +27,14 @@ class Visit(NamedTuple):
 
     shard: int
     copy: int
+    """0 for the first time, and up to its source's `repeats` less one."""
 
 
 def mixed(*parts: int | np.ndarray) -> np.ndarray:
-    """SplitMix64 over the parts. Unlike NumPy's generators, it is the same in every release."""
+    """Random 64-bit numbers that depend only on the parts: one number, or one for each item if a part is an array.
+
+    This is SplitMix64. Unlike NumPy's generators, it is the same in every release.
+    """
     state = np.zeros(1, np.uint64)
     for part in parts:
         state = (state ^ np.asarray(part).astype(np.uint64)) + np.uint64(0x9E3779B97F4A7C15)
@@ -45,7 +51,10 @@ def _shuffled(count: int, *seed: int) -> np.ndarray:
 def plan_windows(
     sources: Sequence[int], repeats: Sequence[int], window: int, seed: int, epoch: int
 ) -> list[list[Visit]]:
-    """`sources` gives each shard's source, and `repeats` each source's. Every source is spread over the epoch."""
+    """An epoch's windows, each of at most `window` shards. Every source is spread evenly over the epoch.
+
+    `sources` gives each shard's source, and `repeats` how often each source is read.
+    """
     placed = []
     for source, times in enumerate(repeats):
         shards = np.flatnonzero(np.asarray(sources) == source)
@@ -57,7 +66,8 @@ def plan_windows(
         placed += [((at + 0.5) / len(visits), visit) for at, visit in enumerate(visits)]
     # A window is limited in distinct shards, since a second visit takes no more disk. Windows are even in size,
     # so that the last is not a poorly shuffled sliver.
-    size = -(-len(sources) // -(-len(sources) // window))
+    window_count = math.ceil(len(sources) / window)
+    size = math.ceil(len(sources) / window_count)
     windows: list[list[Visit]] = [[]]
     held: set[int] = set()
     for _, visit in sorted(placed):
@@ -90,7 +100,7 @@ def balanced(batch: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 @cache
 def _snake(count: int) -> np.ndarray:
-    """Deals 0, 1, 2… back and forth: each number's Gray code, read backwards, is its place."""
+    """The order that deals 0, 1, 2… back and forth: each number's Gray code, read backwards, is its place."""
     places = [int(f"{number ^ number >> 1:024b}"[::-1], 2) for number in range(count)]
     return np.argsort(places)
 

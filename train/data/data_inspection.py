@@ -18,6 +18,7 @@ MOST_REMOTE_BYTES = 2 * 10**9
 
 
 def inspect(recipe: Recipe, inspection: Inspection) -> None:
+    """Inspects the recipe's data, and writes the files that `inspection` names."""
     revisions: dict[str, str] = {}
     shards = spec_of(recipe).data.shards(recipe.data.source, revisions)
     table = find_table(recipe.data.metadata, revisions)
@@ -35,16 +36,20 @@ def _chosen(shards: list[Shard], inspection: Inspection) -> list[int]:
     if inspection.glance:
         last_of_each_source = {shard.source: number for number, shard in enumerate(shards)}
         return sorted(last_of_each_source.values())
-    return list(range(len(shards))) if inspection.everything or inspection.speed else _sample_of(shards)
+    if inspection.everything or inspection.speed:
+        return list(range(len(shards)))
+    return _sample_of(shards)
 
 
 def _sample_of(shards: list[Shard]) -> list[int]:
-    """All that are local, and remote ones spread evenly over each source."""
+    """The numbers of all local shards, and of about 2 GB of remote ones, spread evenly over each source."""
     remote_bytes = sum(shard.file.size for shard in shards if not shard.file.is_local)
-    share, chosen = min(1, MOST_REMOTE_BYTES / max(1, remote_bytes)), []
+    share = min(1, MOST_REMOTE_BYTES / max(1, remote_bytes))
+    chosen = []
     for source in sorted({shard.source for shard in shards}):
         numbers = [number for number, shard in enumerate(shards) if shard.source == source]
         count = len(numbers) if shards[numbers[0]].file.is_local else max(1, int(share * len(numbers)))
+        # The middle shard of each of `count` equal stretches.
         chosen += [numbers[(2 * at + 1) * len(numbers) // (2 * count)] for at in range(count)]
     return chosen
 

@@ -38,10 +38,13 @@ class DataKind(Grouping):
 
     def __init__(self, recipe: Recipe, scratch: Path, table: File | None = None) -> None:
         """`table` is the file of `data.metadata`."""
-        self.recipe, self.scratch, self.table = recipe, scratch, table
+        self.recipe = recipe
+        self.scratch = scratch
+        self.table = table
 
     @abstractmethod
-    def indexer(self) -> Indexer: ...
+    def indexer(self) -> Indexer:
+        """What indexes this kind's shards, with the recipe's settings."""
 
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
         """Adds what this kind fixes at a run's first start, given the first window and its first batch."""

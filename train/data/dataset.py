@@ -48,6 +48,7 @@ class Window:
     number: int
     is_last: bool
     first_visits: list[StagedShard]
+    """The shards that the epoch meets here for the first time, so that each is counted once."""
     shards: dict[int, StagedShard]
     shard_of: np.ndarray
     row_of: np.ndarray
@@ -83,15 +84,21 @@ class Dataset:
         held_out: bool = False,
     ) -> None:
         """With `held_out` it gives the rows of `data.holdout`, and no others."""
-        self.indexer, self.grouping = indexer, grouping
-        self.data, self.shards, self.seed, self.batch_size = data, shards, seed, batch_size
-        self.sources, self.held_out = sources or data.source, held_out
+        self.indexer = indexer
+        self.grouping = grouping
+        self.data = data
+        self.shards = shards
+        self.seed = seed
+        self.batch_size = batch_size
+        self.sources = sources or data.source
+        self.held_out = held_out
         self.stager = Stager(indexer, data, self.sources, scratch)
         self.only_batches: int | None = None
         """For a timed trial: every epoch is the first one's first few batches."""
         self.window_size = window or self._choose_window_size()
 
     def _choose_window_size(self) -> int:
+        """The number of shards in a window. It refuses a disk that cannot hold windows of even one."""
         largest = max(self.shards, key=lambda shard: footprint(shard.file)).file
         fitting = self.stager.disk.capacity // max(1, WINDOWS_ON_DISK * footprint(largest))
         if not fitting:
@@ -106,6 +113,7 @@ class Dataset:
         return min(MAX_WINDOW, fitting, max(2, WINDOW_BYTES // max(1, average)))
 
     def windows(self, epoch: int) -> list[list[Visit]]:
+        """The plan of an epoch: the visits of each of its windows."""
         repeats = [source.repeats for source in self.sources]
         sources = [shard.source for shard in self.shards]
         if self.only_batches:
@@ -113,6 +121,7 @@ class Dataset:
         return plan_windows(sources, repeats, self.window_size, self.seed, epoch)
 
     def stage(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
+        """Brings these shards to this machine and indexes them. Remote ones are fetched side by side."""
         wanted = {number: self.shards[number] for number in numbers}
         if shared := self.stager.shared:  # its own come first, since other nodes wait for them
             wanted = dict(sorted(wanted.items(), key=lambda item: not shared.is_mine(item[1])))
@@ -123,7 +132,9 @@ class Dataset:
             return {number: future.result() for number, future in staged.items()}
 
     def open(self, epoch: int, number: int, windows: list[list[Visit]]) -> Window:
-        visits, planned = windows[number], 0 if self.only_batches else epoch
+        """Stages one of the epoch's `windows`, and plans its batches."""
+        visits = windows[number]
+        planned = 0 if self.only_batches else epoch  # the epoch whose order is used
         staged = self.stage(visit.shard for visit in visits)
         parts = [self._entries(staged[visit.shard], visit, planned) for visit in visits]
         shard_of, row_of, bucket_of, seed_of = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -142,6 +153,7 @@ class Dataset:
             chosen = staged.held_out if visit.copy == 0 else np.empty(0, int)
         repeats = staged.rows["repeats"].to_numpy()[chosen]
         rows = np.repeat(chosen, repeats)
+        # 0, 1, 2… within each row's repeats, so that each repeat has a seed of its own.
         turn = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
         seeds = mixed(self.seed, epoch, visit.shard, visit.copy, rows, turn)
         return _Entries(np.full(len(rows), visit.shard), rows, self.grouping.buckets(staged, rows), seeds)

@@ -78,6 +78,7 @@ class Indexer(ABC):
 
 
 def write_index(rows: pa.Table, notes: Notes, path: Path) -> None:
+    """Saves an index as an Arrow file, with the notes in its metadata."""
     rows = rows.replace_schema_metadata({"notes": json.dumps(asdict(notes))})
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, rows.schema) as writer:
         writer.write_table(rows)

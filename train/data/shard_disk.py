@@ -11,6 +11,8 @@ from spotfit.storage.locks import locked, take_lock
 
 
 class ShardDisk:
+    """A folder for each staged shard, with its copy and its indexes. The least recently used are evicted."""
+
     def __init__(self, scratch: Path, disk_gb: float | str) -> None:
         self.root = scratch / "shards"
         self.locks = scratch / "shard-locks"
@@ -22,13 +24,15 @@ class ShardDisk:
         self.has_warned = False
 
     def hold(self, name: str) -> tuple[Path, IO[bytes] | None]:
-        """The entry's folder, which is safe from eviction until the returned lock is closed."""
+        """An entry's folder, and a lock that keeps it from eviction until it is closed."""
         lock = take_lock(self.locks / f"{name}.use", shared=True)
-        (folder := self.root / name).mkdir(exist_ok=True)
-        os.utime(folder)
+        folder = self.root / name
+        folder.mkdir(exist_ok=True)
+        os.utime(folder)  # marks it as just used
         return folder, lock
 
     def building(self, folder: Path) -> contextlib.AbstractContextManager[None]:
+        """The lock under which one process at a time fills an entry."""
         return locked(self.locks / f"{folder.name}.build")
 
     def reserve(self, folder: Path, size: int) -> None:
@@ -50,6 +54,7 @@ class ShardDisk:
 
 
 def _footprint(entry: Path) -> int:
+    """The bytes that an entry has reserved."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         return int((entry / "reserved").read_text())
     return 0

@@ -23,19 +23,27 @@ class Traffic:
 
 
 class SharedIndexes:
+    """The `index/` folder of a run, through which its nodes hand each other their shards' indexes."""
+
     def __init__(self, run_location: str, node: int, nodes: int) -> None:
-        self.location, self.node, self.nodes = f"{run_location}/{INDEXES}", node, nodes
+        self.location = f"{run_location}/{INDEXES}"
+        self.node = node
+        self.nodes = nodes
         self.store = open_store(self.location)
 
     def name_of(self, shard: Shard, settings: object) -> str:
-        """Without the time of change, which differs between the nodes' own copies."""
+        """The name of a shard's index. It leaves out the time of change, which differs between nodes' copies."""
         return xxhash.xxh3_64_hexdigest(repr((shard.name, shard.part, shard.file.size, settings)).encode())
 
     def is_mine(self, shard: Shard) -> bool:
+        """Whether this node is the one that indexes the shard."""
         return xxhash.xxh3_64_intdigest(ascii((shard.name, shard.part)).encode()) % self.nodes == self.node
 
     def find(self, name: str, *, wait: bool) -> dict[str, File] | None:
-        """The files beside its index: `spill`, and `tar` if the shard had to be unpacked."""
+        """The files that were published beside an index, or None if it is not there yet.
+
+        They are `spill`, if any sample was written out, and `tar`, if the shard had to be unpacked.
+        """
         while (listed := self.store.read(f"{name}.json")) is None:
             if not wait:
                 return None
@@ -44,9 +52,9 @@ class SharedIndexes:
         return {kind: File(url, url, size, "") for kind, (url, size) in urls.items()}
 
     def publish(self, name: str, index: Path, beside: dict[str, Path]) -> None:
+        """Uploads an index and the files beside it. Their list goes last, and is what `find` waits for."""
         beside = {kind: path for kind, path in beside.items() if path.exists() and path.stat().st_size}
         for kind, path in ({"arrow": index} | beside).items():
             self.store.upload(path, f"{name}.{kind}", may_link=True)
-        self.store.write(
-            f"{name}.json", json.dumps({kind: path.stat().st_size for kind, path in beside.items()}).encode()
-        )
+        sizes = {kind: path.stat().st_size for kind, path in beside.items()}
+        self.store.write(f"{name}.json", json.dumps(sizes).encode())

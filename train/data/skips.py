@@ -1,4 +1,4 @@
-"""Counts the samples that are not trained on, by reason, and stops a run that loses too many."""
+"""The tally of samples that are not trained on, by reason. It stops a run that loses too many."""
 
 from collections.abc import Iterator
 
@@ -20,11 +20,15 @@ class Tally(BaseModel):
 
     samples: int = 0
     matched_rows: int = 0
+    """Rows of data.metadata that a sample has used."""
     cut: int = 0
     """Texts that were longer than data.max_length."""
     bad: dict[str, int] = {}
+    """Samples that cannot be used, by reason."""
     filtered: dict[str, int] = {}
+    """Samples that the recipe leaves out on purpose, by reason."""
     examples: dict[str, str] = {}
+    """The first sample of each reason."""
 
     def add_shard(self, shard: StagedShard) -> Iterator[dict[str, str]]:
         """Counts a shard's samples, and yields those that are skipped."""
@@ -36,6 +40,7 @@ class Tally(BaseModel):
                 yield self.add(shard.shard.name, row["key"], row["reason"], row["filtered"])
 
     def add(self, shard: str, key: str, reason: str, filtered: bool = False) -> dict[str, str]:
+        """Counts one skipped sample, and returns its line for `skipped.jsonl`. A reason's detail follows a colon."""
         kind, _, detail = reason.partition(": ")
         counts = self.filtered if filtered else self.bad
         counts[kind] = counts.get(kind, 0) + 1
@@ -44,6 +49,7 @@ class Tally(BaseModel):
 
     @property
     def by_reason(self) -> dict[str, int]:
+        """Every skip's count, with the commonest reason first."""
         return dict(sorted((self.bad | self.filtered).items(), key=lambda item: -item[1]))
 
     def lines(self) -> list[str]:
@@ -51,9 +57,11 @@ class Tally(BaseModel):
 
     def check(self, data: Data, indexer: Indexer, is_complete: bool = False) -> None:
         """Stops the run if too many are skipped. `is_complete` says that all of the data has been counted."""
-        bad, wanted = sum(self.bad.values()), self.samples - sum(self.filtered.values())
+        bad = sum(self.bad.values())
+        wanted = self.samples - sum(self.filtered.values())
         is_default = data.max_skipped == Data.model_fields["max_skipped"].default
-        excused = is_default and bad < FEW and not (is_complete and 2 * bad > wanted)
+        most_are_bad = is_complete and 2 * bad > wanted
+        excused = is_default and bad < FEW and not most_are_bad
         if bad > data.max_skipped * wanted and not excused:
             limit = f"data.max_skipped ({data.max_skipped:g})"
             problem = f"{bad:,} of {counted(wanted, 'sample')} cannot be used, more than {limit}"

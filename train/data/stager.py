@@ -1,4 +1,4 @@
-"""Brings a shard to this machine and indexes it, once, whichever process asks first."""
+"""Staging: a shard is brought to this machine and indexed once, by whichever process asks first."""
 
 import os
 import weakref
@@ -34,22 +34,31 @@ class StagedShard:
         traffic: Traffic,
     ) -> None:
         """`content` or `spill` may be a `File` on another machine or disk, which is then read by range."""
-        self.shard, self.weight, self.content, self.spill, self.traffic = shard, source.weight, content, spill, traffic
+        self.shard = shard
+        self.weight = source.weight
+        self.content = content
+        self.spill = spill
+        self.traffic = traffic
         self.rows, self.notes = read_index(index)
         is_sound = self.rows["reason"].is_null().to_numpy()
         is_held = self.rows["held_out"].to_numpy() if "held_out" in self.rows.column_names else np.False_
-        self.usable, self.held_out = np.flatnonzero(is_sound & ~is_held), np.flatnonzero(is_sound & is_held)
+        self.usable = np.flatnonzero(is_sound & ~is_held)
+        """The numbers of the rows to train on."""
+        self.held_out = np.flatnonzero(is_sound & is_held)
+        """Those of the rows that `data.holdout` keeps for validation."""
         if lock:
             weakref.finalize(self, lock.close)
 
     @property
     def sizes(self) -> np.ndarray:
+        """Each row's size in bytes."""
         return self.rows["size"].fill_null(0).to_numpy()
 
     def row(self, number: int) -> dict[str, Any]:
         return self.rows.slice(number, 1).to_pylist()[0]
 
     def read(self, row: dict[str, Any]) -> bytes:
+        """The bytes of the sample that a row of the index describes."""
         container = row["container"]
         place = self.spill if container == SPILL else self.content
         if isinstance(place, File):
@@ -76,46 +85,62 @@ class Stager:
     """Downloads, unpacks and indexes shards in the scratch folder."""
 
     def __init__(self, indexer: Indexer, data: Data, sources: list[Source], scratch: Path) -> None:
-        self.indexer, self.data, self.sources = indexer, data, sources
-        self.disk, self.traffic = ShardDisk(scratch, data.disk_gb), Traffic()
+        self.indexer = indexer
+        self.data = data
+        self.sources = sources
+        self.disk = ShardDisk(scratch, data.disk_gb)
+        self.traffic = Traffic()
         self.shared: SharedIndexes | None = None
+        """Set in a job of several nodes, which then share the work of indexing."""
 
     def stage(self, shard: Shard, *, indexes_here: bool = False) -> StagedShard:
-        """`indexes_here` takes the work of another node, for a shard that this one holds already."""
-        file, source = shard.file, self.sources[shard.source]
+        """The shard, ready to be read. `indexes_here` does another node's indexing, for a shard that is here anyway."""
+        file = shard.file
         folder, lock = self.disk.hold(_digest(file.name, file.size, file.stamp, self.data.key))
-        index, shared = folder / f"{_digest(self.indexer.settings, source.caption)}.arrow", self.shared
-        name = shared.name_of(shard, (self.indexer.portable_settings, source.caption)) if shared else ""
         try:
-            # The wait comes before the lock, which a node that shares this disk may need.
-            found = shared.find(name, wait=not (indexes_here or shared.is_mine(shard))) if shared else None
-            with self.disk.building(folder):
-                if shared and found is not None:
-                    return self._borrowed(shard, found, shared.store, name, folder, lock)
-                content = Path(file.url) if shard.pictures else self._plain_tar(file, folder)
-                if not index.exists():
-                    with index.with_suffix(".spill").open("wb") as spill:
-                        rows, notes = self.indexer.index(shard, source, content, spill)
-                    with replacing(index, durable=True) as partial:
-                        write_index(rows, notes, partial)
-                    self.disk.reserve(folder, stored_bytes(folder))
-                if shared and shared.find(name, wait=False) is None:
-                    beside = {"spill": index.with_suffix(".spill")}
-                    if content.parent == folder and content.stat().st_size != file.size:  # it was unpacked
-                        beside["tar"] = content
-                    shared.publish(name, index, beside)
+            return self._stage_in(folder, lock, shard, indexes_here)
         except BaseException:
             if lock:
                 lock.close()
             raise
-        in_place = file if content == Path(file.url) else content
-        return StagedShard(shard, source, in_place, index.with_suffix(".spill"), index, lock, self.traffic)
+
+    def _stage_in(self, folder: Path, lock: IO[bytes] | None, shard: Shard, indexes_here: bool) -> StagedShard:
+        """Stages a shard in its folder of the scratch disk, with another node's index if there is one."""
+        file = shard.file
+        source = self.sources[shard.source]
+        shared = self.shared
+        if shared:
+            name = shared.name_of(shard, (self.indexer.portable_settings, source.caption))
+            # The wait comes before the lock, which a node that shares this disk may need.
+            published = shared.find(name, wait=not (indexes_here or shared.is_mine(shard)))
+            if published is not None:
+                with self.disk.building(folder):
+                    return self._borrowed(shard, published, shared.store, name, folder, lock)
+
+        index = folder / f"{_digest(self.indexer.settings, source.caption)}.arrow"
+        spill = index.with_suffix(".spill")
+        with self.disk.building(folder):
+            content = Path(file.url) if shard.pictures else self._local_copy(file, folder)
+            if not index.exists():
+                with spill.open("wb") as stream:
+                    rows, notes = self.indexer.index(shard, source, content, stream)
+                with replacing(index, durable=True) as partial:
+                    write_index(rows, notes, partial)
+                self.disk.reserve(folder, stored_bytes(folder))
+            if shared and shared.find(name, wait=False) is None:
+                beside = {"spill": spill}
+                if content.parent == folder and content.stat().st_size != file.size:  # it was unpacked
+                    beside["tar"] = content
+                shared.publish(name, index, beside)
+        is_read_in_place = content == Path(file.url)
+        return StagedShard(shard, source, file if is_read_in_place else content, spill, index, lock, self.traffic)
 
     def _borrowed(
         self, shard: Shard, beside: dict[str, File], store: Store, name: str, folder: Path, lock: IO[bytes] | None
     ) -> StagedShard:
         """A shard that another node has indexed."""
-        if not (index := folder / f"{name}.arrow").exists():
+        index = folder / f"{name}.arrow"
+        if not index.exists():
             store.download(f"{name}.arrow", index)
             self.traffic.total += index.stat().st_size
             self.disk.reserve(folder, stored_bytes(folder))
@@ -123,8 +148,10 @@ class Stager:
         spill = beside.get("spill", index.with_suffix(".spill"))
         return StagedShard(shard, self.sources[shard.source], content, spill, index, lock, self.traffic)
 
-    def _plain_tar(self, file: File, folder: Path) -> Path:
-        tar, fetched = folder / "shard.tar", Path(file.url) if file.is_local else folder / "download"
+    def _local_copy(self, file: File, folder: Path) -> Path:
+        """The shard in the form that is indexed: downloaded and unpacked as need be, or else the user's own file."""
+        tar = folder / "shard.tar"  # a downloaded table has this name too
+        fetched = Path(file.url) if file.is_local else folder / "download"
         if tar.exists():
             return tar
         if file.is_local and (not fetched.exists() or local_file(file.url) != file):

@@ -1,4 +1,4 @@
-"""Finds the captions that are longer than a text encoder reads."""
+"""The captions that are longer than a text encoder reads, and so lose their end."""
 
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,8 @@ class CaptionTokenizers(Protocol):
 
 
 class CutCounter:
+    """Measures captions against each text encoder's limit, for `inspect`."""
+
     def __init__(self, recipe: Recipe, scratch: Path) -> None:
         self.cuts: dict[str, Cut] | None = None
         """For each text encoder. None if the captions cannot be measured."""
@@ -38,6 +40,7 @@ class CutCounter:
 
     @cached_property
     def tokenizers(self) -> dict[str, Any]:
+        """Each text encoder's tokenizer. They are loaded only once a caption is long enough to need them."""
         try:
             return self.source.load()
         except SpotfitError as error:
@@ -49,7 +52,9 @@ class CutCounter:
         self.cuts = None
 
     def encoders_that_cut(self, sample: PictureSample) -> list[str]:
-        caption, cutting = sample.caption, []
+        """The text encoders for which this caption is too long. The first few keys are noted for each."""
+        caption = sample.caption
+        cutting = []
         for encoder, cut in (self.cuts or {}).items():
             if caption.isascii() and len(caption) + 2 <= cut.tokens:
                 continue  # a token is a character or more, so short captions need no model

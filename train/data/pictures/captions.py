@@ -1,4 +1,4 @@
-"""Decides whether a sample is wanted, and writes its caption."""
+"""Captions: the text that a picture is trained with, made from its files, its table row and the recipe."""
 
 import random
 import re
@@ -20,9 +20,12 @@ from train.data.pictures.picture_records import Record
 # these characters from users' text.
 _OPEN, _BETWEEN, _CLOSE = "\x02", "\x01", "\x03"
 _TAG_LIST = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}")
+_TAG_BOUNDARY = re.compile(f"[,{_OPEN}{_BETWEEN}{_CLOSE}]")
 
 
 class Captioner:
+    """Writes each sample's caption, and applies the recipe's filter, blocklist and minimum size."""
+
     def __init__(self, data: Data) -> None:
         self.data = data
         self.template = parse_template(data.caption) if data.caption else None
@@ -32,14 +35,24 @@ class Captioner:
         self.filter_fields = list(dict.fromkeys(self.filter.fields if self.filter else ()))
         template_fields = [piece.text for piece in self.template or () if piece.is_field]
         self.required_fields = list(dict.fromkeys(template_fields + self.filter_fields))
-        optional = [*(() if self.template else CAPTION_FIELDS), *(data.tags.columns if self.blocked else ())]
+        """The fields that the recipe names, which some sample or the table must have."""
+        optional: list[str] = []
+        if not self.template:
+            optional += CAPTION_FIELDS
+        if self.blocked:
+            optional += data.tags.columns
         self.fields = list(dict.fromkeys(self.required_fields + optional))
+        """Every field that is ever looked up."""
         # With no list in the template, shuffling can only mean the caption's own commas, as in kohya's scripts.
         self.whole_is_tags = data.tags.vary and not self.tag_fields.intersection(map(folded, template_fields))
 
     def caption(self, record: Record, row: dict[str, str | None], default: str | None, seen: dict[str, bool]) -> str:
-        """`seen` gathers the names of the fields that samples have, for a message about a misspelt one."""
-        lookup = _lookup(record, row, seen)
+        """The sample's caption. It raises `BadSample` if there is none, and `FilteredOut` if it is not wanted.
+
+        `row` is its row of the table, and `default` its source's caption. `seen` gathers the names of the fields that
+        samples have, for a message about a misspelt one.
+        """
+        lookup = _SampleFields(record, row, seen).get
         self._check_wanted(record, lookup)
         if self.template:
             caption = self._filled(self.template, lookup)
@@ -48,9 +61,7 @@ class Captioner:
             field = next((field for field, text in texts if text and one_line(text)), None)
             caption = self._filled([Piece(field, True)], lookup) if field else ""
         caption = caption or one_line(record.default_caption or default or "")
-        if self.blocked and self.blocked.intersection(
-            map(_plain_tag, re.split(f"[,{_OPEN}{_BETWEEN}{_CLOSE}]", caption))
-        ):
+        if self.blocked and self._blocks_any(_TAG_BOUNDARY.split(caption)):
             raise FilteredOut("has a blocked tag")
         caption = self._with_trigger(caption)
         if not caption:
@@ -59,22 +70,31 @@ class Captioner:
         return caption
 
     def _check_wanted(self, record: Record, lookup: Callable[[str], Any]) -> None:
+        """Raises `FilteredOut` if the sample is too small, fails the filter, or lists a blocked tag."""
         for field in self.required_fields:
-            lookup(field)
-        if record.header and min(record.header[:2]) < self.data.min_size:
+            lookup(field)  # notes that the field exists, even if this sample is then left out
+        if record.header and min(record.header.width, record.header.height) < self.data.min_size:
             raise FilteredOut("smaller than data.min_size")
         try:
             if self.filter and not self.filter.keeps(lambda field: _scalar(lookup(field))):
                 raise FilteredOut("left out by data.filter")
         except NotComparable as error:
             raise BadSample(f"data.filter cannot compare {error}") from None
-        for field in self.data.tags.columns if self.blocked else ():
+        if not self.blocked:
+            return
+        for field in self.data.tags.columns:
             text = as_text(lookup(field)) or ""
-            if self.blocked.intersection(map(_plain_tag, text.split(",") if "," in text else [text, *text.split()])):
+            tags = text.split(",") if "," in text else [text, *text.split()]
+            if self._blocks_any(tags):
                 raise FilteredOut("has a blocked tag")
 
+    def _blocks_any(self, tags: list[str]) -> bool:
+        return not self.blocked.isdisjoint(map(_plain_tag, tags))
+
     def _filled(self, template: list[Piece], lookup: Callable[[str], Any]) -> str:
-        parts, filled = [], []
+        """The template with its fields' values, or nothing if all of them are empty."""
+        parts = []
+        filled = []  # for each field, whether it had a value
         for text, is_field in template:
             if is_field:
                 value = one_line((as_text(lookup(text)) or "")[: MAX_CAPTION_BYTES + 1])
@@ -87,52 +107,77 @@ class Captioner:
         return caption if all(filled) else _without_stray_commas(caption)
 
     def _tag_list(self, text: str, separator: str | None = None) -> str:
+        """A list of tags, joined by commas, or marked for `caption_for_epoch` if it varies between epochs."""
         options = self.data.tags
         separator = separator or options.separator
         by_space = separator == "space" or (separator == "auto" and "," not in text and "_" in text)
-        tags = [tag for part in (text.split() if by_space else text.split(",")) if (tag := part.strip())]
+        parts = text.split() if by_space else text.split(",")
+        tags = [part.strip() for part in parts if part.strip()]
         if options.underscores_as_spaces and not self.whole_is_tags:
             tags = [tag.replace("_", " ") if len(tag) > 3 else tag for tag in tags]  # ^_^ is a face
-        return _OPEN + _BETWEEN.join(tags) + _CLOSE if options.vary and tags else ", ".join(tags)
+        if options.vary and tags:
+            return _OPEN + _BETWEEN.join(tags) + _CLOSE
+        return ", ".join(tags)
 
     def _with_trigger(self, caption: str) -> str:
-        trigger = one_line(self.data.trigger or "")
-        if trigger and (already := re.match(rf"{re.escape(trigger)}(?!\w)[, ]*", caption)):
-            start, caption = already[0], caption[already.end() :]
-        else:
-            start = f"{trigger}, " if trigger and caption else trigger
-        return start + (self._tag_list(caption, "comma") if self.whole_is_tags and _OPEN not in caption else caption)
+        """The caption with the trigger first, once. The trigger stays outside the tags that are shuffled."""
+        start = trigger = one_line(self.data.trigger or "")
+        if trigger and caption:
+            if already_there := re.match(rf"{re.escape(trigger)}(?!\w)[, ]*", caption):
+                start = already_there[0]
+                caption = caption.removeprefix(start)
+            else:
+                start = f"{trigger}, "
+        if self.whole_is_tags and _OPEN not in caption:
+            caption = self._tag_list(caption, "comma")
+        return start + caption
 
 
-def _lookup(record: Record, row: dict[str, str | None], seen: dict[str, bool]) -> Callable[[str], Any]:
-    parsed: list[Any] = []
+class _SampleFields:
+    """The fields of one sample: its table row's, then its JSON's, then its own key, size and caption file."""
 
-    def in_json(field: str) -> Any:
-        if record.json is None:
-            return MISSING
-        if not parsed:
-            parsed.append(parse_json(record.json))
-            if isinstance(parsed[0], dict) and len(seen) < 200:
-                seen.update(dict.fromkeys(parsed[0], True))
-        value = find_field(parsed[0], field)
-        return find_field(parsed[0], field[5:]) if value is MISSING and field.startswith("json.") else value
+    def __init__(self, record: Record, row: dict[str, str | None], seen: dict[str, bool]) -> None:
+        self.record = record
+        self.row = row
+        self.seen = seen
+        self.json: Any = MISSING  # parsed when it is first needed
 
-    def lookup(field: str) -> Any:
+    def get(self, field: str) -> Any:
+        """The field's value, or None if the sample lacks it. `txt` always means the caption file, if there is one."""
         name = field.lower()
-        own = {"key": record.key}
-        if record.header:
-            own |= {"width": str(record.header.width), "height": str(record.header.height)}
-        if record.caption is not None:
-            own |= dict.fromkeys(("txt", "caption"), record.caption)
-        if name == "txt" and name in own:
-            value: Any = own[name]
-        elif (value := row.get(field, MISSING)) is MISSING and (value := in_json(field)) is MISSING:
-            value = own.get(name, MISSING)
-        if value is not MISSING:
-            seen[field] = True
-        return None if value is MISSING else value
+        value: Any = self.record.caption
+        if name != "txt" or value is None:
+            value = self.row.get(field, MISSING)
+        if value is MISSING:
+            value = self._in_json(field)
+        if value is MISSING:
+            value = self._own(name)
+        if value is MISSING:
+            return None
+        self.seen[field] = True
+        return value
 
-    return lookup
+    def _in_json(self, field: str) -> Any:
+        if self.record.json is None:
+            return MISSING
+        if self.json is MISSING:
+            self.json = parse_json(self.record.json)
+            if isinstance(self.json, dict) and len(self.seen) < 200:
+                self.seen.update(dict.fromkeys(self.json, True))
+        value = find_field(self.json, field)
+        if value is MISSING and field.startswith("json."):
+            return find_field(self.json, field.removeprefix("json."))
+        return value
+
+    def _own(self, name: str) -> Any:
+        record = self.record
+        if name == "key":
+            return record.key
+        if name in ("width", "height") and record.header:
+            return str(getattr(record.header, name))
+        if name == "caption" and record.caption is not None:
+            return record.caption
+        return MISSING
 
 
 def _scalar(value: Any) -> Any:
@@ -140,6 +185,7 @@ def _scalar(value: Any) -> Any:
 
 
 def _plain_tag(tag: str) -> str:
+    """A tag in the form that the blocklist compares: `Red_Hat` is `red hat`."""
     return " ".join(tag.replace("_", " ").casefold().split())
 
 
@@ -148,7 +194,7 @@ def _without_stray_commas(caption: str) -> str:
 
 
 def caption_for_epoch(caption: str, options: Tags, seed: int) -> str:
-    """Shuffles and drops the marked tags."""
+    """An index's caption as one epoch trains on it: its marked tags are shuffled and dropped, by the seed."""
     if _OPEN not in caption:
         return caption
     chance = random.Random(seed)

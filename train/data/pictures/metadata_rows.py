@@ -54,6 +54,7 @@ class KeyedRows:
         return positions
 
     def _from_cells(self, positions: list[int | None]) -> Iterator[KeyedRow]:
+        """The rows of a table such as CSV, whose cells go by their place in the header."""
         for _, cells, problem in self.table:
             row: KeyedRow = [None if at is None else cells[at].strip() for at in positions]
             if row[0]:
@@ -61,12 +62,13 @@ class KeyedRows:
                 yield row
 
     def _from_objects(self) -> Iterator[KeyedRow]:
+        """The rows of a table such as JSONL or Parquet, whose values go by name and may be nested."""
         has_header = self.table.header is not None
         names_seen: dict[str, None] = {}
         for number, record, problem in self.table:
             if not isinstance(record, dict):
                 raise SpotfitError(
-                    f"{self.name}, {self.table.unit} {number}: this is not a JSON object.\n"
+                    f"{self.name}, {self.table.unit} {number}: this is {problem or 'not a JSON object'}.\n"
                     f"Put one whole object on each {self.table.unit}."
                 )
             values = [find_field(record, field) for field in self.fields]

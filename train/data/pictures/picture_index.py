@@ -1,8 +1,8 @@
-"""Indexes a shard of pictures: where each picture lies, its size, and its caption."""
+"""The index of a shard of pictures: where each picture lies, its size, and its caption."""
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -39,15 +39,18 @@ _SCHEMA = pa.schema(
 
 
 class PictureIndexer(Indexer):
+    """Indexes tars and folders of pictures, and joins them to `data.metadata` if there is such a table."""
+
     def __init__(self, data: Data, table_file: File | None, scratch: Path) -> None:
-        self.captioner, self.table = Captioner(data), None
+        self.captioner = Captioner(data)
+        self.table = None
         if table_file:
             self.table = Metadata(table_file, data.key, self.captioner.fields, self.captioner.filter_fields, scratch)
         self.settings = (INDEX_VERSION, data.model_dump(include=_INDEXED_SETTINGS), self.table and self.table.identity)
 
     @property
     def portable_settings(self) -> object:
-        return self.settings[:-1] if self.table else self.settings
+        return self.settings[:-1] if self.table else self.settings  # a table's identity holds its time of change
 
     def must_unpack(self, file: File, fetched: Path) -> bool:
         return not is_plain_tar(fetched)
@@ -110,37 +113,46 @@ def has_pictures(rows: pa.Table) -> bool:
 def _index_rows(
     records: Iterable[Record], captioner: Captioner, table: Metadata | None, default_caption: str | None, notes: Notes
 ) -> pa.Table:
+    """A row for each record. The names of the fields that they have go into `notes`."""
     times_named: Counter[str] = Counter()
     seen: dict[str, bool] = {}
+    # A source's own caption can stand in for a missing table row, unless a filter needs the row's cells.
+    needs_row = table is not None and (not default_caption or captioner.filter is not None)
 
     def row_of(record: Record, match: Match | None) -> dict[str, Any]:
         times_named[record.key] += 1
         key = record.key if times_named[record.key] == 1 else f"{record.key}#{times_named[record.key]}"
-        row = {"key": key, "repeats": record.repeats, "table_row": match and match.row, "filtered": False}
+        row = {"key": key, "repeats": record.repeats, "table_row": match.row if match else None, "filtered": False}
         row |= (record.header or Header(0, 0))._asdict()
         try:
-            if problem := record.problem or (match and match.problem):
-                raise BadSample(problem)
-            if table and not match and not (default_caption and not captioner.filter):
+            if record.problem:
+                raise BadSample(record.problem)
+            if match and match.problem:
+                raise BadSample(match.problem)
+            if needs_row and not match:
                 raise BadSample(NO_ROW)
             row["caption"] = captioner.caption(record, match.cells if match else {}, default_caption, seen)
         except BadSample as reason:
             return row | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
         return row | {"container": record.container, "offset": record.offset, "size": record.size}
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        remaining = iter(records)
-        while group := list(islice(remaining, RECORDS_AT_ONCE)):
-            found = table.look_up(key for record in group for key in _table_keys(record)) if table else {}
-            matches = (next((found[key] for key in _table_keys(record) if key in found), None) for record in group)
-            yield pa.RecordBatch.from_pylist(list(map(row_of, group, matches)), _SCHEMA)
-
-    rows = pa.Table.from_batches(list(batches()), _SCHEMA).combine_chunks()
+    batches = []
+    remaining = iter(records)
+    while group := list(islice(remaining, RECORDS_AT_ONCE)):
+        batches.append(pa.RecordBatch.from_pylist(list(map(row_of, group, _matches(group, table))), _SCHEMA))
     notes.fields = [name.encode(errors="replace").decode() for name in seen]
-    return rows
+    return pa.Table.from_batches(batches, _SCHEMA).combine_chunks()
+
+
+def _matches(records: list[Record], table: Metadata | None) -> list[Match | None]:
+    """Each record's row in the table, or None. They are all looked up in one query."""
+    if not table:
+        return [None] * len(records)
+    found = table.look_up(key for record in records for key in _table_keys(record))
+    return [next((found[key] for key in _table_keys(record) if key in found), None) for record in records]
 
 
 def _table_keys(record: Record) -> list[str]:
-    """A table may name a sample by its key or its picture's file name, with or without the folders."""
+    """The names by which a table may mean a sample: its key or its picture's file, with or without folders."""
     names = [record.key, record.key + printable(posixpath.splitext(record.file_name)[1])]
     return [*names, *(posixpath.basename(name) for name in names if "/" in name)]

@@ -25,26 +25,32 @@ PREVIEW_PROMPTS = 2
 
 
 class Pictures(DataKind):
+    """Captioned pictures, which are batched by aspect-ratio bucket."""
+
     def indexer(self) -> PictureIndexer:
         return PictureIndexer(self.recipe.data, self.table, self.scratch)
 
     def buckets(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
-        widths, heights = (shard.rows[side].to_numpy()[rows] for side in ("width", "height"))
+        widths = shard.rows["width"].to_numpy()[rows]
+        heights = shard.rows["height"].to_numpy()[rows]
         return nearest_buckets(widths, heights, bucket_sizes(self.recipe.data.resolution, self.recipe.data.buckets))
 
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
+        """Fixes the prompts of the previews: the first captions that the run trains on."""
         captions = (caption_for_epoch(pick.shard.row(pick.row)["caption"], self.recipe.data.tags, 0) for pick in first)
         return frozen.model_copy(update={"preview_prompts": list(dict.fromkeys(captions))[:PREVIEW_PROMPTS]})
 
     def inspect(self, shards: list[Shard], chosen: list[int], inspection: Inspection) -> Inspected:
-        data, speed = self.recipe.data, None
+        data = self.recipe.data
+        speed = None
         if inspection.speed:
             speed = samples_per_second(Loader(self.dataset(shards), PictureReader(data)))
         dataset = self.dataset(shards, data.model_copy(update={"crop": "center"}))
         assert isinstance(dataset.indexer, PictureIndexer)
         survey = PictureSurvey(dataset, dataset.indexer.table, CutCounter(self.recipe, self.scratch))
         survey.most_decoded = GLANCE_PICTURES if inspection.glance else None
-        sheet, export = ContactSheet(), Export(Path(inspection.export)) if inspection.export else None
+        sheet = ContactSheet()
+        export = Export(Path(inspection.export)) if inspection.export else None
         with live_line() as show:
             for number, sample in enumerate(survey.samples(chosen), 1):
                 sheet.offer(sample)

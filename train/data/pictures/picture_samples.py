@@ -1,4 +1,4 @@
-"""Reads a picture at its bucket's size, with its caption for this epoch."""
+"""A picture as a sample: at its bucket's size, with its caption for this epoch."""
 
 import random
 from collections.abc import Callable
@@ -20,10 +20,13 @@ UNDECODABLE = "picture is damaged"
 
 @dataclass(kw_only=True)
 class PictureSample(Sample):
+    """A picture and its caption, as a task gets them."""
+
     size: tuple[int, int]
     """Width and height."""
     caption: str
     drops_caption: bool
+    """Whether `data.caption_dropout` has chosen it to be trained with the empty caption."""
     seed: int
     picture_id: str
     """Equal for samples whose pixels are equal."""
@@ -41,8 +44,13 @@ class PictureReader:
         skips_pixels: Callable[[str], bool] = lambda picture_id: False,
         hold: Callable[[Any], Any] = lambda pixels: pixels,
     ) -> None:
-        """`hold` moves decoded pixels to where the task wants them, such as pinned memory."""
-        self.data, self.skips_pixels, self.hold = data, skips_pixels, hold
+        """`skips_pixels` says of a picture that the task has its latents cached, so that it need not be decoded.
+
+        `hold` moves decoded pixels to where the task wants them, such as pinned memory.
+        """
+        self.data = data
+        self.skips_pixels = skips_pixels
+        self.hold = hold
         self.sizes = bucket_sizes(data.resolution, data.buckets)
 
     def __call__(self, pick: Pick) -> PictureSample:
@@ -52,11 +60,14 @@ class PictureReader:
             raise BadSample(UNDECODABLE) from reason
 
     def _read(self, pick: Pick) -> PictureSample:
-        data, row, chance = self.data, pick.shard.row(pick.row), random.Random(pick.seed)
-        drops_caption, anchor = chance.random() < data.caption_dropout, (chance.random(), chance.random())
-        anchor = anchor if data.crop == "random" else CENTER
+        data = self.data
+        row = pick.shard.row(pick.row)
+        chance = random.Random(pick.seed)
+        drops_caption = chance.random() < data.caption_dropout
+        anchor = (chance.random(), chance.random()) if data.crop == "random" else CENTER
         width, height = self.sizes[pick.bucket].tolist()
-        header, content = Header(*(row[name] for name in Header._fields)), pick.shard.read(row)
+        header = Header(*(row[name] for name in Header._fields))
+        content = pick.shard.read(row)
         picture_id = f"{xxhash.xxh3_128_hexdigest(content)}-{width}x{height}-{anchor}"
 
         def decode() -> Any:

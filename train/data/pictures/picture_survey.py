@@ -1,4 +1,4 @@
-"""Reads and decodes pictures, shard by shard, and counts what it finds."""
+"""`inspect` for pictures: it decodes them shard by shard, and counts what it finds."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,17 +22,25 @@ from train.threads import ThreadPool
 
 
 class PictureSurvey:
+    """One inspection of pictures. Iterate `samples` to its end, then ask for `findings`."""
+
     def __init__(self, dataset: Dataset, table: Metadata | None, cuts: CutCounter) -> None:
-        self.dataset, self.table, self.cuts, self.read = dataset, table, cuts, PictureReader(dataset.data)
+        self.dataset = dataset
+        self.table = table
+        self.cuts = cuts
+        self.read = PictureReader(dataset.data)
         self.threads = Loader(dataset, self.read).workers
-        self.tally, self.found = Tally(), Findings(shards=len(dataset.shards))
+        self.tally = Tally()
+        self.found = Findings(shards=len(dataset.shards))
         self.counts: dict[int, Counter[tuple[str, object]]] = {}
-        """Kept by source, since each is sampled at its own rate."""
+        """Counts such as `("bucket", 3)` or `("skipped", reason)`, by source, since each is sampled at its own rate."""
         self.matched_rows: list[np.ndarray] = []
         self.has_checked_fields = False
         self.most_decoded: int | None = None
+        """About how many pictures of each shard to decode. None means all."""
 
     def samples(self, chosen: list[int]) -> Iterator[PictureSample]:
+        """Every usable sample of the chosen shards, decoded."""
         with ThreadPool(self.threads) as decoders:
             for start in range(0, len(chosen), self.dataset.window_size):
                 staged = self.dataset.stage(chosen[start : start + self.dataset.window_size])
@@ -44,17 +52,20 @@ class PictureSurvey:
                     yield from self._shard_samples(number, shard, decoders)
 
     def _shard_samples(self, number: int, shard: StagedShard, decoders: ThreadPool) -> Iterator[PictureSample]:
+        """Decodes one shard's usable samples, and counts each by its bucket or by its fault."""
         counts = self.counts.setdefault(shard.shard.source, Counter())
         counts["samples", None] += shard.rows.num_rows
         self.found.warnings += shard.notes.warnings
         self.matched_rows.append(shard.rows["table_row"].drop_null().to_numpy())
         for skip in self.tally.add_shard(shard):
             self._skipped(skip, counts)
-        widths, heights = (shard.rows[side].to_numpy()[shard.usable] for side in ("width", "height"))
+        widths = shard.rows["width"].to_numpy()[shard.usable]
+        heights = shard.rows["height"].to_numpy()[shard.usable]
         buckets = nearest_buckets(widths, heights, self.read.sizes)
         losses = cropped_share(widths, heights, self.read.sizes[buckets])
         seeds = mixed(self.dataset.seed, 0, number, 0, shard.usable, 0)  # those of the first epoch
-        for start in range(0, len(shard.usable[: self.most_decoded]), at_once := 8 * self.threads):
+        at_once = 8 * self.threads
+        for start in range(0, len(shard.usable[: self.most_decoded]), at_once):
             group = range(start, min(start + at_once, len(shard.usable)))
             jobs = [
                 decoders.submit(self.read, Pick(shard, shard.usable[at], buckets[at], int(seeds[at]))) for at in group
@@ -67,7 +78,8 @@ class PictureSurvey:
                     self._skipped(self.tally.add(shard.shard.name, key, UNDECODABLE), counts)
                     continue
                 counts["bucket", int(buckets[at])] += 1
-                counts["scaled up", None] += bool(widths[at] < sample.size[0] or heights[at] < sample.size[1])
+                if widths[at] < sample.size[0] or heights[at] < sample.size[1]:
+                    counts["scaled up", None] += 1
                 self.found.usable += 1
                 self.found.crop_loss += float(losses[at])
                 self.found.worst_crop_loss = max(self.found.worst_crop_loss, round(float(losses[at]), 4))
@@ -79,7 +91,9 @@ class PictureSurvey:
         counts["skipped", skip["reason"].partition(": ")[0]] += 1
 
     def _scaled_counts(self, chosen: list[int]) -> dict[tuple[str, object], int]:
-        shards, totals = self.dataset.shards, dict[tuple[str, object], float]()
+        """The counts, scaled up from the bytes that were read to all of each source's."""
+        shards = self.dataset.shards
+        totals: dict[tuple[str, object], float] = {}
         for source, counts in self.counts.items():
             whole = sum(shard.file.size for shard in shards if shard.source == source)
             read = sum(shards[number].file.size for number in chosen if shards[number].source == source)
@@ -88,15 +102,20 @@ class PictureSurvey:
         return {name: round(total) for name, total in totals.items()}
 
     def findings(self, chosen: list[int]) -> Findings:
-        found, counts, table = self.found, self._scaled_counts(chosen), self.table
-        found.shards_read, found.estimated = len(chosen), len(chosen) < found.shards
+        """The report on all shards. Where only some were read, its counts are scaled up."""
+        found = self.found
+        table = self.table
+        counts = self._scaled_counts(chosen)
+        found.shards_read = len(chosen)
+        found.estimated = len(chosen) < found.shards
         found.crop_loss = round(found.crop_loss / max(1, found.usable), 4)
         found.buckets = {
             f"{width}x{height}": counts["bucket", bucket]
             for bucket, (width, height) in enumerate(self.read.sizes)
             if ("bucket", bucket) in counts
         }
-        found.samples, found.usable = counts["samples", None], sum(found.buckets.values())
+        found.samples = counts["samples", None]
+        found.usable = sum(found.buckets.values())
         found.scaled_up = counts.get(("scaled up", None), 0)
         found.skipped_by_reason = {reason: counts["skipped", reason] for reason in self.tally.by_reason}
         found.captions_cut = self.cuts.cuts

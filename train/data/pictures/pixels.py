@@ -1,5 +1,7 @@
 """From a picture's bytes to uint8 pixels of its bucket's shape."""
 
+import math
+
 import cv2
 import numpy as np
 import simplejpeg
@@ -10,6 +12,7 @@ cv2.setNumThreads(0)  # the loader's own threads share the cores out
 CENTER = (0.5, 0.5)
 # libjpeg-turbo has SIMD for these alone: decoding to 6/8 of the size is slower than decoding it all.
 JPEG_SHRINKS = (8, 4, 2)
+# `cv2.flip`'s code for each EXIF orientation, after those above 4 are transposed.
 _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
@@ -34,21 +37,22 @@ def decode_to_size(
 
 
 def _jpeg_at(content: bytes, header: Header, cover: tuple[int, int]) -> np.ndarray | None:
-    turn = -1 if header.orientation > 4 else 1
-    (stored_width, stored_height), (width, height) = header[:2][::turn], cover[::turn]
+    """The fast path: a JPEG, decoded at a fraction of its size and scaled to `cover`. None if Pillow must do it."""
+    is_sideways = header.orientation > 4
+    stored_width, stored_height = (header.height, header.width) if is_sideways else (header.width, header.height)
+    width, height = (cover[1], cover[0]) if is_sideways else cover
     shrink = next((by for by in JPEG_SHRINKS if stored_width >= by * width and stored_height >= by * height), 1)
+    shrunk_width, shrunk_height = math.ceil(stored_width / shrink), math.ceil(stored_height / shrink)
     try:
-        pixels = simplejpeg.decode_jpeg(
-            content, min_width=-(-stored_width // shrink), min_height=-(-stored_height // shrink)
-        )
+        pixels = simplejpeg.decode_jpeg(content, min_width=shrunk_width, min_height=shrunk_height)
     except ValueError:
         return None  # Pillow forgives more, and names the fault if it cannot
-    if pixels.shape[:2] != (-(-stored_height // shrink), -(-stored_width // shrink)):
+    if pixels.shape[:2] != (shrunk_height, shrunk_width):
         return None  # a picture of a few pixels, for which several scales give one size
     # By factors, not to a size: the decoder rounds its size up, and stretching that out costs about 4 dB.
     across, down = width * shrink / stored_width, height * shrink / stored_height
     pixels = cv2.resize(pixels, None, fx=across, fy=down, interpolation=_method(across))[:height, :width]
-    if header.orientation > 4:
+    if is_sideways:
         pixels = cv2.transpose(pixels)
     return cv2.flip(pixels, _FLIPS[header.orientation]) if header.orientation in _FLIPS else pixels
 
@@ -58,5 +62,9 @@ def _resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def _method(scale: float) -> int:
-    """Whichever is closest to Lanczos at that scale, for its cost. Averaging areas takes five times as long."""
-    return cv2.INTER_CUBIC if scale > 0.8 else cv2.INTER_LINEAR if scale >= 0.5 else cv2.INTER_AREA
+    """The interpolation that is closest to Lanczos at that scale, for its cost. `INTER_AREA` is five times slower."""
+    if scale > 0.8:
+        return cv2.INTER_CUBIC
+    if scale >= 0.5:
+        return cv2.INTER_LINEAR
+    return cv2.INTER_AREA

@@ -11,15 +11,22 @@ from train.data.index import Notes
 
 def count_labels(data: Data, notes: Iterable[Notes]) -> tuple[dict[str, int], bool]:
     """Each label's rows, in the classifier's order, and whether a text may have several."""
-    counts, is_multi_label = Counter[str](), data.multi_label is True
+    counts: Counter[str] = Counter()
+    is_multi_label = data.multi_label is True
     for each in notes:
         counts.update(each.labels)
         is_multi_label |= each.is_multi_label
-    in_order = sorted(counts, key=lambda label: (int(label) if re.fullmatch(r"-?\d{1,9}", label) else 10**9, label))
-    return {label: counts[label] for label in data.labels or in_order}, is_multi_label
+    in_order = data.labels or sorted(counts, key=_numbers_first)
+    return {label: counts[label] for label in in_order}, is_multi_label
+
+
+def _numbers_first(label: str) -> tuple[int, str]:
+    """A sort key that puts whole numbers first and by their value, so that 2 comes before 10."""
+    return int(label) if re.fullmatch(r"-?\d{1,9}", label) else 10**9, label
 
 
 def labels_fault(counts: dict[str, int], is_multi_label: bool) -> str | None:
+    """The error's text if there are too few labels to train on, or else None."""
     fewest = 1 if is_multi_label else 2
     if len(counts) >= fewest:
         return None
@@ -29,12 +36,19 @@ def labels_fault(counts: dict[str, int], is_multi_label: bool) -> str | None:
 
 
 def label_warnings(counts: dict[str, int]) -> list[str]:
+    """Sentences on labels that are probably not meant to be classes of their own."""
     spellings = Counter(map(str.casefold, counts))
     twins = [label for label in counts if spellings[label.casefold()] > 1]
-    joined = [label for label in counts if (parts := re.split(r"\s*[,;|]\s*", label))[1:] and parts[0] in counts]
+    joined = [label for label in counts if _starts_with_another(label, counts)]
     warnings = []
     if twins:
         warnings.append(f"These labels differ only in case, and count as different: {first_few(twins)}.")
     if joined:
         warnings.append(f"{joined[0]} is one label. If it lists several, set data.multi_label.")
     return warnings
+
+
+def _starts_with_another(label: str, counts: dict[str, int]) -> bool:
+    """Whether the label looks like a list, as `a, b` does when `a` is a label too."""
+    first, *rest = re.split(r"\s*[,;|]\s*", label)
+    return bool(rest) and first in counts

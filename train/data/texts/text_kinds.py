@@ -61,6 +61,7 @@ class LanguageTexts(Texts):
     """Chats, prompts with completions, and plain text."""
 
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
+        """Fixes the questions of the previews, from held-out rows if there are any."""
         picks = (self.held_out_rows(window) or first)[:PREVIEW_ROWS]
         questions = [_question(read_example(pick.shard, pick.row)) for pick in picks]
         return frozen.model_copy(update={"preview_rows": questions})
@@ -72,6 +73,7 @@ class LabelledTexts(Texts):
     has_labels = True
 
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
+        """Fixes the labels and their order, which the model's head is built for."""
         self.held_out_rows(window)
         # Unless the recipe lists the labels, every shard must be read for them.
         numbers = window.shards if self.recipe.data.labels else range(len(dataset.shards))
@@ -88,9 +90,12 @@ class LabelledTexts(Texts):
 def _question(example: Example) -> Example:
     """The part of an example that a preview gives the model to answer."""
     if "messages" in example:
-        messages, first = example["messages"], example.get("first", 0)
+        messages = example["messages"]
+        first = example.get("first", 0)
         reply = next(at for at, message in enumerate(messages) if at >= first and is_trained(message))
         return {"messages": messages[:reply], "tools": example.get("tools")} if reply else {"prompt": ""}
     if "prompt" in example:
         return {"prompt": example["prompt"]}
-    return {"prompt": example["text"][: min(OPENING_CHARACTERS, len(example["text"]) // 2)].rsplit(" ", 1)[0]}
+    text = example["text"]
+    opening = text[: min(OPENING_CHARACTERS, len(text) // 2)]
+    return {"prompt": opening.rsplit(" ", 1)[0]}  # without a word that is cut in two

@@ -1,4 +1,4 @@
-"""Reads an example of text, and has the task's encoder tokenise it."""
+"""A row of text as a sample: its example is read back, and the task's encoder tokenises it."""
 
 import json
 from collections.abc import Callable
@@ -18,6 +18,8 @@ UNKNOWN_LABEL = "a label that the training data lacks"
 
 
 class Tokens(NamedTuple):
+    """An example as the model gets it."""
+
     ids: np.ndarray
     targets: np.ndarray
     """For a language model, whether each token is trained on. For a classifier, the numbers of the text's labels."""
@@ -27,12 +29,15 @@ class Tokens(NamedTuple):
 
 @dataclass(kw_only=True)
 class TextSample(Sample):
+    """A tokenised row, as a task gets it."""
+
     size: int
     """Its number of tokens."""
     tokens: Tokens
 
 
 def read_example(shard: StagedShard, number: int) -> Example:
+    """The example that indexing wrote out for this row of the shard."""
     return json.loads(shard.read(shard.row(number)))
 
 

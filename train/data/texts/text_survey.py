@@ -1,6 +1,7 @@
-"""Tokenises text as training will, and counts what it finds."""
+"""`inspect` for text: it tokenises rows as training will, and counts what it finds."""
 
 import json
+import math
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -32,12 +33,19 @@ KEYS_LISTED = 20
 
 
 class TextSurvey:
-    """The task's `tokenizer` makes the encoder, from the recipe, the scratch folder and the labels."""
+    """One inspection of text. It indexes the chosen shards at once, and `findings` tokenises their rows.
+
+    The task's `tokenizer` makes the encoder, from the recipe, the scratch folder and the labels.
+    """
 
     def __init__(self, recipe: Recipe, dataset: Dataset, scratch: Path, chosen: list[int], is_classifier: bool) -> None:
         forbid_hub_kernels()
-        self.dataset, self.chosen, self.tally, self.skipped = dataset, chosen, Tally(), list[dict[str, str]]()
-        self.is_classifier, self.rows = is_classifier, 0
+        self.dataset = dataset
+        self.chosen = chosen
+        self.is_classifier = is_classifier
+        self.tally = Tally()
+        self.skipped: list[dict[str, str]] = []
+        self.rows = 0
         notes = []
         for shard in self._shards():
             notes.append(shard.notes)
@@ -47,11 +55,16 @@ class TextSurvey:
         self.warnings = [warning for each in notes for warning in each.warnings] + label_warnings(self.labels)
         self.encoder: Any = resolve_name(str(spec_of(recipe).tokenizer))(recipe, scratch, list(self.labels))
         self.shown: list[tuple[str, str, list[tuple[str, bool]]]] = []
+        """The first rows for the contact sheet: each one's shard, key and pieces."""
+        self.counts: Counter[str] = Counter()
+        self.lengths = array("q")
+        """The tokens of each tokenised row, before it is cut."""
 
     def _shards(self) -> Iterator[StagedShard]:
         return (self.dataset.stage([number])[number] for number in self.chosen)
 
     def _pieces(self, tokens: Tokens) -> list[tuple[str, bool]]:
+        """The tokens as stretches of text, each with whether it is trained on."""
         decode = self.encoder.tokenizer.decode
         if self.is_classifier:
             return [
@@ -62,45 +75,58 @@ class TextSurvey:
         return [(decode([token for token, _ in run]), is_target) for is_target, run in runs]
 
     def findings(self, inspection: Inspection) -> Findings:
+        """The report on all shards. Where only some shards or rows are read, its counts are scaled up."""
         most = self.rows if inspection.everything else MOST_TOKENISED["glance" if inspection.glance else "usual"]
-        every, text = max(1, -(-self.rows // max(1, most))), Texts(max_length=self.encoder.max_length)
-        counts, lengths, indexed_faults = Counter[str](), array("q"), dict(self.tally.by_reason)
+        every = max(1, math.ceil(self.rows / max(1, most)))  # one row in so many is tokenised
+        reasons_from_indexing = set(self.tally.by_reason)  # these were counted over every row
+        text = Texts(max_length=self.encoder.max_length, labels=self.labels)
+        self._measure(every, text, inspection.export)
+
+        shards = self.dataset.shards
+        scale = sum(each.file.size for each in shards) / max(1, sum(shards[at].file.size for at in self.chosen))
+        found = Findings(shards=len(shards), shards_read=len(self.chosen), skipped=self.skipped, text=text)
+        found.estimated = every > 1 or len(self.chosen) < len(shards)
+        found.warnings = self.warnings
+        for reason, count in self.tally.by_reason.items():
+            found.skipped_by_reason[reason] = round(count * scale * (1 if reason in reasons_from_indexing else every))
+        found.samples = round(self.tally.samples * scale)
+        found.usable = max(0, found.samples - sum(found.skipped_by_reason.values()))
+        for name in ("tokens", "target_tokens", "cut", "held_out"):
+            setattr(text, name, round(self.counts[name] * scale * every))
+        text.no_target = sum(count for reason, count in found.skipped_by_reason.items() if reason.startswith(NO_TARGET))
+        if self.shown:
+            _, _, text.example = self.shown[0]
+        if self.lengths:
+            figures = np.percentile(self.lengths, [50, 95, 100]).round().astype(int).tolist()
+            text.lengths = dict(zip(("median", "p95", "longest"), figures, strict=True))
+        self._add_refusal(found)
+        return found
+
+    def _measure(self, every: int, text: Texts, export_folder: str | None) -> None:
+        """Tokenises one row in `every`, counts their tokens, and exports them if a folder is given."""
         with ExitStack() as stack:
-            show, export = stack.enter_context(live_line()), None
-            if inspection.export:
-                Path(inspection.export).mkdir(parents=True, exist_ok=True)
-                export = stack.enter_context(Path(inspection.export, "samples.jsonl").open("w"))
-            for shard, key, tokens in self._tokenised(every, counts):
-                show(f"Inspecting row {len(lengths) * every + 1:,}")
-                lengths.append(tokens.uncut)
-                trained = 0 if self.is_classifier else int(tokens.targets.sum())
-                counts.update(tokens=len(tokens.ids), target_tokens=trained, cut=tokens.uncut > len(tokens.ids))
-                if tokens.uncut > len(tokens.ids) and len(text.first_cut) < KEYS_LISTED:
-                    text.first_cut.append(f"{Path(shard).name}, {key}")
+            show = stack.enter_context(live_line())
+            export = None
+            if export_folder:
+                Path(export_folder).mkdir(parents=True, exist_ok=True)
+                export = stack.enter_context(Path(export_folder, "samples.jsonl").open("w"))
+            for shard, key, tokens in self._tokenised(every):
+                show(f"Inspecting row {len(self.lengths) * every + 1:,}")
+                self.lengths.append(tokens.uncut)
+                self.counts["tokens"] += len(tokens.ids)
+                if not self.is_classifier:
+                    self.counts["target_tokens"] += int(tokens.targets.sum())
+                if tokens.uncut > len(tokens.ids):
+                    self.counts["cut"] += 1
+                    if len(text.first_cut) < KEYS_LISTED:
+                        text.first_cut.append(f"{Path(shard).name}, {key}")
                 if len(self.shown) < ROWS_SHOWN:
                     self.shown.append((shard, key, self._pieces(tokens)))
                 if export:
                     print(json.dumps({"shard": shard, "key": key} | self._exported(tokens)), file=export)
 
-        shards = self.dataset.shards
-        scale = sum(each.file.size for each in shards) / max(1, sum(shards[at].file.size for at in self.chosen))
-        found = Findings(shards=len(shards), shards_read=len(self.chosen), skipped=self.skipped, text=text)
-        found.estimated, found.warnings = every > 1 or len(self.chosen) < len(shards), self.warnings
-        for reason, count in self.tally.by_reason.items():
-            found.skipped_by_reason[reason] = round(count * scale * (1 if reason in indexed_faults else every))
-        found.samples = round(self.tally.samples * scale)
-        found.usable = max(0, found.samples - sum(found.skipped_by_reason.values()))
-        for name in ("tokens", "target_tokens", "cut", "held_out"):
-            setattr(text, name, round(counts[name] * scale * every))
-        text.no_target = sum(count for reason, count in found.skipped_by_reason.items() if reason.startswith(NO_TARGET))
-        text.labels, text.example = self.labels, self.shown[0][2] if self.shown else []
-        if lengths:
-            figures = np.percentile(lengths, [50, 95, 100]).round().astype(int).tolist()
-            text.lengths = dict(zip(("median", "p95", "longest"), figures, strict=True))
-        self._add_refusal(found)
-        return found
-
-    def _tokenised(self, every: int, counts: Counter[str]) -> Iterator[tuple[str, str, Tokens]]:
+    def _tokenised(self, every: int) -> Iterator[tuple[str, str, Tokens]]:
+        """The shard, key and tokens of one row in `every`. Those that the encoder refuses are counted as skipped."""
         for shard in self._shards():
             held_out = set(shard.held_out.tolist())
             for row in np.union1d(shard.usable, shard.held_out)[::every].tolist():
@@ -111,7 +137,8 @@ class TextSurvey:
                     cause = f": {reason.__cause__}" if reason.__cause__ else ""
                     self.skipped.append(self.tally.add(shard.shard.name, key, f"{reason}{cause}"))
                 else:
-                    counts["held_out"] += row in held_out
+                    if row in held_out:
+                        self.counts["held_out"] += 1
 
     def _exported(self, tokens: Tokens) -> dict[str, Any]:
         own = {"text": self.encoder.tokenizer.decode(tokens.ids), "input_ids": tokens.ids.tolist()}
@@ -120,6 +147,7 @@ class TextSurvey:
         return own | {"mask": tokens.targets.astype(int).tolist()}
 
     def _add_refusal(self, found: Findings) -> None:
+        """Says in the findings why training would stop on this data, if it would."""
         try:
             self.tally.check(self.dataset.data, self.dataset.indexer, is_complete=not found.estimated)
         except SpotfitError as error:
