@@ -1,4 +1,4 @@
-"""Messages and progress go to stderr, so that stdout holds only results."""
+"""What users see in the terminal. Messages and progress go to stderr, so that stdout holds only results."""
 
 import io
 import logging
@@ -16,6 +16,8 @@ PLAIN_PROGRESS_SECONDS = 10
 
 
 class _Stderr(logging.Handler):
+    """Prints to whatever `sys.stderr` is at the time, so that messages appear above a live line."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         try:
@@ -25,6 +27,7 @@ class _Stderr(logging.Handler):
 
 
 def start_logging(level: int = logging.INFO) -> None:
+    """Sends Spotfit's messages to stderr, as plain lines."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale is not UTF-8
     log.handlers = [_Stderr()]
@@ -57,14 +60,16 @@ def live_line() -> Iterator[Callable[[str], None]]:
             yield lambda text: live.update(Text(text))
         return
 
-    shown_at, unshown = -float("inf"), ""
+    shown_at = -float("inf")
+    unshown = ""
 
     def show(text: str) -> None:
         nonlocal shown_at, unshown
         unshown = text
         if time.monotonic() - shown_at >= PLAIN_PROGRESS_SECONDS:
             log.info("%s", text)
-            shown_at, unshown = time.monotonic(), ""
+            shown_at = time.monotonic()
+            unshown = ""
 
     yield show
     if unshown:
@@ -72,6 +77,7 @@ def live_line() -> Iterator[Callable[[str], None]]:
 
 
 def size_text(size: float) -> str:
+    """A number of bytes, as in `1.5 GB`."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
@@ -79,20 +85,24 @@ def size_text(size: float) -> str:
 
 
 def duration_text(seconds: float) -> str:
+    """A time, as in `1:05:09`."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """A number with its noun, as in `1 row` or `1,200 rows`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def table_text(rows: Sequence[Sequence[str]]) -> str:
+    """The rows as indented lines, with their columns aligned."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def confirm(question: str, already: bool) -> None:
+    """Asks the user, unless they have `already` agreed by `--yes`. Any answer but yes raises an error."""
     if already:
         return
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
@@ -102,10 +112,15 @@ def confirm(question: str, already: bool) -> None:
 
 @contextmanager
 def on_stop_signals(handle: Callable[[signal.Signals], object]) -> Iterator[None]:
-    """SIGHUP stays ignored where it is, as under nohup. Only the main thread can listen."""
-    wanted = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
-    if threading.current_thread() is not threading.main_thread():
-        wanted = []
+    """Calls `handle` for SIGINT, SIGTERM and SIGHUP within the block.
+
+    SIGHUP stays ignored where it is, as under nohup. Only the main thread can listen, so in another this does nothing.
+    """
+    wanted = []
+    if threading.current_thread() is threading.main_thread():
+        wanted = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            wanted.append(signal.SIGHUP)
     before = {each: signal.signal(each, lambda number, _: handle(signal.Signals(number))) for each in wanted}
     try:
         yield

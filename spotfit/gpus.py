@@ -17,9 +17,13 @@ NO_GPU_ADVICE = (
 
 @dataclass(frozen=True)
 class Gpu:
+    """One NVIDIA GPU."""
+
     name: str
     memory: int
+    """In bytes. 0 if NVML cannot tell."""
     capability: tuple[int, int]
+    """Its CUDA compute capability, such as (8, 0) for an A100."""
     driver: str = ""
     uuid: str = ""
     nvlink_peers: int = 0
@@ -28,14 +32,18 @@ class Gpu:
 
 @dataclass(frozen=True)
 class CudaBuild:
+    """One build of torch: the drivers, and the compute capabilities, that it works with."""
+
     oldest_driver: int
     oldest_gpu: tuple[int, int]
     newest_gpu: tuple[int, int]
 
     def knows(self, gpu: Gpu) -> bool:
+        """Whether it has kernels for the GPU."""
         return self.oldest_gpu <= gpu.capability <= self.newest_gpu
 
     def drives(self, gpu: Gpu) -> bool:
+        """Whether it has kernels for the GPU, and the GPU's driver is new enough."""
         return self.knows(gpu) and int(gpu.driver.partition(".")[0]) >= self.oldest_driver
 
 
@@ -43,7 +51,7 @@ BUILDS: dict[Flavour, CudaBuild] = {"cuda": CudaBuild(580, (7, 5), (99, 0)), "cu
 
 
 def find_gpus() -> list[Gpu]:
-    """Those that `CUDA_VISIBLE_DEVICES` leaves, with numbers read in `nvidia-smi`'s order."""
+    """The GPUs that `CUDA_VISIBLE_DEVICES` leaves, whose numbers are read in `nvidia-smi`'s order."""
     try:
         pynvml.nvmlInit()
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
@@ -79,12 +87,15 @@ def _are_linked(one: object, other: object) -> bool:
 
 
 def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:
+    """The GPUs that a value of `CUDA_VISIBLE_DEVICES` names, by number or by the start of a UUID."""
     if setting is None or setting.startswith("MIG-"):
         return gpus
     chosen = []
     for name in (part.strip() for part in setting.split(",")):
         matches = [
-            gpu for at, gpu in enumerate(gpus) if name == str(at) or (name[:4] == "GPU-" and gpu.uuid.startswith(name))
+            gpu
+            for at, gpu in enumerate(gpus)
+            if name == str(at) or (name.startswith("GPU-") and gpu.uuid.startswith(name))
         ]
         if len(matches) != 1:
             break  # as CUDA does: the list ends at its first unknown entry
@@ -93,6 +104,7 @@ def visible(gpus: list[Gpu], setting: str | None) -> list[Gpu]:
 
 
 def flavour_for(gpus: Sequence[Gpu]) -> Flavour:
+    """The newest flavour of the image that drives all of these GPUs."""
     for flavour, build in BUILDS.items():
         if all(map(build.drives, gpus)):
             return flavour
@@ -105,8 +117,10 @@ def flavour_for(gpus: Sequence[Gpu]) -> Flavour:
 def check_flavour(flavour: Flavour, gpus: Sequence[Gpu]) -> None:
     """Refuses a build of torch that cannot drive these GPUs, and names one that can."""
     build = BUILDS.get(flavour)
-    if not (gpu := next((gpu for gpu in gpus if not build or not build.drives(gpu)), None)):
+    undriven = [gpu for gpu in gpus if not build or not build.drives(gpu)]
+    if not undriven:
         return
+    gpu = undriven[0]
     fix = f"Set image.flavour to {flavour_for(gpus)}"
     if build and build.knows(gpu):
         raise SpotfitError(
@@ -119,7 +133,7 @@ def check_flavour(flavour: Flavour, gpus: Sequence[Gpu]) -> None:
 
 
 def refuse_missing_gpu(gpu: str | None, flavour: str) -> None:
-    """For a machine that shows none: a GPU that was asked for is an error, never a quiet CPU run."""
+    """Refuses settings that ask for a GPU, on a machine that shows none. It never falls back to the CPU."""
     if gpu:
         raise SpotfitError(f"compute.gpu is {gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
     if flavour in BUILDS:

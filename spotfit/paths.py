@@ -10,6 +10,7 @@ GIB = Path("/usr/local/gib")  # where Google's GPU clusters keep their plug-in f
 
 
 def cache_folder() -> Path:
+    """The folder for what Spotfit keeps between runs: `$SPOTFIT_CACHE`, or by default `~/.cache/spotfit`."""
     if named := os.environ.get("SPOTFIT_CACHE"):
         return Path(named).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spotfit"
@@ -22,4 +23,5 @@ def scratch_folder(named: str | None = None) -> Path:
 
 
 def usable_cores() -> int:
+    """The CPU cores that this process may run on, which under Slurm or `taskset` are not all of them."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,1 +1,1 @@
-"""Finds and reads what users bring: text, pictures, folders, shards and models. Both sides use it."""
+"""What users bring: text, pictures, folders, shards and models. The user's side and the trainer both use this."""

@@ -22,12 +22,16 @@ def draw_shape(colour: tuple[int, int, int], shape: str, chance: random.Random) 
     picture = Image.new("RGB", (SIDE, SIDE))
     size = chance.randint(SIDE // 2, SIDE * 5 // 8)
     left, top = ((SIDE - size) // 2 + chance.randint(-4, 4) for _ in range(2))
-    pen = ImageDraw.Draw(picture)
-    (pen.ellipse if shape == "circle" else pen.rectangle)((left, top, left + size, top + size), fill=colour)
+    bounds = (left, top, left + size, top + size)
+    if shape == "circle":
+        ImageDraw.Draw(picture).ellipse(bounds, fill=colour)
+    else:
+        ImageDraw.Draw(picture).rectangle(bounds, fill=colour)
     return picture
 
 
 def demo_shards() -> Path:
+    """The folder of the demo's shards, in the cache."""
     home = cache_folder() / "demo-1"
     with locked(home / "lock"):
         if not (home / "done").exists():

@@ -1,11 +1,10 @@
-"""A plain folder of pictures, each with the caption and JSON files that lie beside it."""
+"""What a plain folder holds: its files, and among them the pictures, each with its caption and JSON files."""
 
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,14 @@ from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 
 CAPTION_KINDS = ("txt", "caption", "text")
 _LITTER = frozenset(("thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin"))
-# Up to three digits, so that `2024_holiday` is not trained 2,024 times.
+# kohya's `10_name` folders. Up to three digits, so that `2024_holiday` is not trained 2,024 times.
 _KOHYA_FOLDER = re.compile(r"([1-9]\d{0,2})_(\D.*)")
 _NEVER_PICTURES = (*CAPTION_KINDS, "json", "jsonl", "csv", "tar", "parquet", "npz", "safetensors")
 
 
 @dataclass(frozen=True)
 class FolderSample:
-    """Paths are relative to the folder."""
+    """A picture with the files that lie beside it. Paths are relative to the folder."""
 
     key: str
     picture: str
@@ -28,6 +27,7 @@ class FolderSample:
     json: str | None = None
     repeats: int = 1
     folder_caption: str | None = None
+    """The `name` of the `10_name` folder that it lies in, whose number is its `repeats`."""
 
     @property
     def files(self) -> list[str]:
@@ -44,6 +44,7 @@ class FolderSample:
 
 
 def is_litter(name: str) -> bool:
+    """Whether a file or folder is one that operating systems and tools leave behind, such as `.DS_Store`."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
@@ -56,48 +57,58 @@ def walk(root: str) -> Iterator[str]:
 
     for folder, folders, files in os.walk(root, followlinks=True, onerror=fail):
         real = os.path.realpath(folder)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not is_litter(name))
-        if real not in seen:
-            seen.add(real)
-            prefix = os.path.relpath(folder, root) + "/" if folder != root else ""
-            yield from (prefix + name for name in sorted(files) if not is_litter(name))
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not is_litter(name))
+        prefix = "" if folder == root else os.path.relpath(folder, root) + "/"
+        yield from (prefix + name for name in sorted(files) if not is_litter(name))
 
 
 def printable(name: str) -> str:
-    """A file name that is not UTF-8, as text that can be stored."""
+    """A file name as text that can be stored, with any bytes that are not UTF-8 escaped."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def find_samples(root: str, files: list[str]) -> list[FolderSample]:
+    """The pictures among a folder's files. A key is a picture's path, without its extension unless two share that."""
+
     def folded(name: str) -> str:
         return unicodedata.normalize("NFC", name).casefold()
 
-    exact, by_folded = set(files), {folded(name): name for name in files}
+    exact = set(files)
+    by_folded = {folded(name): name for name in files}
 
     def beside(picture: str, stem: str, kinds: tuple[str, ...]) -> str | None:
+        """The file `a.jpg.txt` or `a.txt`, for each kind in turn. An exact name wins over one in another case."""
         names = [f"{start}.{kind}" for kind in kinds for start in (picture, stem)]
-        in_any_case = (by_folded.get(folded(name)) for name in names)
-        return next(filter(None, chain(filter(exact.__contains__, names), in_any_case)), None)
+        for name in names:
+            if name in exact:
+                return name
+        return next((by_folded[name] for name in map(folded, names) if name in by_folded), None)
 
     samples: dict[str, FolderSample] = {}
     for name in files:
         stem, extension = os.path.splitext(name)
         if not _is_picture(Path(root, name), extension[1:].lower()):
             continue
-        kohya = _KOHYA_FOLDER.fullmatch(name.partition("/")[0] if "/" in name else "")
+        top_folder = name.partition("/")[0] if "/" in name else ""
+        kohya = _KOHYA_FOLDER.fullmatch(top_folder)
         key = printable(name if printable(stem) in samples else stem)
         samples[key] = FolderSample(
             key,
-            name,
-            beside(name, stem, CAPTION_KINDS),
-            beside(name, stem, ("json",)),
-            int(kohya[1]) if kohya else 1,
-            printable(kohya[2]) if kohya else None,
+            picture=name,
+            caption=beside(name, stem, CAPTION_KINDS),
+            json=beside(name, stem, ("json",)),
+            repeats=int(kohya[1]) if kohya else 1,
+            folder_caption=printable(kohya[2]) if kohya else None,
         )
     return list(samples.values())
 
 
 def _is_picture(path: Path, extension: str) -> bool:
+    """Whether the file is a picture, by its extension or, if that says nothing, by its first bytes."""
     if extension in EXTENSIONS:
         return True
     if extension in _NEVER_PICTURES or not path.is_file():

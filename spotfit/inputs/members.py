@@ -1,4 +1,4 @@
-"""The files of one sample, read within their limits."""
+"""The members of one sample (its picture, caption and JSON), read within their limits."""
 
 import json
 import stat
@@ -14,11 +14,15 @@ LIMITS = {"picture": MAX_PICTURE_BYTES, "caption": MAX_CAPTION_BYTES, "JSON": MA
 
 
 def check_size(size: int, role: Role) -> None:
-    if size > (limit := LIMITS[role]):
-        raise BadSample(f"{role} is too large: over {f'{limit >> 20} MiB' if limit >> 20 else f'{limit >> 10} KiB'}")
+    """Raises `BadSample` if a member of this many bytes is over its limit."""
+    limit = LIMITS[role]
+    if size > limit:
+        shown = f"{limit >> 20} MiB" if limit >= 1 << 20 else f"{limit >> 10} KiB"
+        raise BadSample(f"{role} is too large: over {shown}")
 
 
 def checked_size(path: Path, role: Role) -> int:
+    """The size of a member's file. It raises `BadSample` unless that is plain, readable and within its limit."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -36,6 +40,7 @@ def read_limited(path: Path, role: Role) -> bytes:
 
 
 def parse_json(content: bytes) -> Any:
+    """The value in a sample's JSON file, in any encoding."""
     try:
         return json.loads(decode_text(content), strict=False)
     except (ValueError, RecursionError):

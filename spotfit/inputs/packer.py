@@ -1,7 +1,8 @@
-"""Packs a folder of pictures and captions into WebDataset shards."""
+"""`pack`: from a folder of pictures and captions to WebDataset shards."""
 
 import io
 import json
+import math
 import re
 import shutil
 import tempfile
@@ -27,14 +28,21 @@ ENCODINGS = {"jpg": "JPEG", "jpeg": "JPEG", "png": "PNG", "webp": "WEBP"}
 
 @dataclass(frozen=True)
 class Conversion:
+    """How `pack` changes the samples. By default it copies the pictures' bytes as they are."""
+
     max_side: int | None = None
+    """Shrinks pictures whose longer side has more pixels."""
     encoding: str | None = None
+    """Re-encodes every picture, as one of `ENCODINGS`."""
     quality: int = 95
     first_line: bool = False
+    """Keeps only the first line of each caption file."""
 
 
 @dataclass
 class Packed:
+    """What `pack` wrote, and what it left out."""
+
     shards: list[str] = field(default_factory=list)
     samples: int = 0
     uncaptioned: int = 0
@@ -51,6 +59,7 @@ def pack(
     workers: int | None = None,
     only: list[FolderSample] | None = None,
 ) -> Packed:
+    """Packs the folder `source` into shards in `out`. `only` takes the place of looking for its samples."""
     conversion = conversion or Conversion()
     samples = only or _checked_samples(source, out, conversion)
     packed = Packed()
@@ -68,6 +77,7 @@ def pack(
 
 
 def _checked_samples(source: Path, out: Path, conversion: Conversion) -> list[FolderSample]:
+    """The folder's samples in the order to pack them, once the options have been checked."""
     if conversion.encoding and conversion.encoding not in ENCODINGS:
         raise SpotfitError(f"--format is {conversion.encoding}.\nUse jpg, png or webp.")
     if conversion.quality > 100:
@@ -79,13 +89,15 @@ def _checked_samples(source: Path, out: Path, conversion: Conversion) -> list[Fo
     if not (samples := find_samples(str(source), list(walk(str(source))))):
         raise SpotfitError(f"--source: {source} holds no pictures.\nName the folder that does.")
     # Dealt like cards, so that each shard is a fair sample of a folder that is sorted by subject.
-    hands = -(-len(samples) // 1000)
+    hands = math.ceil(len(samples) / 1000)
     return [sample for hand in range(hands) for sample in samples[hand::hands]]
 
 
 def _records(
     source: Path, samples: list[FolderSample], conversion: Conversion, workers: int, packed: Packed
 ) -> Iterator[dict[str, Any]]:
+    """Each readable sample's members, converted in threads. They are counted in `packed` as they go."""
+
     def convert(sample: FolderSample) -> dict[str, Any] | BadSample:
         try:
             return _record(source, sample, conversion)
@@ -103,30 +115,36 @@ def _records(
                 if keys[sample.key] != sample.key:
                     record["key"] = sample.key.encode()  # a table is joined on the name that the user knows
                 packed.samples += 1
-                packed.uncaptioned += "txt" not in record
+                if "txt" not in record:
+                    packed.uncaptioned += 1
                 yield {"__key__": keys[sample.key], **record}
             show(f"Packing: {start + len(group):,} of {len(samples):,}")
 
 
 def _member_keys(samples: list[FolderSample]) -> dict[str, str]:
-    """Every WebDataset reader ends a key at its first dot, so members' names get none."""
-    keys, taken = {}, {sample.key for sample in samples}
+    """Each sample's key in the shard. It has no dots, since every WebDataset reader ends a key at the first."""
+    keys = {}
+    taken = {sample.key for sample in samples}
     for sample in samples:
         key = base = re.sub(r"[.\\]", "_", sample.key).lstrip("_") or "picture"
         copies = 1
         while key != sample.key and key in taken:
-            key = f"{base}-{(copies := copies + 1)}"
+            copies += 1
+            key = f"{base}-{copies}"
         taken.add(key)
         keys[sample.key] = key
     return keys
 
 
 def _record(source: Path, sample: FolderSample, conversion: Conversion) -> dict[str, bytes]:
+    """One sample's members, by extension."""
     content = read_limited(source / sample.picture, "picture")
     extension, content = _converted(content, Path(sample.picture).suffix[1:].lower(), conversion)
     record = {extension: content}
     caption = decode_text(read_limited(source / sample.caption, "caption")).strip() if sample.caption else ""
-    if caption := one_line(caption.splitlines()[0] if caption and conversion.first_line else caption):
+    if caption and conversion.first_line:
+        caption = caption.splitlines()[0]
+    if caption := one_line(caption):
         record["txt"] = caption.encode()
     elif sample.folder_caption:
         record["txt"] = sample.folder_caption.encode()
@@ -141,10 +159,12 @@ def _record(source: Path, sample: FolderSample, conversion: Conversion) -> dict[
 
 
 def _converted(content: bytes, extension: str, conversion: Conversion) -> tuple[str, bytes]:
+    """The picture's extension and bytes, shrunk and re-encoded as the conversion asks."""
     header = read_header(io.BytesIO(content))
-    scale = min(1.0, (conversion.max_side or max(header[:2])) / max(header[:2]))
+    longer_side = max(header.width, header.height)
+    scale = min(1.0, (conversion.max_side or longer_side) / longer_side)
     if scale == 1 and not conversion.encoding:
-        return extension if extension in EXTENSIONS else "image", content
+        return (extension if extension in EXTENSIONS else "image"), content
     size = (max(1, round(header.width * scale)), max(1, round(header.height * scale)))
     picture = decode_upright(content, header, at_least=(2 * size[0], 2 * size[1]))
     extension = conversion.encoding or (extension if extension in ENCODINGS else "jpg")
@@ -160,14 +180,18 @@ def _converted(content: bytes, extension: str, conversion: Conversion) -> tuple[
 def _write_shards(records: Iterator[dict[str, Any]], folder: Path, max_bytes: float, max_samples: int) -> None:
     from webdataset.writer import TarWriter
 
+    # The inner loop draws on the same iterator, so each turn of the outer one starts a new shard.
     for number, first in enumerate(records):
         with (folder / f"{number:06}.tar").open("wb") as file, TarWriter(file, encoder=False, mtime=0) as shard:
-            size, count = shard.write(first), 1
+            size = shard.write(first)
+            count = 1
             while size < max_bytes and count < max_samples and (record := next(records, None)):
-                size, count = size + shard.write(record), count + 1
+                size += shard.write(record)
+                count += 1
 
 
 def _report(packed: Packed, source: Path, out: Path) -> None:
+    """Tells the user what was packed and what was skipped. It raises an error if nothing could be packed."""
     for reason, count in Counter(skip["reason"] for skip in packed.skipped).most_common():
         keys = first_few(skip["key"] for skip in packed.skipped if skip["reason"] == reason)
         log.warning("%s skipped, %s: %s.", counted(count, "picture"), reason, keys)

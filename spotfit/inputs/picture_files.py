@@ -36,16 +36,18 @@ _MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*", b"II+\0", b"
 
 
 class Header(NamedTuple):
-    """The size is the upright one."""
+    """What a picture's file says before its pixels. The size is the upright one."""
 
     width: int
     height: int
     orientation: int = 1
+    """EXIF's number for how it is turned. Above 4, it is stored sideways."""
     is_plain_jpeg: bool = False
-    """Its decoded values need no colour conversion."""
+    """Whether it is a JPEG whose decoded values need no colour conversion."""
 
 
 def looks_like_picture(head: bytes) -> bool:
+    """Whether a file's first 16 bytes are those of a picture in one of `FORMATS`."""
     brands = (b"avif", b"avis", b"heic", b"heix", b"hevc", b"mif1", b"msf1")
     is_bmp = head[:2] == b"BM" and head[6:10] == bytes(4)
     return head.startswith(_MAGIC) or is_bmp or is_jpeg_xl(head) or head[8:12] in (b"WEBP", *brands)
@@ -64,6 +66,7 @@ def _register_formats() -> None:
 
 @contextmanager
 def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+    """The file as Pillow opens it. Any fault in decoding it within the block becomes a `BadSample`."""
     _register_formats()
     try:
         yield Image.open(file, formats=FORMATS)
@@ -82,6 +85,7 @@ def _too_large() -> BadSample:
 
 
 def _checked(width: int, height: int, orientation: int = 1, is_plain_jpeg: bool = False) -> Header:
+    """The header of a picture that is stored at this size, unless it is empty or too large."""
     if width * height > MAX_PIXELS:
         raise _too_large()
     if not width or not height:
@@ -92,7 +96,7 @@ def _checked(width: int, height: int, orientation: int = 1, is_plain_jpeg: bool 
 
 
 def read_header(file: IO[bytes]) -> Header:
-    """Decodes no pixels."""
+    """A picture's header. No pixels are decoded."""
     head = file.read(HEAD_BYTES)
     if is_jpeg_xl(head):  # its plug-in decodes the whole picture on opening
         return _checked(*jpeg_xl_size(file))
@@ -105,6 +109,7 @@ def read_header(file: IO[bytes]) -> Header:
 
 
 def _orientation(image: Image.Image, file: IO[bytes]) -> int:
+    """The picture's EXIF orientation, or 1 if it has none that can be read."""
     block = image.info.get("exif") or (_late_png_exif(file) if image.format == "PNG" else None)
     if not block or image.format == "JXL":
         return 1
@@ -118,7 +123,7 @@ def _orientation(image: Image.Image, file: IO[bytes]) -> int:
 
 
 def _late_png_exif(file: IO[bytes]) -> bytes | None:
-    """Pillow reaches a chunk that follows the pixels only by decoding them."""
+    """A PNG's EXIF chunk. Pillow reaches one that follows the pixels only by decoding them."""
     file.seek(8)
     while len(head := file.read(8)) == 8:
         length, kind = struct.unpack(">I4s", head)
@@ -131,7 +136,10 @@ def _late_png_exif(file: IO[bytes]) -> bytes | None:
 
 
 def decode_upright(content: bytes, header: Header, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """8-bit sRGB on white. A JPEG may come smaller, down to `at_least`, which is much faster."""
+    """The picture, upright, as 8-bit sRGB on white.
+
+    A JPEG may come smaller than it is stored, down to the size `at_least`, which is much faster.
+    """
     with _opened(io.BytesIO(content)) as image:
         if at_least:
             image.draft(None, (at_least[1], at_least[0]) if header.orientation > 4 else at_least)
@@ -141,6 +149,7 @@ def decode_upright(content: bytes, header: Header, at_least: tuple[int, int] | N
 
 
 def _flattened(image: Image.Image) -> Image.Image:
+    """The picture as 8-bit sRGB, with any transparency blended on white."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _eight_bit_grey(image)
@@ -148,22 +157,28 @@ def _flattened(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
         alpha = image.getchannel("A")
-    mode = "CMYK" if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
-    image = image if image.mode == mode else image.convert(mode)
-    if transform := _to_srgb(profile, mode):
+    if image.mode in ("1", "LA"):
+        image = image.convert("L")
+    elif image.mode not in ("L", "RGB", "CMYK"):
+        image = image.convert("RGB")
+    if transform := _to_srgb(profile, image.mode):
         image = transform.apply(image)
-    image = image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
 def _eight_bit_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    """A deep grey picture in 8 bits. Pillow's own conversion clips at 255, which turns a 16-bit one white."""
     values = np.asarray(image)
     top = float(values.max())
-    if image.mode == "F":
-        white = 1 if top <= 2 else 255 if top <= 255 else 65535
-    else:
+    # The file does not say which value is white, so it is taken to be the usual one that covers the brightest pixel.
+    if image.mode != "F":
         white = 65535 if top <= 65535 else 2**31 - 1
+    elif top <= 2:
+        white = 1
+    else:
+        white = 255 if top <= 255 else 65535
     grey = Image.fromarray(np.clip(np.nan_to_num(values * np.float32(255 / white)) + 0.5, 0, 255).astype(np.uint8))
     if isinstance(clear := image.info.get("transparency"), int):
         grey.putalpha(Image.fromarray(values != clear).convert("L"))
@@ -172,11 +187,12 @@ def _eight_bit_grey(image: Image.Image) -> Image.Image:
 
 @lru_cache(maxsize=32)
 def _to_srgb(profile: bytes | None, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is sRGB in effect, or that cannot be used."""
+    """The transform from an ICC profile to sRGB. None if the profile is sRGB in effect, or cannot be used."""
     if not profile:
         return None
     try:
-        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        srgb = ImageCms.createProfile("sRGB")
         # Without its one-pixel cache a transform may be shared by threads.
         transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except (ImageCms.PyCMSError, OSError):

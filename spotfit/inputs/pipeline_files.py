@@ -7,25 +7,35 @@ INDEX = "model_index.json"
 CONFIG = "config.json"
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")
+_SAFETENSORS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+_PICKLES = re.compile(r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?")
 
 
 def chosen_files(names: list[str], parts: Collection[str], without_weights: Collection[str] = ()) -> list[str]:
-    """A repository holds several copies of its weights; this takes one, and never a pickle."""
+    """The files that these parts of a diffusers pipeline need: their configs, and one copy of their weights."""
     chosen = [INDEX] if INDEX in names else []
     for part in parts:
         inside = [name for name in names if name.rpartition("/")[0] == part]
-        weights = [name for name in inside if ".safetensors" in name]
-        variants = ([name for name in weights if f".{variant}" in name] for variant in ("fp16", "bf16"))
-        one_copy = [name for name in weights if not VARIANT.search(name)] or next(filter(None, variants), [])
         chosen += [name for name in inside if name.endswith((".json", ".txt", ".model")) and ".index." not in name]
-        chosen += [] if part in without_weights else one_copy
+        if part not in without_weights:
+            chosen += _one_copy([name for name in inside if ".safetensors" in name])  # never a pickle
     return chosen
 
 
+def _one_copy(weights: list[str]) -> list[str]:
+    """Of the copies that a repository holds, the one with no variant in its name, else fp16, else bf16."""
+    plain = [name for name in weights if not VARIANT.search(name)]
+    return plain or [name for name in weights if ".fp16" in name] or [name for name in weights if ".bf16" in name]
+
+
 def text_model_files(names: list[str], with_weights: bool = True) -> list[str]:
-    """`.bin` weights serve only where there are no others. torch reads them without running their code."""
+    """The files that a transformers model needs: its config, its tokenizer, and one copy of its weights.
+
+    `.bin` weights serve only where there are no others. torch reads them without running their code.
+    """
     top = [name for name in names if "/" not in name and name != "manifest.json"]
-    copies = (r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?", r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?")
-    weights = next(filter(None, ([name for name in top if re.fullmatch(copy, name)] for copy in copies)), [])
     small = (".json", ".txt", ".model", ".jinja", ".tiktoken")
-    return [name for name in top if name.endswith(small) and ".index." not in name] + weights * with_weights
+    chosen = [name for name in top if name.endswith(small) and ".index." not in name]
+    if with_weights:
+        chosen += list(filter(_SAFETENSORS.fullmatch, top)) or list(filter(_PICKLES.fullmatch, top))
+    return chosen

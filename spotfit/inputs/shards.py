@@ -1,6 +1,7 @@
-"""Turns a recipe's sources into the list of shards that a run reads."""
+"""Shards, the units that data is fetched and shuffled in, and how a recipe's sources become a list of them."""
 
 import glob
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -27,19 +28,21 @@ _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?|lz4))?|tgz|tbz2?|txz|tzst)$", re.I
 
 @dataclass(frozen=True)
 class Shard:
-    """A tar, a Parquet file, or one part of a plain folder."""
+    """One file of data, such as a tar, a Parquet file or a table of text; or one part of a folder of pictures."""
 
     file: File
     source: int
     """Its source's place in the recipe."""
     part: int = 0
     pictures: tuple[FolderSample, ...] = ()
+    """The samples of a folder's part. It is empty for a file."""
 
     @property
     def name(self) -> str:
         return self.file.name
 
     def local_paths(self) -> list[Path]:
+        """The files on this machine that the shard consists of."""
         if self.pictures:
             return [Path(self.file.url, name) for sample in self.pictures for name in sample.files]
         return [Path(self.file.url)] if self.file.is_local else []
@@ -61,6 +64,7 @@ def list_shards(sources: Sequence[str], revisions: dict[str, str], key: str, fin
 
 
 def expand_braces(pattern: str) -> list[str]:
+    """The paths that a pattern such as `{000..099}.tar` stands for. A file of that very name is left alone."""
     if "{" not in pattern or os.path.exists(pattern):
         return [pattern]
     try:
@@ -74,6 +78,8 @@ def expand_braces(pattern: str) -> list[str]:
 
 
 def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShards) -> list[Shard]:
+    """The shards of one source. Every path that its braces name must exist."""
+
     def shards_at(path: str) -> list[Shard]:
         return find(path, revisions, key)
 
@@ -86,7 +92,8 @@ def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShar
         wanted = [re.sub(r"^hf://(?:datasets/)?([^/]+/[^/@]+)(@[^/]+)?", r"\1", path) for path in paths]
         if all(name in by_name for name in wanted):
             return [Shard(by_name[name], 0) for name in wanted]
-    if not (found := [shards_at(paths[0])])[0]:
+    found = [shards_at(paths[0])]  # alone, so that a wrong pattern fails after one request
+    if not found[0]:
         raise _nothing_at(paths[:1], key)
     with ThreadPoolExecutor(16) as pool:
         found += pool.map(shards_at, paths[1:])
@@ -96,6 +103,7 @@ def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShar
 
 
 def _nothing_at(paths: list[str], key: str) -> SpotfitError:
+    """The error for paths that hold no data."""
     names = first_few(map(without_secrets, paths), 3)
     if os.path.isdir(paths[0]):
         return SpotfitError(f"{key}: {names} holds no pictures, tar shards or Parquet files.\nName a folder that does.")
@@ -110,7 +118,7 @@ def picture_shards(location: str, revisions: dict[str, str], key: str) -> list[S
         return _shards_in_folder(location, list(walk(location)))
     if not scheme_of(location) and not os.path.exists(location):
         matches = sorted(glob.glob(location, recursive=True))
-        root = re.sub(r"/[^/]*[*?\[].*", "", location, flags=re.DOTALL)
+        root = re.sub(r"/[^/]*[*?\[].*", "", location, flags=re.DOTALL)  # the folders before the first wildcard
         inside = chain.from_iterable(_with_sidecars(root, path) for path in matches)
         return _shards_in_folder(root, list(dict.fromkeys(inside)))
 
@@ -121,7 +129,7 @@ def picture_shards(location: str, revisions: dict[str, str], key: str) -> list[S
     shards = [file for file in shards if _TAR.search(file.name)] or shards
     if files and not shards:
         raise SpotfitError(f"{key}: {location} holds no tar shards or Parquet files.\nUpload what `pack` writes.")
-    if re.fullmatch(r"hf://(datasets/)?[^/]+/[^/]+/?", location):
+    if re.fullmatch(r"hf://(datasets/)?[^/]+/[^/]+/?", location):  # a whole dataset, with no path in it
         training = [file for file in shards if re.search(r"(^|[/_.-])train([/_.-]|ing)", file.name.split("/", 5)[5])]
         if 0 < len(training) < len(shards):
             log.info("%s: using its train split, %s.", location, counted(len(training), "file"))
@@ -139,6 +147,7 @@ def _is_shard(name: str) -> bool:
 
 
 def _with_sidecars(root: str, path: str) -> Iterable[str]:
+    """What one match of a glob brings, relative to the root: a folder's files, or a picture with its own."""
     relative = os.path.relpath(path, root)
     if os.path.isdir(path):
         return (f"{relative}/{name}" for name in walk(path))
@@ -150,6 +159,7 @@ def _with_sidecars(root: str, path: str) -> Iterable[str]:
 
 
 def _shards_in_folder(root: str, names: list[str]) -> list[Shard]:
+    """A folder's tars if it has any, else its pictures in parts, else its Parquet files."""
     pictures = find_samples(root, names)
     packed = [name for name in names if _TAR.search(name)]
     if packed and pictures:
@@ -163,12 +173,14 @@ def _shards_in_folder(root: str, names: list[str]) -> list[Shard]:
         return [Shard(local_file(os.path.join(root, name)), 0) for name in packed]
 
     # Dealt like cards, so that each part is a fair sample of a folder that is sorted by subject.
-    parts = -(-len(pictures) // PICTURES_IN_A_PART)
+    parts = math.ceil(len(pictures) / PICTURES_IN_A_PART)
     return [folder_part(root, part, tuple(pictures[part::parts])) for part in range(parts)]
 
 
 def folder_part(root: str, part: int, pictures: tuple[FolderSample, ...]) -> Shard:
-    stamp, size = xxhash.xxh3_128(), 0
+    """Some of a folder's pictures as a shard. Its stamp covers each file's name, size and time of change."""
+    stamp = xxhash.xxh3_128()
+    size = 0
     for name in chain.from_iterable(sample.files for sample in pictures):
         path = Path(root, name)
         status = path.stat() if path.exists() else path.lstat()
@@ -178,9 +190,11 @@ def folder_part(root: str, part: int, pictures: tuple[FolderSample, ...]) -> Sha
 
 
 def find_table(location: str | None, revisions: dict[str, str]) -> Shard | None:
+    """The file of `data.metadata`, if the recipe has one."""
     if not location:
         return None
-    if len(files := list_files(location, revisions)) != 1:
+    files = list_files(location, revisions)
+    if len(files) != 1:
         if not files and not os.path.isdir(location):
             raise _nothing_at([location], "data.metadata")
         raise SpotfitError(f"data.metadata: {without_secrets(location)} is not one file.\nName the table itself.")

@@ -15,7 +15,10 @@ _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|ev
 
 
 def find_text_files(location: str, revisions: dict[str, str], key: str, *, takes_all: bool = False) -> list[File]:
-    """`takes_all` is for a script, which decides for itself what it reads."""
+    """The files of text at a location. `key` is the recipe's key that names it, which decides the split.
+
+    `takes_all` is for a script, which decides for itself what it reads.
+    """
     if os.path.isdir(location):
         files = [local_file(path) for name in walk(location) if os.path.isfile(path := os.path.join(location, name))]
     else:
@@ -23,13 +26,15 @@ def find_text_files(location: str, revisions: dict[str, str], key: str, *, takes
         if not files or (len(files) == 1 and without_secrets(location).endswith(_base(files[0]))):
             return files  # named outright, so its content decides what it is
     files = [file for file in files if not is_litter(_base(file))]
-    data = files if takes_all else [f for f in files if _DATA.search(f.name) and not _NOT_DATA.match(_base(f))]
-    if not data:
+    if not takes_all:
+        files = [file for file in files if _DATA.search(file.name) and not _NOT_DATA.match(_base(file))]
+    if not files:
         raise SpotfitError(
             f"{key}: {without_secrets(location)} holds no JSONL, JSON, CSV, Parquet, text or tar files.\n"
             "Name a folder that does, or the file itself."
         )
-    return data if takes_all or re.search(r"[*?\[]", location) else _split_of(data, location, key)
+    is_glob = re.search(r"[*?\[]", location)
+    return files if takes_all or is_glob else _split_of(files, location, key)
 
 
 def _base(file: File) -> str:
@@ -37,14 +42,15 @@ def _base(file: File) -> str:
 
 
 def _split_of(files: list[File], location: str, key: str) -> list[File]:
+    """The files of the split that the key means, by their names. If none is named so, it is all of them."""
     names = dict(zip(files, own_names(files), strict=True))
     splits = {
         split: [file for file in files if re.search(rf"(^|[/_.-])({words})([/_.\d-]|$)", names[file], re.I)]
         for split, words in _SPLITS.items()
     }
-    wanted = splits["validation"] or splits["test"] if key == "data.validation" else splits["train"]
+    wanted = (splits["validation"] or splits["test"]) if key == "data.validation" else splits["train"]
     if not wanted or wanted == files:
         return files
-    left_out = first_few((names[file] for file in sorted(set(files) - set(wanted), key=names.__getitem__)), 3)
+    left_out = first_few(sorted(names[file] for file in set(files) - set(wanted)), 3)
     log.info("%s: of %s, using %s and not %s.", key, location, first_few(map(_base, wanted), 3), left_out)
     return wanted

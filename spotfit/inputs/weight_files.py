@@ -33,7 +33,8 @@ def stamp_of(files: list[Path]) -> str:
     digest = xxhash.xxh3_64()
     for file in files:
         with file.open("rb") as stream:
-            digest.update(str(stream.seek(max(0, file.stat().st_size - STAMPED_BYTES))).encode())
+            start = stream.seek(max(0, file.stat().st_size - STAMPED_BYTES))
+            digest.update(str(start).encode())
             digest.update(stream.read())
     return digest.hexdigest()
 

@@ -5,7 +5,8 @@ from typing import Any
 from spotfit.recipe.schema import Recipe
 from spotfit.storage.locations import without_secrets
 
-# These decide how fast, where, and how visibly a run goes, or how long; none decides what a step trains on.
+# The keys and sections that may change when a run resumes. They decide how fast, where, how visibly or how long it
+# goes; none decides what a step trains on.
 FREE_KEYS = (
     "name",
     "output",
@@ -42,7 +43,8 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
     data = settings["data"]
     for source in data["source"] + data["validation"]:
         source["path"] = without_secrets(source["path"])
-    data["metadata"] = data["metadata"] and without_secrets(data["metadata"])
+    if data["metadata"]:
+        data["metadata"] = without_secrets(data["metadata"])
     settings["compute"]["webhook"] = None  # its path is its password
     return settings
 
@@ -53,21 +55,28 @@ def changes_the_result(before: Recipe, after: Recipe) -> bool:
 
 
 def altering_changes(before: Recipe, after: Recipe) -> list[str]:
+    """A phrase for each change that forbids resuming, such as `train.lr was 0.001 and is now 0.01`."""
     old, new = flat_settings(before), flat_settings(after)
-    unused = ("train.lora",) if before.train.method == after.train.method != "lora" else ()
+    free = list(FREE_KEYS)
+    if before.train.method == after.train.method != "lora":
+        free.append("train.lora")  # neither run uses it
     return [
         f"{key} was {old[key]} and is now {new[key]}"
         for key in old
-        if old[key] != new[key] and not any(f"{key}.".startswith(f"{free}.") for free in FREE_KEYS + unused)
+        if old[key] != new[key] and not any(key == each or key.startswith(f"{each}.") for each in free)
     ]
 
 
 def flat_settings(recipe: Recipe) -> dict[str, Any]:
+    """The public settings by their dotted keys, such as `train.lora.rank`."""
     return _flat(public_settings(recipe))
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat

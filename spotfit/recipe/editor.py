@@ -1,4 +1,4 @@
-"""Changes keys in a recipe's file, and leaves every other character as it was."""
+"""Edits to a recipe's file that set keys, and leave every other character as it was."""
 
 import json
 import shutil
@@ -13,9 +13,10 @@ from spotfit.storage.store import replacing
 
 
 def set_in_file(path: Path, settings: dict[str, Any]) -> None:
-    """Each key is a section and a name in it."""
+    """Sets keys of the form `section.name` in the file. It writes nothing unless the result reads as intended."""
     content = path.read_bytes()
-    text = content.decode(encoding := detect_encoding(content))
+    encoding = detect_encoding(content)
+    text = content.decode(encoding)
     wanted = yaml.safe_load(text)
     try:
         for key, value in settings.items():
@@ -34,13 +35,16 @@ def set_in_file(path: Path, settings: dict[str, Any]) -> None:
 
 
 def _with(text: str, section: str, name: str, value: str) -> str:
+    """The YAML text with one key set, whether its section is missing, empty, in braces or indented."""
     root: Any = yaml.compose(text, Loader=yaml.SafeLoader)
     newline = "\r\n" if "\r\n" in text else "\n"
     inner = next((node for key, node in root.value if key.value == section), None)
     if inner is None:
         if root.flow_style:
             return _first_in_braces(text, root, f"{section}: {{{name}: {value}}}")
-        return f"{text}{newline * (not text.endswith(newline))}{section}:{newline}  {name}: {value}{newline}"
+        if not text.endswith(newline):
+            text += newline
+        return f"{text}{section}:{newline}  {name}: {value}{newline}"
     if not isinstance(inner, yaml.MappingNode):  # every key under it is commented out
         return _replaced(text, inner, f"{{{name}: {value}}}")
     if old := next((node for key, node in inner.value if key.value == name), None):
@@ -56,9 +60,13 @@ def _with(text: str, section: str, name: str, value: str) -> str:
 
 def _replaced(text: str, node: yaml.Node, value: str) -> str:
     start, end = node.start_mark.index, node.end_mark.index
-    return text[:start] + " " * (start == end) + value + text[end:]
+    if start == end:  # an empty value lies right behind its colon
+        value = f" {value}"
+    return text[:start] + value + text[end:]
 
 
 def _first_in_braces(text: str, node: yaml.Node, entry: str) -> str:
     at = text.index("{", node.start_mark.index) + 1
-    return text[:at] + entry + ", " * bool(node.value) + text[at:]
+    if node.value:
+        entry += ", "
+    return text[:at] + entry + text[at:]

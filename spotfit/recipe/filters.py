@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-Lookup = Callable[[str], Any]
+Lookup = Callable[[str], Any]  # gives a row's value for a field's name
 # None is SQL's "unknown": a row with no score passes neither `score > 1` nor `not score > 1`.
 Test = Callable[[Lookup], bool | None]
 
@@ -29,6 +29,8 @@ _COMPARISONS = {
 }
 _TRUTH = {**dict.fromkeys(("true", "t", "yes", "1"), True), **dict.fromkeys(("false", "f", "no", "0"), False)}
 _NO_NUMBER = frozenset(("", "null", "none", "na", "n/a", "nan", "-"))
+_GROUPED_BY_COMMAS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_GROUPED_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+")
 
 
 class NotComparable(ValueError):
@@ -37,6 +39,8 @@ class NotComparable(ValueError):
 
 @dataclass(frozen=True)
 class Filter:
+    """A parsed `data.filter`, with the names of the fields that it reads."""
+
     fields: tuple[str, ...]
     _test: Test
 
@@ -45,25 +49,29 @@ class Filter:
 
 
 def parse_filter(text: str) -> Filter:
+    """The filter that the text states. Its `ValueError` is worded to follow the key's name."""
     if len(text) > MAX_FILTER_LENGTH:
         raise ValueError(f"is longer than {MAX_FILTER_LENGTH:,} characters. Filter on a column instead")
     parser = _Parser(text)
     test = parser.either(0)
-    parser.expect("end")
+    parser.expect_end()
     return Filter(tuple(parser.fields), test)
 
 
 def as_number(value: Any) -> Decimal | None:
-    """Reads 12.5, 12,5, 1,234.5 and 1.234,5. A cell may bring its table's `decimal_mark`, which settles 1,234."""
+    """A cell's number, or None if it is empty. It reads 12.5, 12,5, 1,234.5 and 1.234,5.
+
+    A cell may bring its table's `decimal_mark`, which settles what 1,234 means.
+    """
     text = re.sub(r"[\s']", "", unicodedata.normalize("NFKC", str(value)))
     if value is None or text.lower() in _NO_NUMBER:
         return None
     mark = getattr(value, "decimal_mark", None)
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) and mark != ",":
+    if mark != "," and _GROUPED_BY_COMMAS.fullmatch(text):
         if mark is None and text.count(",") == 1 and "." not in text:
             raise NotComparable(f"{text} may mean {text.replace(',', '')} or {text.replace(',', '.')}")
         text = text.replace(",", "")
-    elif "," in text or (mark == "," and re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", text)):
+    elif "," in text or (mark == "," and _GROUPED_BY_POINTS.fullmatch(text)):
         text = text.replace(".", "").replace(",", ".")
     try:
         number = Decimal(text)
@@ -73,6 +81,7 @@ def as_number(value: Any) -> Decimal | None:
 
 
 def _compare(field: str, value: Any, comparison: Callable[[Any, Any], Any], wanted: Any) -> bool | None:
+    """Compares a row's value, read as the kind that `wanted` is. None if the value is missing."""
     try:
         if isinstance(wanted, Decimal):
             value = as_number(int(value) if isinstance(value, bool) else value)
@@ -86,19 +95,27 @@ def _compare(field: str, value: Any, comparison: Callable[[Any, Any], Any], want
 
 
 def _joined(tests: list[Test], decides: bool) -> Test:
+    """The tests joined by `or`, where one True `decides`, or by `and`, where one False does."""
+
     def test(row: Lookup) -> bool | None:
         unknown = False
         for part in tests:
-            if (result := part(row)) is decides:
+            result = part(row)
+            if result is decides:
                 return decides
-            unknown |= result is None
+            if result is None:
+                unknown = True
         return None if unknown else not decides
 
     return test
 
 
 def _negated(test: Test) -> Test:
-    return lambda row: None if (result := test(row)) is None else not result
+    def opposite(row: Lookup) -> bool | None:
+        result = test(row)
+        return None if result is None else not result
+
+    return opposite
 
 
 def _comparing(field: str, comparison: Callable[[Any, Any], Any], wanted: Any) -> Test:
@@ -106,10 +123,14 @@ def _comparing(field: str, comparison: Callable[[Any, Any], Any], wanted: Any) -
 
 
 class _Parser:
+    """A recursive-descent parser. `either` reads `or`, `both` reads `and`, and `single` reads what they join."""
+
     def __init__(self, text: str) -> None:
         self.fields: list[str] = []
         self.tokens: list[tuple[str, str]] = []
-        position, text = 0, text.rstrip()
+        """Each token's kind and text. The next one is the last."""
+        text = text.rstrip()
+        position = 0
         while position < len(text):
             match = _TOKEN.match(text, position)
             if not match or not match.lastgroup:
@@ -119,12 +140,22 @@ class _Parser:
         self.tokens = [("end", "the end"), *reversed(self.tokens)]
 
     def take(self, *words: str) -> str | None:
+        """Consumes and returns the next token, if it is one of these words or signs."""
         kind, text = self.tokens[-1]
-        return self.tokens.pop()[1].lower() if kind in ("word", "sign") and text.lower() in words else None
+        if kind not in ("word", "sign") or text.lower() not in words:
+            return None
+        self.tokens.pop()
+        return text.lower()
 
     def expect(self, *words: str) -> None:
-        if not (self.take(*words) or (words == ("end",) and self.tokens[-1][0] == "end")):
-            raise self.unexpected("and, or, or the end" if words == ("end",) else words[0])
+        if not self.take(*words):
+            raise self.unexpected(words[0])
+
+    def expect_end(self) -> None:
+        # The word `end` passes too, because a stored recipe may hold one.
+        kind, _ = self.tokens[-1]
+        if kind != "end" and not self.take("end"):
+            raise self.unexpected("and, or, or the end")
 
     def unexpected(self, wanted: str) -> ValueError:
         return ValueError(f"has {self.tokens[-1][1]} where it needs {wanted}. Write it like score >= 10 and tag = 'a'")
@@ -142,6 +173,7 @@ class _Parser:
         return _joined(tests, decides=False)
 
     def single(self, depth: int) -> Test:
+        """Reads one condition, a negation, or a whole filter in parentheses."""
         if depth > MAX_NESTING:
             raise ValueError(f"is nested more than {MAX_NESTING} deep. Simplify it")
         if self.take("not"):
@@ -154,10 +186,12 @@ class _Parser:
         if kind not in ("word", "column") and not text.startswith('"'):
             raise self.unexpected("a column's name")
         self.tokens.pop()
-        self.fields.append(field := text if kind == "word" else text[1:-1])
+        field = text if kind == "word" else text[1:-1]
+        self.fields.append(field)
         return self.condition(field)
 
     def condition(self, field: str) -> Test:
+        """Reads what follows a field's name. A name that stands alone must be true."""
         if sign := self.take(*_COMPARISONS):
             return _comparing(field, _COMPARISONS[sign], self.value())
         if self.take("is"):

@@ -1,4 +1,4 @@
-"""Reads a recipe file, applies `--set`, and resolves its paths."""
+"""From a recipe's file to a `Recipe`: its YAML, the changes of `--set`, and its paths made absolute."""
 
 import os
 import re
@@ -24,10 +24,12 @@ _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?")
 
 
 def shipped_recipes() -> dict[str, Path]:
+    """The recipes that come with Spotfit, by name."""
     return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
 
 
 def find_recipe(named: str | Path | None) -> Path:
+    """The file that `--recipe` means: a path or a shipped name, and by default spotfit.yaml or else the demo."""
     if named is None:
         return Path(DEFAULT_RECIPE) if Path(DEFAULT_RECIPE).exists() else SHIPPED / "demo.yaml"
     path = Path(named).expanduser()
@@ -42,6 +44,7 @@ def find_recipe(named: str | Path | None) -> Path:
 
 
 def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) -> Recipe:
+    """The checked recipe, with `key=value` overrides applied. Its paths are relative to its file's folder."""
     path = find_recipe(named)
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise SpotfitError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MB, so it is no recipe.\nName a YAML file.")
@@ -59,6 +62,7 @@ def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) 
         raise SpotfitError(explain(error, str(path))) from None
     if path.resolve().parent != SHIPPED:
         return _resolved(recipe, path.absolute().parent)
+    # A shipped recipe's example script lies in a folder of the recipe's name. The user's own file wins.
     example = path.resolve().with_suffix("") / recipe.script.file
     if example.is_file() and not os.path.exists(recipe.script.file):
         recipe = recipe.model_copy(update={"script": recipe.script.model_copy(update={"file": str(example)})})
@@ -66,12 +70,13 @@ def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) 
 
 
 def _parse(text: str, label: str) -> Any:
-    """Every scalar stays text, for the schema to convert: YAML itself reads `no` as false and `0010` as 8."""
+    """The YAML's content. Every scalar stays text for the schema, as YAML would read `no` as false and `0010` as 8."""
     budget = MAX_VALUES
 
     def build(node: yaml.Node) -> Any:
         nonlocal budget
-        if (budget := budget - 1) < 0:
+        budget -= 1
+        if budget < 0:
             raise SpotfitError(f"{label} expands to over {MAX_VALUES:,} values.\nRemove its nested aliases.")
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in _NULLS else node.value
@@ -105,6 +110,7 @@ def _parse(text: str, label: str) -> Any:
 
 
 def _apply(settings: dict[str, Any], override: str) -> None:
+    """Sets one `key=value` of `--set`. The value is text, unless it is in quotes or is a list or a whole section."""
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
         raise SpotfitError(f"--set {override}: this is not key=value.\nWrite it as in --set train.lr=1e-4.")
@@ -112,18 +118,20 @@ def _apply(settings: dict[str, Any], override: str) -> None:
     section = settings
     for name in parents:
         if not isinstance(section.get(name), dict):
-            section[name] = {"file": section[name]} if name == "script" and section.get(name) else {}
+            is_shorthand = name == "script" and section.get(name)  # `script: train.py` stands for its `file`
+            section[name] = {"file": section[name]} if is_shorthand else {}
         section = section[name]
     is_mapping = text.startswith("{") and ": " in text and section_at(names) is not None
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
-    if is_mapping or is_quoted or (text.startswith("[") and text.endswith("]") and last not in ("caption", "trigger")):
+    is_list = text.startswith("[") and text.endswith("]") and last not in ("caption", "trigger")
+    if is_mapping or is_quoted or is_list:
         section[last] = _parse(text, f"--set {key}")
     else:
         section[last] = None if text in _NULLS else text
 
 
 def _without_empty_sections(settings: dict[str, Any], at: tuple[str, ...]) -> dict[str, Any]:
-    """`train:` with every key under it commented out means the defaults."""
+    """The settings, where a section such as `train:` with nothing under it takes its defaults."""
     kept = {}
     for key, value in settings.items():
         is_section = key not in ("source", "validation") and section_at((*at, key)) is not None
@@ -134,6 +142,8 @@ def _without_empty_sections(settings: dict[str, Any], at: tuple[str, ...]) -> di
 
 
 def _resolved(recipe: Recipe, base: Path) -> Recipe:
+    """The recipe with its local paths made absolute, from `base`. Addresses and Hub ids stay as they are."""
+
     def place(location: str) -> str:
         location = location.removeprefix("file://")
         return location if "://" in location else os.path.normpath(base / os.path.expanduser(location))

@@ -1,4 +1,4 @@
-"""Turns the schema's complaints into one line for each key, named as the user typed it."""
+"""The messages for a recipe that breaks the schema: one line for each key, named as the user typed it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
@@ -10,6 +10,7 @@ from spotfit.recipe.schema import Recipe, Section
 
 
 def _section_in(annotation: Any) -> type[Section] | None:
+    """The section that a field's type is or holds, if any."""
     for candidate in (annotation, *get_args(annotation)):
         if isinstance(candidate, type) and issubclass(candidate, Section):
             return candidate
@@ -17,6 +18,7 @@ def _section_in(annotation: Any) -> type[Section] | None:
 
 
 def section_at(names: Sequence[str | int]) -> type[Section] | None:
+    """The section at a path of keys, such as `("train", "lora")`. None if the path leads to no section."""
     section: type[Section] | None = Recipe
     for name in names:
         if isinstance(name, str):
@@ -34,6 +36,7 @@ def all_keys(section: type[Section] = Recipe, prefix: str = "") -> Iterator[tupl
 
 
 def explain(error: ValidationError, label: str) -> str:
+    """All of the recipe's faults at once. Each line starts with `label`, the file's name."""
     by_key: dict[str, list[Any]] = {}
     for problem in error.errors():
         by_key.setdefault(_key_of(problem["loc"]), []).append(problem)
@@ -42,7 +45,7 @@ def explain(error: ValidationError, label: str) -> str:
 
 
 def _key_of(location: Sequence[str | int]) -> str:
-    """Drops the names that pydantic gives to the members of a union."""
+    """The dotted key of an error's location, without the names that pydantic gives to the members of a union."""
     names: list[str | int] = []
     for name in location:
         if section_at(names) is None:
@@ -52,8 +55,10 @@ def _key_of(location: Sequence[str | int]) -> str:
 
 
 def _sentence(key: str, problems: list[Any]) -> str:
+    """What is wrong with one key. A union gives a problem for each of its members."""
     first = problems[0]
-    kind, value = first["type"], first["input"]
+    kind = first["type"]
+    value = first["input"]
     if kind == "extra_forbidden":
         return f"{key} is not a recipe key.{_suggestion(key) or ' See docs/recipe.md for the keys.'}"
     if kind == "missing" or (kind == "too_short" and not value):
@@ -73,6 +78,7 @@ def _sentence(key: str, problems: list[Any]) -> str:
 
 
 def _suggestion(key: str) -> str:
+    """A hint for an unknown key: the same name in another section, or a near one in its own."""
     known = [name for name, _ in all_keys()]
     parent, _, last = key.rpartition(".")
     elsewhere = [name for name in known if name.rpartition(".")[2] == last.lower()]
@@ -83,6 +89,7 @@ def _suggestion(key: str) -> str:
 
 
 def _wanted(problem: Any) -> str:
+    """What a value must be, in plainer words than pydantic's."""
     plain = {"int": "a whole number", "float": "a number, as in 0.5", "bool": "true or false", "string": "text"}
     return plain.get(problem["type"].split("_")[0]) or problem["msg"].removeprefix("Input should be ")
 

@@ -14,24 +14,27 @@ _SHARED = ("name", "image.", "compute.target", "train.compile", "script.requirem
 
 
 def swept_recipes(named: str | None, overrides: Sequence[str], sweeps: Sequence[str]) -> list[Recipe]:
-    axes = []
-    for sweep in sweeps:
-        key, _, values = (part.strip() for part in sweep.partition("="))
-        if not key or not all(listed := [value.strip() for value in values.split(",")]):
-            raise SpotfitError(f"--sweep {sweep}: this is not key=a,b.\nWrite it as in --sweep train.lr=1e-4,3e-4.")
-        if key.startswith(_SHARED):
-            raise SpotfitError(
-                f"--sweep {key}: the runs of a sweep share one image and target.\nStart them one by one."
-            )
-        axes.append([(key, value) for value in listed])
+    """A recipe for each combination of the sweeps' values, named as in `NAME-lr-1e-4`."""
+    axes = [_axis(sweep) for sweep in sweeps]
     if (count := math.prod(map(len, axes))) > MOST_RUNS:
         raise SpotfitError(f"--sweep makes {count:,} runs, more than {MOST_RUNS}.\nGive fewer values.")
-    stem, recipes = load_recipe(named, overrides).name, {}
+    stem = load_recipe(named, overrides).name
+    recipes = {}
     for settings in product(*axes):
-        name = re.sub(
-            r"[^\w.+-]+", "-", "-".join([stem, *(f"{key.rpartition('.')[2]}-{value}" for key, value in settings)])
-        )
+        suffixes = (f"{key.rpartition('.')[2]}-{value}" for key, value in settings)
+        name = re.sub(r"[^\w.+-]+", "-", "-".join([stem, *suffixes]))
         if name in recipes:
             raise SpotfitError(f"--sweep gives two runs the name {name}.\nGive each value once.")
         recipes[name] = load_recipe(named, [*overrides, *(f"{key}={value}" for key, value in settings), f"name={name}"])
     return list(recipes.values())
+
+
+def _axis(sweep: str) -> list[tuple[str, str]]:
+    """The key of `key=a,b` with each of its values."""
+    key, _, listed = (part.strip() for part in sweep.partition("="))
+    values = [value.strip() for value in listed.split(",")]
+    if not key or not all(values):
+        raise SpotfitError(f"--sweep {sweep}: this is not key=a,b.\nWrite it as in --sweep train.lr=1e-4,3e-4.")
+    if key.startswith(_SHARED):
+        raise SpotfitError(f"--sweep {key}: the runs of a sweep share one image and target.\nStart them one by one.")
+    return [(key, value) for value in values]

@@ -8,11 +8,14 @@ _PIECE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]|[^{}]+")
 
 
 class Piece(NamedTuple):
+    """A part of a template: plain text, or a field's name."""
+
     text: str
     is_field: bool
 
 
 def parse_template(template: str) -> list[Piece]:
+    """The template's pieces, where `{{` and `}}` are plain braces. Its `ValueError` follows the key's name."""
     if len(template) > MAX_TEMPLATE_LENGTH:
         raise ValueError(f"is longer than {MAX_TEMPLATE_LENGTH} characters. Shorten it")
     pieces = []

@@ -7,6 +7,7 @@ import json
 import math
 import re
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -16,10 +17,14 @@ from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import METRICS, QUOTE, Quote, Status
 from spotfit.specs.task_spec import spec_of
 
-STEPS_WITH_PREVIEWS, PREVIEWS_IN_A_STEP, THUMBNAIL_SIDE = 8, 6, 320
+STEPS_WITH_PREVIEWS = 8
+PREVIEWS_IN_A_STEP = 6
+THUMBNAIL_SIDE = 320
 
 
 class Stretch(NamedTuple):
+    """A part of the run's timeline."""
+
     kind: str
     """`starting`, `training`, or `lost`: steps that were trained again, and the wait for the next start."""
     seconds: float
@@ -27,26 +32,38 @@ class Stretch(NamedTuple):
 
 
 class History:
-    """It can be read again while the run goes on, and then fetches only the previews that are new."""
+    """A run's recipe, status, metrics, starts and previews, as of the last `read`.
+
+    It can be read again while the run goes on, and then fetches only the previews that are new.
+    """
 
     def __init__(self, run: RunFolder) -> None:
-        self.run, self.fetched = run, dict[str, dict[str, Any]]()
+        self.run = run
+        self.fetched: dict[str, dict[str, Any]] = {}
+        """The attempts' claims and the previews, by file name. They never change."""
 
     def read(self, metrics: bytes | None = None) -> "History":
-        store, stored = self.run.store, self.run.read_recipe()
+        """Reads the run folder. `metrics` takes the place of its `metrics.jsonl`, for a caller that has newer ones."""
+        store = self.run.store
+        stored = self.run.read_recipe()
         if not stored:
             raise SpotfitError(f"There is no run at {self.run.location}.\nName one with --run.")
-        (self.recipe, self.frozen), self.status = stored, self.run.read_status() or Status(state="interrupted")
+        self.recipe, self.frozen = stored
+        self.status = self.run.read_status() or Status(state="interrupted")
+        if metrics is None:
+            metrics = store.read(METRICS) or b""
         self.steps: list[dict[str, Any]] = []
-        for line in (store.read(METRICS) or b"" if metrics is None else metrics).splitlines():
+        for line in metrics.splitlines():
             with contextlib.suppress(ValueError):  # the last may be half written
                 self.steps.append(json.loads(line))
-        self.quote = Quote.model_validate_json(content) if (content := store.read(QUOTE)) else None
-        self.starts = [start for name in store.names("attempts") if (start := self._claim(name))]
+        quote = store.read(QUOTE)
+        self.quote = Quote.model_validate_json(quote) if quote else None
+        self.starts = [start for start in map(self._start_time, store.names("attempts")) if start]
         self.previews = self._previews()
         return self
 
-    def _claim(self, name: str) -> float | None:
+    def _start_time(self, name: str) -> float | None:
+        """When an attempt claimed the run. None if its claim cannot be read."""
         with contextlib.suppress(ValueError, KeyError):
             if name not in self.fetched:
                 self.fetched[name] = json.loads(self.run.store.read(f"attempts/{name}") or b"")
@@ -54,6 +71,7 @@ class History:
         return None
 
     def series(self, name: str) -> list[tuple[float, float]]:
+        """The step and the value of each finite measurement of a metric."""
         numbers = ((step["step"], step.get(name)) for step in self.steps)
         return [(at, value) for at, value in numbers if isinstance(value, int | float) and math.isfinite(value)]
 
@@ -61,25 +79,31 @@ class History:
         return points[-1][1] if (points := self.series(name)) else None
 
     def waiting(self) -> list[tuple[float, float]]:
+        """The percentage of each step's time that went on waiting for data. The first step is left out."""
         timed = (step for step in self.steps[1:] if step.get("step_seconds") and "data_wait" in step)
         return [(step["step"], min(100, 100 * step["data_wait"] / step["step_seconds"])) for step in timed]
 
     def timeline(self) -> list[Stretch]:
+        """Where the time went, start by start."""
         stretches = []
-        for number, (start, end) in enumerate(zip(self.starts, [*self.starts[1:], math.inf], strict=False), 1):
-            kept, last = [step for step in self.steps if start <= step.get("time", 0) < end], start
+        for number, (start, end) in enumerate(pairwise([*self.starts, math.inf]), 1):
+            kept = [step for step in self.steps if start <= step.get("time", 0) < end]
+            lost_from = start
+            when = f"in start {number}, before a save"
             if kept:
-                begun, last = max(start, kept[0]["time"] - kept[0].get("step_seconds", 0)), kept[-1]["time"]
+                first, last = kept[0], kept[-1]
+                begun = max(start, first["time"] - first.get("step_seconds", 0))
+                steps = f"Steps {first['step']:,} to {last['step']:,}"
                 stretches.append(Stretch("starting", begun - start, f"Start {number}"))
-                stretches.append(
-                    Stretch("training", last - begun, f"Steps {kept[0]['step']:,} to {kept[-1]['step']:,}")
-                )
+                stretches.append(Stretch("training", last["time"] - begun, steps))
+                lost_from = last["time"]
+                when = f"after step {last['step']:,}"
             if end < math.inf:
-                after = f"after step {kept[-1]['step']:,}" if kept else f"in start {number}, before a save"
-                stretches.append(Stretch("lost", end - last, f"Evicted or stopped {after}"))
+                stretches.append(Stretch("lost", end - lost_from, f"Evicted or stopped {when}"))
         return stretches
 
     def _previews(self) -> dict[int, list[dict[str, Any]]]:
+        """The previews of a few steps, spread evenly over the run and ending with its last."""
         by_step: dict[int, list[tuple[str, str]]] = {}
         for name in self.run.store.names("samples"):
             if found := re.fullmatch(r"step-(\d+)-(\w+)\.(png|json)", name):
@@ -92,16 +116,21 @@ class History:
         return {step: [self._preview(*each) for each in by_step[step][:PREVIEWS_IN_A_STEP]] for step in chosen}
 
     def _preview(self, name: str, number: str) -> dict[str, Any]:
+        """One file of `samples/`, as the page shows it. It is empty if the file cannot be read."""
         with contextlib.suppress(ValueError, OSError):
             if name not in self.fetched:
                 content = self.run.store.read(f"samples/{name}") or b""
-                self.fetched[name] = (
-                    json.loads(content) if name.endswith(".json") else self._picture(content, int(number))
-                )
+                if name.endswith(".json"):
+                    self.fetched[name] = json.loads(content)
+                else:
+                    self.fetched[name] = self._picture(content, int(number))
         return self.fetched.get(name, {})
 
     def _picture(self, content: bytes, number: int) -> dict[str, Any]:
-        (picture := Image.open(io.BytesIO(content))).thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        picture.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=88)
+        picture = Image.open(io.BytesIO(content))
+        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        jpeg = io.BytesIO()
+        picture.convert("RGB").save(jpeg, "JPEG", quality=88)
         prompts = self.recipe.preview.prompts or self.frozen.preview_prompts
-        return {"jpeg": base64.b64encode(file.getvalue()).decode(), "caption": "".join(prompts[number : number + 1])}
+        caption = prompts[number] if number < len(prompts) else ""
+        return {"jpeg": base64.b64encode(jpeg.getvalue()).decode(), "caption": caption}

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import jinja2
 
 from spotfit.console import duration_text
 from spotfit.recipe.changes import flat_settings
-from spotfit.report.charts import Chart, chart
+from spotfit.report.charts import Chart, Points, Series, chart
 from spotfit.report.history import History
 
 REPORT_PAGE = "report.html"
 
 
 def report_page(runs: Sequence[History]) -> bytes:
+    """The HTML of the report on these runs."""
     template = jinja2.Template(
         Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True
     )
@@ -32,41 +32,45 @@ def report_page(runs: Sequence[History]) -> bytes:
 
 
 def _figures(run: History) -> dict[str, str]:
-    losses, speeds = ([value for _, value in run.series(name)] for name in ("loss", "samples_per_second"))
-    recent, status = losses[-20:], run.status
-    figures: dict[str, Any] = {
-        "State": status.state,
-        "Step": f"{status.step:,}" + f" of {run.frozen.schedule_steps:,}" * (status.step < run.frozen.schedule_steps),
-        "Loss, last 20 steps": recent and f"{sum(recent) / len(recent):.4g}",
-        "Validation loss": (loss := run.last("eval_loss")) is not None and f"{loss:.4g}",
-        "Accuracy": (accuracy := run.last("accuracy")) is not None and f"{accuracy:.1%}",
-        "Samples a second": speeds and f"{median(speeds):,.1f}",
-        "Machine": run.quote.machine if run.quote else f"{status.processes or 1} × {run.frozen.gpu or 'CPU'}",
-        "Restarts": str(max(0, len(run.starts) - 1)),
-        "Spent, about": run.quote and f"${status.spend:,.2f}",
-    }
-    return {name: value for name, value in figures.items() if value}
+    """The headline figures that this run has, by their names on the page."""
+    status = run.status
+    figures = {"State": status.state, "Step": f"{status.step:,}"}
+    if status.step < run.frozen.schedule_steps:
+        figures["Step"] += f" of {run.frozen.schedule_steps:,}"
+    if recent := [loss for _, loss in run.series("loss")[-20:]]:
+        figures["Loss, last 20 steps"] = f"{sum(recent) / len(recent):.4g}"
+    if (loss := run.last("eval_loss")) is not None:
+        figures["Validation loss"] = f"{loss:.4g}"
+    if (accuracy := run.last("accuracy")) is not None:
+        figures["Accuracy"] = f"{accuracy:.1%}"
+    if speeds := [speed for _, speed in run.series("samples_per_second")]:
+        figures["Samples a second"] = f"{median(speeds):,.1f}"
+    figures["Machine"] = run.quote.machine if run.quote else f"{status.processes or 1} × {run.frozen.gpu or 'CPU'}"
+    figures["Restarts"] = str(max(0, len(run.starts) - 1))
+    if run.quote:
+        figures["Spent, about"] = f"${status.spend:,.2f}"
+    return figures
 
 
 def _differences(runs: Sequence[History]) -> dict[str, list[str]]:
+    """The settings in which the runs differ, with each run's value."""
     settings = [flat_settings(run.recipe) for run in runs]
     values = {key: [str(each[key]) for each in settings] for key in settings[0] if key not in ("name", "output")}
     return {key: row for key, row in values.items() if len(set(row)) > 1}
 
 
 def _charts(runs: Sequence[History]) -> list[Chart | None]:
-    def lines(*metrics: tuple[str, str]) -> list[Any]:
+    def lines(*metrics: tuple[str, str]) -> list[Series]:
         """One run's metrics differ in colour. Several runs do, and then their second metric is dashed."""
-        return [
-            (
-                f"{run.recipe.name}: {label}" if runs[1:] else label,
-                run.waiting() if metric == "data_wait" else run.series(metric)[metric == "samples_per_second" :],
-                number if runs[1:] else kind,
-                bool(runs[1:] and kind),
-            )
-            for number, run in enumerate(runs)
-            for kind, (metric, label) in enumerate(metrics)
-        ]
+        series = []
+        for run_number, run in enumerate(runs):
+            for metric_number, (metric, label) in enumerate(metrics):
+                points = _points(run, metric)
+                if len(runs) == 1:
+                    series.append(Series(label, points, metric_number, is_dashed=False))
+                else:
+                    series.append(Series(f"{run.recipe.name}: {label}", points, run_number, metric_number > 0))
+        return series
 
     return [
         chart("Loss", lines(("loss", "training"), ("eval_loss", "validation"))),
@@ -80,20 +84,32 @@ def _charts(runs: Sequence[History]) -> list[Chart | None]:
     ]
 
 
+def _points(run: History, metric: str) -> Points:
+    if metric == "data_wait":
+        return run.waiting()
+    if metric == "samples_per_second":
+        return run.series(metric)[1:]  # the first step includes the warm-up
+    return run.series(metric)
+
+
 def _spend(runs: Sequence[History]) -> list[list[tuple[str, float, str]]]:
     """For each run, bars: a name, its length out of 100, and its dollars."""
-    amounts = []
-    for run in runs:
-        quote, spend, bars = run.quote, run.status.spend, []
-        if quote:
-            bars.append(("Spent", spend, f"${spend:,.2f}"))
-        if quote and quote.planned:
-            bars.append(
-                ("Planned for the whole job", sum(quote.planned) / 2, "${:,.2f} to ${:,.2f}".format(*quote.planned))
-            )
-        if quote and quote.on_demand and quote.price_per_hour:
-            dearer = spend * quote.on_demand / quote.price_per_hour
-            bars.append(("The same hours on demand", dearer, f"${dearer:,.2f}"))
-        amounts.append(bars)
+    amounts = [_amounts(run) for run in runs]
     most = max((amount for bars in amounts for _, amount, _ in bars), default=0) or 1
     return [[(name, round(100 * amount / most, 1), text) for name, amount, text in bars] for bars in amounts]
+
+
+def _amounts(run: History) -> list[tuple[str, float, str]]:
+    """What a rented run has cost, beside its plan and the price on demand: a name, dollars, and their text."""
+    quote = run.quote
+    if not quote:
+        return []
+    spend = run.status.spend
+    amounts = [("Spent", spend, f"${spend:,.2f}")]
+    if quote.planned:
+        low, high = quote.planned
+        amounts.append(("Planned for the whole job", (low + high) / 2, f"${low:,.2f} to ${high:,.2f}"))
+    if quote.on_demand and quote.price_per_hour:
+        dearer = spend * quote.on_demand / quote.price_per_hour
+        amounts.append(("The same hours on demand", dearer, f"${dearer:,.2f}"))
+    return amounts

@@ -11,11 +11,15 @@ from spotfit.storage.store import Folder
 
 
 def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
+    """Copies the snapshot that `step` names (a number, `best` or `latest`) to a folder, and returns that."""
     name, manifest = _chosen(run, step.strip().lower())
     folder = Path(out or f"exports/{run.location.rpartition('/')[2]}-step-{manifest.step}").expanduser()
     # `base` holds the frozen parts until the run has finished, and `model` afterwards.
-    needed = () if manifest.details.get("is_whole") else ("model", "base")
-    frozen = {each: found for each in needed if (found := run.read_manifest(each))}
+    frozen: dict[str, Manifest] = {}
+    if not manifest.details.get("is_whole"):
+        for holder in ("model", "base"):
+            if found := run.read_manifest(holder):
+                frozen[holder] = found
     wanted = {file: entry for each in (*frozen.values(), manifest) for file, entry in each.files.items()}
     for file in Folder(str(folder)).names():
         if file not in wanted or not wanted[file].describes(folder / file):
@@ -33,6 +37,7 @@ def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
 
 
 def _chosen(run: RunFolder, step: str) -> tuple[str, Manifest]:
+    """The name and the manifest of the snapshot that `step` means. The finished model counts as one."""
     found = ((name, run.read_manifest(name)) for name in (*run.committed("snapshots"), "model"))
     by_step = {manifest.step: (name, manifest) for name, manifest in found if manifest}
     if not by_step:
@@ -44,7 +49,8 @@ def _chosen(run: RunFolder, step: str) -> tuple[str, Manifest]:
         score = "eval_loss" if has_validation else "train_loss"
         if not has_validation:
             log.info("The run has no data.validation, so best means the lowest training loss. See its samples/ too.")
-        return by_step[min(by_step, key=lambda at: (by_step[at][1].details.get(score, math.inf), -at))]
+        losses = {at: manifest.details.get(score, math.inf) for at, (_, manifest) in by_step.items()}
+        return by_step[min(by_step, key=lambda at: (losses[at], -at))]  # of equals, the later
     if not step.isdecimal() or int(step) not in by_step:
         steps = first_few(map(str, sorted(by_step)), 20)
         raise SpotfitError(f"--step: {run.location} has no snapshot {step}.\nUse best, latest or one of {steps}.")

@@ -4,6 +4,8 @@ from pydantic import BaseModel
 
 
 class TableMatch(BaseModel):
+    """How well the rows of `data.metadata` and the samples match each other."""
+
     rows: int
     samples_without_row: int
     rows_without_sample: int | None = None
@@ -15,15 +17,19 @@ class Cut(BaseModel):
     """Captions that one text encoder reads only the start of."""
 
     tokens: int
+    """How many the encoder reads."""
     captions: int = 0
     first_keys: list[str] = []
 
 
 class Texts(BaseModel):
+    """What `inspect` finds only in text."""
+
     max_length: int
     tokens: int = 0
-    """After cutting."""
+    """The tokens of all rows, after cutting."""
     target_tokens: int = 0
+    """Those of them that the loss covers."""
     lengths: dict[str, int] = {}
     """The `median`, `p95` and `longest` row, in tokens before cutting."""
     cut: int = 0
@@ -36,6 +42,8 @@ class Texts(BaseModel):
 
 
 class Findings(BaseModel):
+    """The whole report of one inspection. The fields on buckets, crops and captions are for pictures only."""
+
     samples: int = 0
     usable: int = 0
     skipped: list[dict[str, str]] = []
@@ -60,3 +68,4 @@ class Findings(BaseModel):
     refusal: str | None = None
     """Why training would stop on this data."""
     sheet: str = ""
+    """The path of the contact sheet."""

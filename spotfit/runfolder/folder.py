@@ -32,12 +32,16 @@ class Superseded(SpotfitError):
 
 
 class RunFolder:
+    """A run's recipe, status, checkpoints and results, at `OUTPUT/NAME`. docs/run-folder.md lists its files."""
+
     def __init__(self, location: str) -> None:
         self.location = location
         self.store = open_store(location)
         self.path = self.store.root if isinstance(self.store, Folder) else None
+        """The folder on this machine, or None if the run is stored elsewhere."""
 
     def read_recipe(self) -> tuple[Recipe, Frozen] | None:
+        """The stored recipe, with what the first start fixed. None if there is no run here."""
         if (content := self.store.read("recipe.yaml")) is None:
             return None
         try:
@@ -62,13 +66,13 @@ class RunFolder:
         """The stored run that this recipe continues, or None for a fresh start. Refuses to overwrite anything."""
         stored = self.read_recipe()
         if stored is None:
-            if [name for name in self.store.names() if name not in (LOCK, ".DS_Store")]:
+            if any(name not in (LOCK, ".DS_Store") for name in self.store.names()):
                 raise SpotfitError(f"{self.location} holds files that are not a run's.\nChoose another `name`.")
             return None
         status = self.read_status()
         has_work = (status and status.step > 0) or self.committed("checkpoints") or self.read_manifest("model")
         if not has_work and (status is None or status.state != "running"):
-            return None
+            return None  # a start that never trained a step binds nothing
         stored = followed_to(recipe, *stored)
         if changes := altering_changes(stored[0], recipe):
             listed = "".join(f"\n  {change}" for change in changes)
@@ -79,12 +83,14 @@ class RunFolder:
         return stored
 
     def read_status(self) -> Status | None:
+        """The run's last status, or None if that is missing or damaged."""
         try:
             return Status.model_validate_json(self.store.read("status.json") or b"")
         except ValidationError:
             return None
 
     def write_status(self, status: Status) -> None:
+        """Stores the status, with the present time as its heartbeat."""
         status.heartbeat = datetime.now(UTC).isoformat(timespec="seconds")
         self.store.write("status.json", status.model_dump_json(indent=2).encode())
 
@@ -97,6 +103,7 @@ class RunFolder:
         return attempt
 
     def check_latest(self, attempt: int) -> None:
+        """Raises `Superseded` if a later attempt than this one has claimed the run."""
         if self.store.read(f"attempts/{attempt + 1:06}") is not None:
             raise Superseded(f"{self.location} has been taken over by a later start, so this one stops.")
 
@@ -106,7 +113,7 @@ class RunFolder:
         return [f"{group}/{match[1]}" for match in manifests if match]
 
     def read_manifest(self, name: str) -> Manifest | None:
-        """None if it is missing or damaged."""
+        """The manifest of a checkpoint, a snapshot or the model. None if it is missing or damaged."""
         try:
             settings = json.loads(self.store.read(f"{name}/{MANIFEST}") or b"")
             self._check_format(settings["format"])
@@ -154,15 +161,20 @@ class RunFolder:
         for file, wanted in manifest.files.items():
             if file in leave_out:
                 continue
-            path = folder / file
-            try:
-                is_there = wanted.describes(path)
-                for _ in range(2 if folder == into and not is_there else 0):  # the first fault may be the network's
-                    self.store.download(f"{name}/{file}", path)
-                    if is_there := wanted.describes(path):
-                        break
-            except FileNotFoundError:
-                is_there = False
-            if not is_there:
+            if not self._obtain(f"{name}/{file}", wanted, folder / file, may_download=folder == into):
                 raise Damaged(f"{self.location}/{name} is damaged: {file} is missing or fails its checksum.")
         return manifest, folder
+
+    def _obtain(self, name: str, wanted: Entry, path: Path, may_download: bool) -> bool:
+        """Whether `path` holds the file that the manifest describes, once it has been downloaded if need be."""
+        try:
+            if wanted.describes(path):
+                return True
+            if may_download:
+                for _ in range(2):  # the first fault may be the network's
+                    self.store.download(name, path)
+                    if wanted.describes(path):
+                        return True
+        except FileNotFoundError:
+            pass
+        return False

@@ -12,17 +12,25 @@ from spotfit.runfolder.records import Quote
 
 
 class Inspection(BaseModel):
+    """The options of one `inspect`."""
+
     result: str
     """The file that receives the report, as JSON."""
     sheet: str
+    """The file that receives the contact sheet, as HTML."""
     export: str | None = None
+    """A folder for the samples as the model gets them."""
     speed: bool = False
+    """Also times one epoch of the loader."""
     everything: bool = False
+    """Reads all of the data, where it would otherwise take a sample."""
     glance: bool = False
     """Reads one shard of each source, and decodes only a few pictures of it."""
 
 
 class Job(BaseModel):
+    """The file that `python -m train.launch JOB` is given: a recipe, and what is known of where it runs."""
+
     recipe: Recipe
     inspection: Inspection | None = None
     """Asks for `inspect` in place of training."""
@@ -33,7 +41,7 @@ class Job(BaseModel):
     """By which the nodes of one job know each other."""
 
     def write(self, path: Path) -> None:
-        """Only its owner may read it: a source may be a signed address."""
+        """Saves the job so that only its owner may read it, since a source may be a signed address."""
         path.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
             file.write(self.model_dump_json())

@@ -12,7 +12,9 @@ from spotfit.storage.store import replacing
 
 
 def existing_run(location: str) -> RunFolder:
-    if not (run := RunFolder(location)).read_recipe():
+    """The run at this location. If there is none, the error suggests one beside it."""
+    run = RunFolder(location)
+    if not run.read_recipe():
         parent, _, last = location.rpartition("/")
         hint = did_you_mean(last, set(os.listdir(parent)) - {last}) if os.path.isdir(parent) else ""
         raise SpotfitError(
@@ -22,10 +24,12 @@ def existing_run(location: str) -> RunFolder:
 
 
 def _note(location: str) -> Path:
+    """The file in this machine's cache that names the run's target."""
     return cache_folder() / "targets" / xxhash.xxh3_64_hexdigest(os.fsencode(location))
 
 
 def remember_target(location: str, target: str) -> None:
+    """Notes where the run was sent, so that later commands need no `--on`."""
     with replacing(_note(location)) as partial:
         partial.write_text(target)
 

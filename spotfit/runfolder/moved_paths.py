@@ -9,7 +9,11 @@ from spotfit.runfolder.records import Frozen
 
 
 def followed_to(recipe: Recipe, stored: Recipe, frozen: Frozen) -> tuple[Recipe, Frozen]:
-    """Tries each folder above the output as the one that moved. The data's content is checked later, as ever."""
+    """The stored recipe and frozen files, with their paths moved to where `recipe` now has the project.
+
+    Each folder above the output is tried as the one that moved. If none explains the differences, nothing is changed.
+    The data's content is checked later, as at every resume.
+    """
     old, new = PurePosixPath(stored.output), PurePosixPath(recipe.output)
     if old == new or not (old.is_absolute() and new.is_absolute()) or not altering_changes(stored, recipe):
         return stored, frozen
@@ -22,6 +26,7 @@ def followed_to(recipe: Recipe, stored: Recipe, frozen: Frozen) -> tuple[Recipe,
 
 
 def _replaced(value: Any, before: PurePosixPath, after: PurePosixPath) -> Any:
+    """The value, with every path in it that lies under `before` moved under `after`."""
     if isinstance(value, dict):
         return {key: _replaced(each, before, after) for key, each in value.items()}
     if isinstance(value, list):

@@ -8,19 +8,22 @@ from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import MANIFEST
 from spotfit.storage.store import Folder
 
-FIRST_CLAIM = "attempts/000001"
-_BULKY = ("checkpoints", "snapshots", "base")
+FIRST_CLAIM = "attempts/000001"  # its random id tells one run from another
+# These are fetched by their manifests, or not at all.
+_NOT_COPIED = ("checkpoints", "snapshots", "base", "model", "index", ".lock")
 
 
 def pull_run(run: RunFolder, folder: Path, *, everything: bool) -> Path:
+    """Copies a run's logs, previews and model to the folder. `everything` adds its checkpoints and snapshots."""
     if run.path and run.path.resolve() == folder.resolve():
         return folder
-    here, names = Folder(str(folder)), run.store.names()
+    here = Folder(str(folder))
+    names = run.store.names()
     if here.names() and here.read(FIRST_CLAIM) != run.store.read(FIRST_CLAIM):
         raise SpotfitError(f"{folder} already holds another run, or other files.\nName another folder with --out.")
     committed = [name.removesuffix(f"/{MANIFEST}") for name in names if name.endswith(f"/{MANIFEST}")]
-    for name in sorted(names, key=lambda name: name != FIRST_CLAIM):
-        if name.partition("/")[0] not in (*_BULKY, "model", "index", ".lock") and ".." not in name.split("/"):
+    for name in sorted(names, key=lambda name: name != FIRST_CLAIM):  # the claim first, so that a cut pull can go on
+        if name.partition("/")[0] not in _NOT_COPIED and ".." not in name.split("/"):
             run.store.download(name, folder / name)
     for name in committed:
         if everything or name == "model":

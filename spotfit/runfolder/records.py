@@ -19,12 +19,14 @@ State = Literal["running", "interrupted", "finished", "failed"]
 
 
 class FrozenFile(BaseModel):
+    """A shard or a table as the first start found it, so that a later start can tell if it has changed."""
+
     name: str
     part: int = 0
     size: int
     stamp: str
     digest: str | None = None
-    """Of a local file's content, so that a copy with a new time of change is still the same data."""
+    """A hash of a local file's content, so that a copy with a new time of change is still the same data."""
 
 
 class Frozen(BaseModel):
@@ -34,9 +36,11 @@ class Frozen(BaseModel):
     model_revision: str | None = None
     gpu: str | None = None
     window: int
+    """How many shards are shuffled together."""
     steps_per_epoch: int
     """Exact if the data fits one window; otherwise estimated from the first."""
     schedule_steps: int
+    """The length of the learning rate's schedule."""
     repeats: float = 1.0
     """How often an epoch holds a sample, on average."""
     preview_prompts: list[str] = []
@@ -49,6 +53,8 @@ class Frozen(BaseModel):
 
 
 class Status(BaseModel):
+    """`status.json`: how far the run is, and how its last start ended."""
+
     state: State
     step: int = 0
     resumed_from: int | None = None
@@ -60,8 +66,9 @@ class Status(BaseModel):
     skipped: dict[str, int] = {}
     cut: int = 0
     bytes_read: list[int] = []
-    """Of the data, by each node of several, in the last start."""
+    """The bytes of data that each node of several read in the last start."""
     verdict: str | None = None
+    """A sentence on what limits the run's speed."""
 
 
 class Quote(BaseModel):
@@ -70,16 +77,22 @@ class Quote(BaseModel):
     machine: str
     price_per_hour: float
     on_demand: float | None = None
+    """The same machine's hourly price on demand."""
     planned: tuple[float, float] | None = None
+    """The planner's lowest and highest estimate for the whole job, in dollars."""
 
 
 class Trial(BaseModel):
+    """One timed try of some settings by `tune`: its speed, or why it failed."""
+
     settings: dict[str, Any]
     samples_per_second: float | None = None
     fault: str | None = None
 
 
 class Tuning(BaseModel):
+    """`tuning.json`: the trials of `tune` on one machine, and the fastest of them."""
+
     gpu: str | None
     processes: int
     trials: list[Trial] = []
@@ -89,6 +102,8 @@ class Tuning(BaseModel):
 
 
 class Entry(BaseModel):
+    """One file in a manifest: its size and its XXH3-128 checksum."""
+
     size: int
     xxh3: str
 
@@ -101,11 +116,12 @@ class Entry(BaseModel):
         return cls(size=path.stat().st_size, xxh3=digest.hexdigest())
 
     def describes(self, path: Path) -> bool:
+        """Whether the path holds exactly this file."""
         return path.is_file() and path.stat().st_size == self.size and self.of(path) == self
 
 
 class Manifest(BaseModel):
-    """Written last, it commits the files beside it: a checkpoint, a snapshot or the model."""
+    """The list of the files of a checkpoint, a snapshot or the model. It is written last, and commits them."""
 
     format: int = FORMAT
     step: int
@@ -122,6 +138,7 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _seal(self) -> Self:
+        """Gives a new manifest its own checksum, and checks that of one that was read."""
         digest = xxhash.xxh3_128_hexdigest(json.dumps(self.model_dump(exclude={"digest"}), sort_keys=True).encode())
         if self.digest not in ("", digest):
             raise ValueError("it does not match its own checksum")

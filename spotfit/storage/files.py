@@ -69,6 +69,7 @@ def _matching(paths: Iterable[str], pattern: str) -> list[str]:
 
 
 def _web_file(url: str) -> File:
+    """The file at a web address, from the headers of a request for its first byte."""
     import requests
 
     # Not HEAD: a signed address is valid for one method only.

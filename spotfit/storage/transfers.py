@@ -73,6 +73,7 @@ def _request_for(url: str) -> tuple[str, dict[str, str]]:
 
 
 def _from_web(file: File, partial: Path) -> None:
+    """Continues a download by HTTP. It starts again if the server sends no ranges."""
     import requests
 
     url, headers = _request_for(file.url)
@@ -88,6 +89,7 @@ def _from_web(file: File, partial: Path) -> None:
 
 
 def _from_store(file: File, partial: Path) -> None:
+    """Continues a download from an object store, several ranges at a time."""
     files, path = object_store(file.url)
     if stored_file(file.url, files.info(path)).stamp != file.stamp:
         raise changed_under_run(file.name)
