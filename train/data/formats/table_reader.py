@@ -20,6 +20,8 @@ BINARY_FORMATS: list[type[Table]] = [Parquet]
 TEXT_FORMATS: list[type[Table]] = [JsonDocument, JsonLines]
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TAR_MARKS = (b"ustar\0", b"ustar  \0")
+_TAR_MARK_OFFSET = 257
 _STAND_INS = ("version https://git-lfs", "<!DOCTYPE", "<html")  # what a failed download leaves
 
 
@@ -50,7 +52,7 @@ def _format_of(file: TableFile, options: ReadOptions, own_formats: Sequence[type
 def _check_is_text(file: TableFile, options: ReadOptions) -> None:
     if file.first_bytes.startswith(_WORKBOOKS):
         raise SpotfitError(f"{file.name} is a workbook or a zip file.\nSave the table as CSV.")
-    if file.first_bytes[257:262] == b"ustar":
+    if file.first_bytes.startswith(_TAR_MARKS, _TAR_MARK_OFFSET):
         raise SpotfitError(f"{file.name} is a tar archive.\nUnpack it, and name the table itself.")
     start = file.first_text
     # A few zero bytes, as a crash leaves them, do not condemn a file that starts like a table.

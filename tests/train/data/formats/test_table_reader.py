@@ -44,6 +44,7 @@ FILES = {
     "tabs.tsv": 'text\tlabel\nCafé, or tea?\t007\n"""Tea"""\tNA\nnull\t1.50\n',
     "plain-quotes.tsv": 'text\tlabel\tnote\nCafé, or tea?\t007\n"Tea"\tNA\nnull\t1.50\t"6 inches\n',
     "misnamed.json": CSV,
+    "zero-in-another-column.csv": CSV.replace("label", "label,note").replace("NA", "NA,\0"),
     "rows.csv.gz": gzip.compress(CSV.encode()),
     "rows.csv.bz2": bz2.compress(CSV.encode()),
     "rows.jsonl.xz": lzma.compress(JSONL.encode()),
@@ -126,6 +127,20 @@ def test_a_fault_names_the_file_the_cause_and_a_fix_by_both_ways_in(name, read):
     assert what.startswith(name)
     assert cause in what
     assert fix.endswith(".")
+
+
+@both_ways
+def test_a_word_where_a_tar_has_its_mark_does_not_make_a_table_a_tar(read):
+    text = "é" * 122 + " mustard"
+    data.files(".", {"rows.csv": f"text,label\n{text},a\n"})
+    assert Path("rows.csv").read_bytes()[257:262] == b"ustar"
+    assert read("rows.csv") == [(text, "a")]
+
+
+def test_a_table_in_a_tar_is_refused_as_metadata():
+    data.tar("rows.tar.gz", {"rows.csv": CSV}, "w:gz")
+    with pytest.raises(SpotfitError, match=r"rows\.tar\.gz is a tar archive"):
+        as_metadata("rows.tar.gz")
 
 
 def test_metadata_keeps_numbers_as_they_are_stored_and_text_gets_the_classes_names():
