@@ -1,19 +1,21 @@
-"""Spotfit's commands. They chain, as in `invoke build push train`. Imports wait, so that `--list` is quick."""
+"""Spotfit's commands and their flags. They chain, as in `invoke build push train`.
 
-import os
+Each hands its work to `spotfit.commands`, and imports that only when it runs, so that `--list` is quick.
+"""
 
 from invoke.context import Context
 from invoke.tasks import task
 
-from spotfit.commands.chain import count_flag, print_json, request_for
+from spotfit.commands.target_names import LAST_TARGETS_TEXT
 
 Settings = list[str] | None
+# The help of the flags that several tasks share.
 RECIPE = {
     "recipe": "The recipe's file, or a shipped recipe's name. Default: spotfit.yaml, else the demo.",
     "set": "key=value, in place of the recipe's. Repeatable.",
 }
 ON = {
-    "on": "The target: native, local, ssh://user@host (or several, with commas), azure, gcp, aws, cheapest or slurm. "
+    "on": f"The target: native, local, ssh://user@host (or several, with commas), {LAST_TARGETS_TEXT}. "
     "Default: the recipe's, else local if Docker answers."
 }
 RUN = RECIPE | ON | {"run": "A run's name or folder, in place of a recipe."}
@@ -34,7 +36,10 @@ def init(
     """Write a commented recipe to edit."""
     from spotfit.commands.init import write_recipe, write_workflow
 
-    write_workflow(recipe, out, on) if github else write_recipe(recipe, out)
+    if github:
+        write_workflow(recipe, out, on)
+    else:
+        write_recipe(recipe, out)
 
 
 @task(iterable=["set_"], help=RECIPE | ON | JSON)
@@ -75,24 +80,20 @@ def pack(
     json: bool = False,
 ) -> None:
     """Pack a folder of pictures and captions into WebDataset shards."""
-    from spotfit.commands.chain import path_flag
-    from spotfit.inputs.packer import Conversion, pack
+    from spotfit.commands.pack import pack_folder
 
-    packed = pack(
-        path_flag("source", source),
-        path_flag("out", out),
-        Conversion(
-            count_flag("max-side", max_side) if max_side else None,
-            format_ and format_.lower(),
-            count_flag("quality", quality),
-            first_line,
-        ),
-        shard_mb=count_flag("shard-mb", shard_mb),
-        shard_samples=count_flag("shard-samples", shard_samples),
-        workers=count_flag("workers", workers) if workers else None,
+    pack_folder(
+        source,
+        out,
+        max_side=max_side,
+        encoding=format_,
+        quality=quality,
+        first_line=first_line,
+        shard_mb=shard_mb,
+        shard_samples=shard_samples,
+        workers=workers,
+        as_json=json,
     )
-    if json:
-        print_json(vars(packed))
 
 
 @task(
@@ -119,10 +120,9 @@ def inspect(
     all_: bool = False,
 ) -> None:
     """Show what training will see."""
-    from spotfit.commands.inspection import describe, run_inspection
+    from spotfit.commands.inspection import show_inspection
 
-    findings = run_inspection(request_for("inspect", recipe, set_, on), export, sheet, speed=speed, everything=all_)
-    print_json(findings.model_dump()) if json else print(describe(findings))
+    show_inspection(recipe, set_ or (), on, export=export, sheet=sheet, speed=speed, everything=all_, as_json=json)
 
 
 @task(
@@ -165,12 +165,26 @@ def plan(
     offline: bool = False,
 ) -> None:
     """Show whether a job fits, how long it takes, and where it is cheapest."""
-    flags = {name: value for name, value in locals().items() if name not in ("_", "recipe", "set_", "on", "json")}
-    from spotfit.commands.plan import make_plan
-    from spotfit.planning.plan_text import plan_text
+    from spotfit.commands.plan import show_plan
 
-    made = make_plan(recipe, set_ or (), on, **flags)
-    print_json(made) if json else print(plan_text(made))
+    show_plan(
+        recipe,
+        set_ or (),
+        on,
+        as_json=json,
+        params=params,
+        method=method,
+        optimizer=optimizer,
+        precision=precision,
+        seq_len=seq_len,
+        micro_batch=micro_batch,
+        checkpointing=checkpointing,
+        tokens=tokens,
+        gpu=gpu,
+        gpus=gpus,
+        machines=machines,
+        offline=offline,
+    )
 
 
 @task(
@@ -190,24 +204,25 @@ def tune(
     yes: bool = False,
 ) -> None:
     """Time short trials on the target, and write the fastest settings into the recipe."""
-    from spotfit.commands import tune as results
-    from spotfit.commands.chain import forget_request
+    from spotfit.commands.tune import show_tuning
 
-    tuning = results.tune(recipe, set_ or (), on, minutes, yes)
-    forget_request()
-    print_json(tuning) if json else print(results.tuning_text(tuning))
+    show_tuning(recipe, set_ or (), on, minutes=minutes, yes=yes, as_json=json)
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
 def build(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
     """Build the image, unless it is up to date."""
-    request_for("build", recipe, set_, on).build()
+    from spotfit.commands.train import build
+
+    build(recipe, set_ or (), on)
 
 
 @task(iterable=["set_"], help=RECIPE | ON)
 def push(_: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None) -> None:
     """Push the image, unless it is there. On a cloud, first make the bucket and registry."""
-    request_for("push", recipe, set_, on).push()
+    from spotfit.commands.train import push
+
+    push(recipe, set_ or (), on)
 
 
 @task(
@@ -232,7 +247,9 @@ def train(
     sweep: Settings = None,
 ) -> None:
     """Start the run, resume it, or attach to it again."""
-    request_for("train", recipe, set_, on, yes=yes, detach=detach, dry_run=dry_run, sweep=sweep).train()
+    from spotfit.commands.train import train
+
+    train(recipe, set_ or (), on, yes=yes, detach=detach, dry_run=dry_run, sweep=sweep or ())
 
 
 @task(iterable=["set_"], help=RUN | JSON | {"all": "List all that is billing. This is the default with no recipe."})
@@ -246,13 +263,9 @@ def status(
     json: bool = False,
 ) -> None:
     """Show a run's progress and cost, or all that is billing."""
-    from spotfit.commands.runs import billing, billing_text, find_run
-    from spotfit.recipe.loader import DEFAULT_RECIPE
-    from spotfit.remote.remote_run import status_text
+    from spotfit.commands.status import show_status
 
-    is_general = all_ or not (recipe or run or set_ or os.path.exists(DEFAULT_RECIPE))
-    found = billing(on) if is_general else find_run(run, recipe, set_ or (), on).status()
-    print_json(found) if json else print((billing_text if is_general else status_text)(found))
+    show_status(run, recipe, set_ or (), on, everything=all_, as_json=json)
 
 
 @task(iterable=["set_"], help=RUN | {"follow": "Keep printing until the run ends."})
@@ -265,9 +278,9 @@ def logs(
     follow: bool = False,
 ) -> None:
     """Print a run's log."""
-    from spotfit.commands.runs import find_run
+    from spotfit.commands.run_access import print_log
 
-    find_run(run, recipe, set_ or (), on).print_log(follow)
+    print_log(run, recipe, set_ or (), on, follow=follow)
 
 
 @task(
@@ -285,10 +298,9 @@ def export(
     out: str | None = None,
 ) -> None:
     """Fetch loadable weights from a snapshot of a running or stopped run."""
-    from spotfit.commands.runs import find_run
-    from spotfit.runfolder.export import export_snapshot
+    from spotfit.commands.run_access import export
 
-    print(export_snapshot(find_run(run, recipe, set_ or (), on).folder(), step, out))
+    export(run, recipe, set_ or (), on, step=step, out=out)
 
 
 @task(
@@ -305,9 +317,9 @@ def pull(
     all_: bool = False,
 ) -> None:
     """Fetch a run's model, previews and logs."""
-    from spotfit.commands.runs import find_run
+    from spotfit.commands.run_access import pull
 
-    print(find_run(run, recipe, set_ or (), on).pull(out, all_))
+    pull(run, recipe, set_ or (), on, out=out, everything=all_)
 
 
 @task(
@@ -328,10 +340,9 @@ def report(
     out: str | None = None,
 ) -> None:
     """Write a run's report as one HTML file, or compare runs."""
-    from spotfit.commands.runs import find_run, write_report
+    from spotfit.commands.report import report_runs
 
-    names = [name or None for listed in (run or "", *(compare or ())) for name in listed.split(",")]
-    print(write_report([find_run(name, recipe, set_ or (), on) for name in names], out))
+    report_runs(run, recipe, set_ or (), on, compare=compare or (), out=out)
 
 
 @task(iterable=["set_"], help=RUN)
@@ -339,9 +350,9 @@ def ssh(
     _: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None, run: str | None = None
 ) -> None:
     """Log in to a run's machine."""
-    from spotfit.commands.runs import find_run
+    from spotfit.commands.run_access import log_in
 
-    find_run(run, recipe, set_ or (), on).log_in()
+    log_in(run, recipe, set_ or (), on)
 
 
 @task(
@@ -364,9 +375,12 @@ def down(
     yes: bool = False,
 ) -> None:
     """End a run, and confirm that its VM is gone. Results stay."""
-    from spotfit.commands.runs import down_everything, find_run
+    from spotfit.commands.down import down_everything, down_run
 
-    down_everything(on, yes) if all_ else find_run(run, recipe, set_ or (), on).down(now)
+    if all_:
+        down_everything(on, yes)
+    else:
+        down_run(run, recipe, set_ or (), on, now=now)
 
 
 @task(
@@ -381,29 +395,22 @@ def cluster_up(
     _: Context, recipe: str | None = None, set_: Settings = None, yes: bool = False, dry_run: str | None = None
 ) -> None:
     """Make the recipe's A4 High cluster on Google Cloud, after checking the quota."""
-    from pathlib import Path
+    from spotfit.commands.cluster_commands import cluster_up
 
-    from spotfit.backends.a4.cluster import A4Cluster, write_dry_run
-    from spotfit.recipe import load_recipe
-
-    loaded = load_recipe(recipe, set_ or ())
-    write_dry_run(loaded, Path(dry_run)) if dry_run else A4Cluster(loaded).up(yes)
+    cluster_up(recipe, set_ or (), yes=yes, dry_run=dry_run)
 
 
 @task(iterable=["set_"], help=RECIPE | JSON)
 def cluster_status(_: Context, recipe: str | None = None, set_: Settings = None, json: bool = False) -> None:
     """Show what of the cluster bills, even while it is idle."""
-    from spotfit.backends.a4.cluster import A4Cluster, status_text
-    from spotfit.recipe import load_recipe
+    from spotfit.commands.cluster_commands import cluster_status
 
-    found = A4Cluster(load_recipe(recipe, set_ or ())).status()
-    print_json(found) if json else print(status_text(found))
+    cluster_status(recipe, set_ or (), as_json=json)
 
 
 @task(iterable=["set_"], help=RECIPE | {"yes": "Destroy it without asking."})
 def cluster_down(_: Context, recipe: str | None = None, set_: Settings = None, yes: bool = False) -> None:
     """Destroy the cluster, its Filestore and its VM image. Its bucket stays."""
-    from spotfit.backends.a4.cluster import A4Cluster
-    from spotfit.recipe import load_recipe
+    from spotfit.commands.cluster_commands import cluster_down
 
-    A4Cluster(load_recipe(recipe, set_ or ())).down(yes)
+    cluster_down(recipe, set_ or (), yes=yes)

@@ -19,6 +19,9 @@ class TransientError(SpotfitError):
     exit_status = EXIT_INTERRUPTED
 
 
+PassingError = TransientError  # its name in the first release
+
+
 class BadSample(Exception):
     """One sample cannot be trained on. The message is the reason under which it is counted."""
 

@@ -29,25 +29,31 @@ Messages go to stderr. The exit status is 0 if the job was done, 75 if the same 
 
 
 def _choices(annotation: Any) -> list[str]:
+    """The words that a key's type allows."""
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
     return [choice for inner in get_args(annotation) for choice in _choices(inner)]
 
 
+def _recipe_row(key: str, field: Any) -> str:
+    default = ""
+    if not field.is_required() and section_at(key.split(".")) is None:
+        default = f"`{field.default if isinstance(field.default, str) else json.dumps(field.default)}`"
+    meaning = " ".join(field.description.split())
+    choices = _choices(field.annotation)
+    if len(choices) > 1:
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+    return f"| `{key}` | {default} | {meaning} |\n"
+
+
 def recipe_page() -> str:
-    rows = []
-    for key, field in all_keys():
-        if not field.description:
-            continue
-        is_plain = not field.is_required() and section_at(key.split(".")) is None
-        default = f"`{json.dumps(field.default).strip(chr(34))}`" if is_plain else ""
-        choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
-        meaning = " ".join(field.description.split())
-        rows.append(f"| `{key}` | {default} | {meaning}{f' One of {choices}.' * (',' in choices)} |\n")
-    return RECIPE_INTRODUCTION + "".join(row for row in rows if not row.startswith("| `data.validation."))
+    """docs/recipe.md. The keys under `data.validation` are left out, since they repeat those of `data.source`."""
+    shown = ((key, field) for key, field in all_keys() if field.description and not key.startswith("data.validation."))
+    return RECIPE_INTRODUCTION + "".join(_recipe_row(key, field) for key, field in shown)
 
 
 def tasks_page() -> str:
+    """docs/tasks.md."""
     parts = [TASKS_INTRODUCTION]
     for name, task in all_tasks().tasks.items():
         flags = "".join(f"| `--{flag.names[0].replace('_', '-')}` | {flag.help} |\n" for flag in task.get_arguments())

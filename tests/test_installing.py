@@ -55,5 +55,5 @@ def test_bash_completes_tasks_and_flags(typed, offered):
 def test_listing_the_tasks_loads_nothing_slow():
     done = subprocess.run([sys.executable, "-X", "importtime", *runs.command("--list")[1:]], capture_output=True)
     loaded = {line.rpartition(b"|")[2].strip().decode() for line in done.stderr.splitlines()}
-    assert "spotfit.commands.chain" in loaded
+    assert "spotfit.commands.target_names" in loaded
     assert not loaded & {"torch", "numpy", "pydantic", "docker", "fsspec", "huggingface_hub", "PIL"}

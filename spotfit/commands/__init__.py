@@ -1,1 +1,1 @@
-"""What each command of `tasks.py` does."""
+"""What each command does. `tasks.py` declares the flags, and calls one function of this package for each command."""

@@ -1,10 +1,8 @@
 """One command line: its tasks share their flags, and their checks come before the first of them."""
 
-import json
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from invoke.executor import Executor
@@ -20,21 +18,24 @@ EXIT_CTRL_C = 130
 
 
 @dataclass
-class _Running:
+class _CommandLine:
+    """The chain that is being run."""
+
     tasks: list[str]
     train_flags: dict[str, Any]
     request: "Request | None" = None
+    """The result of its checks, once a task has asked for them."""
 
 
-_running: ContextVar[_Running | None] = ContextVar("running", default=None)
+_current: ContextVar[_CommandLine | None] = ContextVar("command line", default=None)
 
 
 class Chain(Executor):
-    """Invoke hands a flag to one task only; this hands --recipe, --set, --on and --run to them all."""
+    """Invoke's executor, changed to hand --recipe, --set, --on and --run to every task, and to show errors plainly."""
 
     def execute(self, *tasks: Any) -> Any:
         start_logging()
-        token = _running.set(None)
+        token = _current.set(None)
         try:
             with plain_errors():
                 return super().execute(*tasks)
@@ -42,11 +43,12 @@ class Chain(Executor):
             log.error("Stopped.")
             raise SystemExit(EXIT_CTRL_C) from None
         finally:
-            _running.reset(token)
+            _current.reset(token)
 
     def normalize(self, tasks: Any) -> list[Call]:
         calls = super().normalize(tasks)
-        readers = [call for call in calls if "set_" in call.kwargs]
+        names = [call.task.name for call in calls]
+        readers = [call for call in calls if "set_" in call.kwargs]  # the tasks that read a recipe
         shared = {
             "recipe": _agreed(readers, "recipe"),
             "on": _agreed(readers, "on"),
@@ -55,22 +57,19 @@ class Chain(Executor):
         }
         for call in readers:
             call.kwargs.update({name: value for name, value in shared.items() if name in call.kwargs})
-        _running.set(
-            _Running(
-                [call.task.name for call in calls],
-                next((call.kwargs for call in calls if call.task.name == "train"), {}),
-            )
-        )
-        if readers and calls[0].task.name == "pack":  # the data must wait for it, but the recipe need not
+        train_flags = calls[names.index("train")].kwargs if "train" in names else {}
+        _current.set(_CommandLine(names, train_flags))
+        # The checks of the data must wait for `pack`, but those of the recipe need not.
+        if readers and names[0] == "pack" and "init" not in names:
             from spotfit.recipe import load_recipe
 
-            if not any(call.task.name == "init" for call in calls):
-                load_recipe(shared["recipe"], shared["set_"])
+            load_recipe(shared["recipe"], shared["set_"])
         return calls
 
 
 def _agreed(calls: list[Call], flag: str) -> Any:
-    values = list(dict.fromkeys(value for call in calls if (value := call.kwargs.get(flag))))
+    """The one value that these calls give a flag, if any does."""
+    values = list(dict.fromkeys(call.kwargs[flag] for call in calls if call.kwargs.get(flag)))
     if len(values) > 1:
         raise SpotfitError(f"--{flag} is both {values[0]} and {values[1]}.\nGive it once: it holds for every task.")
     return values[0] if values else None
@@ -79,40 +78,22 @@ def _agreed(calls: list[Call], flag: str) -> Any:
 def request_for(
     task: str, recipe: str | None, overrides: Sequence[str] | None, on: str | None, **flags: Any
 ) -> "Request":
-    """The first task that asks has the whole chain checked. `flags` are those of `train`."""
+    """The checked request of the whole chain, which the first task to ask has made.
+
+    Outside a chain it is that of `task` alone, and `flags` are those of `train`.
+    """
     from spotfit.commands.request import checked_request
     from spotfit.targets.target import Options
 
-    running = _running.get() or _Running([task], flags)
-    if not running.request:
-        options = Options(
-            **{
-                each.name: running.train_flags[each.name]
-                for each in fields(Options)
-                if running.train_flags.get(each.name)
-            }
-        )
-        running.request = checked_request(running.tasks, recipe, overrides or (), on, options)
-    return running.request
+    line = _current.get() or _CommandLine([task], flags)
+    if not line.request:
+        known = {each.name for each in fields(Options)}
+        options = Options(**{name: value for name, value in line.train_flags.items() if value and name in known})
+        line.request = checked_request(line.tasks, recipe, overrides or (), on, options)
+    return line.request
 
 
 def forget_request() -> None:
-    """The recipe has changed, so the tasks that follow must read it again."""
-    if running := _running.get():
-        running.request = None
-
-
-def count_flag(flag: str, text: str | int) -> int:
-    if not (str(text).isascii() and str(text).isdigit() and 0 < len(str(text)) < 13 and int(text)):
-        raise SpotfitError(f"--{flag} is {text}.\nGive a whole number above 0.")
-    return int(text)
-
-
-def path_flag(flag: str, text: str | None) -> Path:
-    if not text:
-        raise SpotfitError(f"--{flag} is missing.\nAdd it, as in --{flag} FOLDER.")
-    return Path(text).expanduser()
-
-
-def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2))
+    """Has the tasks that follow read and check the recipe again, after one has changed it."""
+    if line := _current.get():
+        line.request = None

@@ -7,15 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from spotfit.backends.cloud.offers import find_offers
-from spotfit.backends.cloud.provider import Provider
+from spotfit.backends.backend import Backend
+from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_classes
 from spotfit.backends.cloud.ssh_access import find_key
-from spotfit.backends.cloud.tofu import check_tofu
-from spotfit.backends.machine_choice import Planner, cheapest_cloud
-from spotfit.backends.machines import choose_machine
-from spotfit.backends.registry import CLOUDS, provider_class
-from spotfit.commands.chain import print_json
-from spotfit.commands.request import CHEAPEST, SLURM, target_name
+from spotfit.backends.machine_choice import MachineChoice, cheapest_backend
+from spotfit.backends.machines import smallest_machine
+from spotfit.backends.proposals import Demand, find_proposals
+from spotfit.commands.flags import print_json
+from spotfit.commands.target_names import CHEAPEST, LOCAL, NATIVE, SLURM, SSH_PREFIX, target_name
 from spotfit.console import counted, size_text
 from spotfit.errors import SpotfitError, explain_os_error
 from spotfit.gpus import find_gpus, flavour_for
@@ -33,11 +32,14 @@ from spotfit.targets.slurm import Slurm
 from spotfit.targets.ssh_target import Ssh
 from spotfit.targets.target import Options, check_data, check_run_and_model, gpus_for
 
-SCANT_DISK = 30 * 10**9  # SD3-medium's files and a few checkpoints
+SCANT_DISK = 30 * 10**9  # a diffusion model's files and a few checkpoints
+STATE_WIDTH, NAME_WIDTH = 6, 19
 
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the report."""
+
     name: str
     state: Literal["ok", "note", "fault"]
     """A note is about something that this recipe and target can do without."""
@@ -45,29 +47,33 @@ class Check:
 
 
 def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -> list[Check]:
-    checks = [_check("recipe", True, lambda: f"{find_recipe(recipe_name)}: {load_recipe(recipe_name, overrides).name}")]
-    recipe = load_recipe(recipe_name, overrides) if checks[0].state == "ok" else None
+    """Makes every check. One fault hides no other, unless it is in the recipe."""
+    loads = _check("recipe", True, lambda: f"{find_recipe(recipe_name)}: {load_recipe(recipe_name, overrides).name}")
+    recipe = load_recipe(recipe_name, overrides) if loads.state == "ok" else None
     target = target_name(on, recipe)
-    is_remote = target not in (None, "native", "local")
-    # A cloud's VM or a box builds the image itself, unless the recipe says otherwise or Docker is here.
+    is_remote = target not in (None, NATIVE, LOCAL)
+    # A rented machine or an SSH host builds the image itself, unless the recipe says otherwise or Docker is here.
     can_build_there = is_remote and target != SLURM
     build = recipe.image.build if recipe and not recipe.image.name else None
-    docker = _check("docker", target == "local" or (can_build_there and build == "here"), _docker)
-    checks += [docker, _check("trainer", False, _trainer), _check("gpu", False, _gpu)]
-    if docker.state == "ok" and find_gpus():
-        checks.append(_check("container toolkit", target in (None, "local"), _toolkit))
+
+    docker = _check("docker", target == LOCAL or (can_build_there and build == "here"), _docker)
+    has_docker = docker.state == "ok"
+    checks = [loads, docker, _check("trainer", False, _trainer), _check("gpu", False, _gpu)]
+    if has_docker and find_gpus():
+        checks.append(_check("container toolkit", target in (None, LOCAL), _toolkit))
     checks += [_check("hub login", False, _hub_login), _check("disk", False, lambda: _disk(recipe))]
-    checks.append(_check("opentofu", target in (*CLOUDS, CHEAPEST), check_tofu))
+    checks += _tool_checks(target)
     if not recipe:
         return checks
-    if docker.state == "ok" and recipe.image.registry:
-        is_pushed = build in ("auto", "here") if can_build_there else target != "native"
+
+    if has_docker and recipe.image.registry:
+        is_pushed = build in ("auto", "here") if can_build_there else target != NATIVE
         checks.append(_check("registry login", is_pushed, lambda: _registry(recipe)))
-    here = target or ("local" if docker.state == "ok" else "native")
-    if here in (*CLOUDS, CHEAPEST):
-        checks += _cloud(recipe, here)
+    chosen = target or (LOCAL if has_docker else NATIVE)
+    if chosen in (*BACKENDS, CHEAPEST):
+        checks += _backend_checks(recipe, chosen)
     else:
-        checks.append(_check("target", True, lambda: _target(recipe, here)))
+        checks.append(_check("target", True, lambda: _own_target(recipe, chosen)))
     checks.append(_check("data", True, lambda: check_data(recipe), "It is there. `spotfit inspect` looks inside."))
     if is_remote:
         return [*checks, _check("model", True, lambda: f"{find_model(recipe).location} can be used.")]
@@ -75,6 +81,7 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
 
 
 def _check(name: str, is_needed: bool, probe: Callable[[], str | None], if_silent: str = "") -> Check:
+    """Runs a probe, which returns what it has found or raises an error with the fix."""
     try:
         return Check(name, "ok", probe() or if_silent)
     except (SpotfitError, OSError) as error:
@@ -135,48 +142,58 @@ def _registry(recipe: Recipe) -> str:
     return f"{recipe.image.registry} does not refuse this machine."
 
 
-def _cloud(recipe: Recipe, name: str) -> list[Check]:
-    """One fault hides no other. Without a login, it lists what the account must have."""
+def _tool_checks(target: str | None) -> list[Check]:
+    """A check of each program that any backend needs. Its absence is a fault only if the target may use it."""
+    tools = dict.fromkeys(tool for kind in backend_classes() for tool in kind.tools)
+    needed = {tool for kind in backend_classes() if target in (kind.name, CHEAPEST) for tool in kind.tools}
+    return [_check(tool.name, tool in needed, tool.find) for tool in tools]
+
+
+def _backend_checks(recipe: Recipe, name: str) -> list[Check]:
+    """The checks of a backend's account. Without a login, they list what the account must have."""
     checks = [_check("ssh key", True, lambda: str(find_key() or "`train` will make one."))]
     try:
-        name = cheapest_cloud([recipe], offline=False) if name == CHEAPEST else name
-        checks.append(_check("tokens", True, lambda: _tokens(recipe, name), "The VM can be given all that it needs."))
-        provider = provider_class(name).logged_in()
+        kind = backend_class(cheapest_backend([recipe], offline=False) if name == CHEAPEST else name)
     except SpotfitError as error:
-        return [*checks, Check("target", "fault", str(error)), *_unchecked_needs(recipe, name)]
+        return [*checks, Check("target", "fault", str(error))]
+    checks.append(_check("tokens", True, lambda: _tokens(recipe, kind), "The VM can be given all that it needs."))
+    if warnings := kind.promises.warnings(kind.name):
+        checks.append(Check("promises", "note", "\n".join(warnings)))
     try:
-        checks += [
-            Check(lack.name, "fault" if lack.is_binding else "note", lack.message) for lack in provider.missing()
-        ]
+        backend = kind.logged_in()
+    except SpotfitError as error:
+        return [*checks, Check("target", "fault", str(error)), *_unchecked_needs(recipe, kind)]
+    try:
+        checks += [Check(lack.name, "fault" if lack.is_binding else "note", lack.message) for lack in backend.missing()]
     except SpotfitError as error:
         checks.append(Check("account", "fault", str(error)))
-    return [*checks, _check("target", True, lambda: _offer(provider, recipe))]
+    return [*checks, _check("target", True, lambda: _proposal(backend, recipe))]
 
 
-def _tokens(recipe: Recipe, cloud: str) -> None:
+def _tokens(recipe: Recipe, kind: type[Backend]) -> None:
+    """Refuses a recipe that needs a token, or a login for a store, which this machine has not got to send."""
     sources = [source.path for source in (*recipe.data.source, *recipe.data.validation)]
     named = (*sources, recipe.data.metadata, recipe.model, recipe.output, recipe.compute.serving)
-    gather_secrets(recipe, {scheme_of(each) for each in named if each} - {provider_class(cloud).scheme})
+    gather_secrets(recipe, {scheme_of(each) for each in named if each and scheme_of(each) != kind.scheme})
 
 
-def _unchecked_needs(recipe: Recipe, name: str) -> list[Check]:
-    if name in CLOUDS:
-        kind = provider_class(name)
-        with contextlib.suppress(SpotfitError):
-            needs = kind(kind.example_account).needs(choose_machine(name, recipe.compute), recipe.compute.spot)
+def _unchecked_needs(recipe: Recipe, kind: type[Backend]) -> list[Check]:
+    with contextlib.suppress(SpotfitError):
+        machine = smallest_machine(kind.machines, recipe.compute)
+        if needs := kind.needs(machine, machine.is_spot(recipe.compute)):
             return [Check("account", "note", "\n".join(["Not checked, without a login. It must have:", *needs]))]
     return []
 
 
-def _offer(provider: Provider, recipe: Recipe) -> str:
-    machines = {recipe.name: Planner.of(recipe).machines(provider.name)}
-    return str(find_offers(provider, [recipe], {recipe.name: 0}, machines)[0])
+def _proposal(backend: Backend, recipe: Recipe) -> str:
+    machines = MachineChoice.of(recipe).machines(type(backend))
+    return str(find_proposals(backend, [Demand(recipe, machines)])[0])
 
 
-def _target(recipe: Recipe, name: str) -> str:
+def _own_target(recipe: Recipe, name: str) -> str:
     if name == SLURM:
         return f"Slurm answers, and the job would run by {Slurm(recipe, (), Options()).container}."
-    if name.startswith("ssh://"):
+    if name.startswith(SSH_PREFIX):
         flavours = {Ssh(address, recipe, (), Options()).flavour for address in addresses_in(name)}
         return f"{name} answers, and the {' or '.join(flavours)} flavour suits it."
     gpus = gpus_for(recipe, ["train"])
@@ -184,10 +201,13 @@ def _target(recipe: Recipe, name: str) -> str:
 
 
 def report(checks: list[Check], *, as_json: bool) -> None:
+    """Prints the checks. Any fault among them is an error."""
     faults = [check.name for check in checks if check.state == "fault"]
     if as_json:
         print_json({"ok": not faults, "checks": [asdict(check) for check in checks]})
-    for check in () if as_json else checks:
-        print(f"{check.state:<6}{check.name:<19}" + check.message.replace("\n", "\n" + " " * 25))
+    else:
+        for check in checks:
+            message = check.message.replace("\n", "\n" + " " * (STATE_WIDTH + NAME_WIDTH))
+            print(f"{check.state:<{STATE_WIDTH}}{check.name:<{NAME_WIDTH}}{message}")
     if faults:
         raise SpotfitError(f"Mend these before training: {', '.join(faults)}.")

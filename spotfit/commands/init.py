@@ -3,16 +3,18 @@
 import json
 from pathlib import Path
 
-from spotfit.backends.registry import CLOUDS
+from spotfit.backends.backend_registry import BACKENDS
 from spotfit.console import log
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.paths import BUNDLE
 from spotfit.recipe.loader import DEFAULT_RECIPE, load_recipe, shipped_recipes
 
 WORKFLOW = Path(".github/workflows/train.yml")
+TEMPLATES = BUNDLE / "infra/github"  # train.yml, and the login steps of each backend that has some
 
 
 def write_recipe(name: str, out: str) -> None:
+    """Copies a shipped recipe to `out`, with its example script if it has one."""
     shipped, path = shipped_recipes(), Path(out).expanduser()
     if not (template := shipped.get(Path(name).stem)):
         raise SpotfitError(
@@ -20,27 +22,34 @@ def write_recipe(name: str, out: str) -> None:
             f"Choose {', '.join(shipped)}. To name the file that is written, use --out."
         )
     _write_new(path, template.read_text(), "Name another file with --out, or remove it.")
-    flag = f" --recipe {path}" * (path != Path(DEFAULT_RECIPE))
-    for example in template.with_suffix("").glob("*.py"):
-        if not (script := path.with_name(example.name)).exists():  # the user's own may be there already
+    flag = "" if path == Path(DEFAULT_RECIPE) else f" --recipe {path}"
+    if example := next(template.with_suffix("").glob("*.py"), None):
+        script = path.with_name(example.name)
+        if not script.exists():  # the user's own may be there already
             script.write_text(example.read_text())
         log.info("Wrote %s, which runs %s. Start it with: spotfit train%s", path, script, flag)
-        return
-    log.info("Wrote %s. Set data.source in it, then see what training will get: spotfit inspect%s", path, flag)
+    else:
+        log.info("Wrote %s. Set data.source in it, then see what training will get: spotfit inspect%s", path, flag)
 
 
 def write_workflow(recipe_name: str, out: str, on: str | None) -> None:
-    """For the recipe at `out`, which is written first if it is not there."""
+    """Writes a GitHub workflow that starts the recipe at `out`, and first that recipe if it is not there."""
     if Path(out).is_absolute() or "${{" in out:
         raise SpotfitError(f"--out is {out}.\nName the recipe by its plain path in the repository.")
-    if on and on not in CLOUDS:
-        raise SpotfitError(f"--on is {on}, but the workflow starts a run in a cloud.\nUse azure, gcp or aws.")
+    clouds = [name for name in BACKENDS if (TEMPLATES / f"{name}.yml").exists()]
+    if on and on not in clouds:
+        choices = f"{', '.join(clouds[:-1])} or {clouds[-1]}"
+        raise SpotfitError(f"--on is {on}, but the workflow starts a run in a cloud.\nUse {choices}.")
     if not Path(out).exists():
         write_recipe(recipe_name, out)
-    cloud = next(name for name in (on, load_recipe(out).compute.target, CLOUDS[0]) if name in CLOUDS)
-    template, login = ((BUNDLE / f"infra/github/{name}.yml").read_text() for name in ("train", cloud))
+    recipes_target = load_recipe(out).compute.target
+    cloud = on or (recipes_target if recipes_target in clouds else clouds[0])
     workflow = (
-        template.replace("__LOGIN__\n", login).replace("__CLOUD__", str(cloud)).replace("__RECIPE__", json.dumps(out))
+        (TEMPLATES / "train.yml")
+        .read_text()
+        .replace("__LOGIN__\n", (TEMPLATES / f"{cloud}.yml").read_text())
+        .replace("__CLOUD__", cloud)
+        .replace("__RECIPE__", json.dumps(out))
     )
     WORKFLOW.parent.mkdir(parents=True, exist_ok=True)
     _write_new(WORKFLOW, workflow, "Remove it, to have it written again.")
@@ -48,6 +57,7 @@ def write_workflow(recipe_name: str, out: str, on: str | None) -> None:
 
 
 def _write_new(path: Path, text: str, fix: str) -> None:
+    """Writes a file that must not exist yet."""
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

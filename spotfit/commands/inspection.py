@@ -1,8 +1,11 @@
-"""The user's side of `inspect`: asks the target, and puts its findings into words."""
+"""`inspect`: has the trainer read the data as training would, and puts its findings into words."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
+from spotfit.commands.chain import request_for
+from spotfit.commands.flags import print_json
 from spotfit.commands.request import Request
 from spotfit.console import counted
 from spotfit.errors import SpotfitError, first_few
@@ -14,11 +17,32 @@ from spotfit.storage.locations import scheme_of
 
 BAR_WIDTH = 40
 EXAMPLE_LENGTH = 2000
+LABELS_SHOWN = 30
+
+
+def show_inspection(
+    recipe_name: str | None,
+    overrides: Sequence[str],
+    on: str | None,
+    *,
+    export: str | None,
+    sheet: str | None,
+    speed: bool,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    request = request_for("inspect", recipe_name, overrides, on)
+    findings = run_inspection(request, export, sheet, speed=speed, everything=everything)
+    if as_json:
+        print_json(findings.model_dump())
+    else:
+        print(describe(findings))
 
 
 def run_inspection(
     request: Request, export: str | None, sheet: str | None, *, speed: bool, everything: bool
 ) -> Findings:
+    """Runs the inspection on this machine. `export` is a folder for the samples, and `sheet` the HTML file."""
     recipe = request.recipes[0]
     if spec_of(recipe).has_own_loop:
         raise SpotfitError(
@@ -42,14 +66,31 @@ def run_inspection(
 
 
 def describe(found: Findings) -> str:
+    """The findings, as `inspect` prints them."""
     lines = [f"{counted(found.samples, 'sample')} in {counted(found.shards, 'shard')}, {found.usable:,} usable."]
     if found.estimated:
         lines.append(f"These figures are estimates, from {counted(found.shards_read, 'shard')}. --all reads every one.")
+    lines += _skip_lines(found)
+    if found.text:
+        lines += _text_lines(found.text)
+    lines += _picture_lines(found)
+    if found.samples_per_second is not None:
+        lines.append(f"The loader gives {found.samples_per_second:,.1f} samples a second.")
+    return "\n".join([*lines, f"Contact sheet: {found.sheet}"])
+
+
+def _skip_lines(found: Findings) -> list[str]:
+    lines = []
     for reason, count in found.skipped_by_reason.items():
         skips = [skip for skip in found.skipped if skip["reason"].partition(": ")[0] == reason]
-        keys = [f"{Path(skip['shard']).name}, " * bool(found.text) + skip["key"] for skip in skips]
+        # A row of text is known by its number, which means nothing without its file.
+        keys = [f"{Path(skip['shard']).name}, {skip['key']}" if found.text else skip["key"] for skip in skips]
         lines.append(f"  Skipped {count:,} × {reason}: {first_few(keys)}")
-    lines += _text_lines(found.text) if found.text else []
+    return lines
+
+
+def _picture_lines(found: Findings) -> list[str]:
+    lines = []
     if found.buckets:
         tallest = max(found.buckets.values())
         lines.append("Buckets:")
@@ -68,25 +109,27 @@ def describe(found: Findings) -> str:
         examples = f": {first_few(cut.first_keys)}" if cut.captions else "."
         lines.append(f"{encoder} cuts {counted(cut.captions, 'caption')} at {cut.tokens} tokens{examples}")
     if table := found.table:
-        lines.append(f"The table has {counted(table.rows, 'row')}. Samples with no row: {table.samples_without_row:,}.")
+        line = f"The table has {counted(table.rows, 'row')}. Samples with no row: {table.samples_without_row:,}."
         if table.rows_without_sample is not None:
-            examples = f", such as {', '.join(table.first_rows_without_sample[:5])}" * bool(table.rows_without_sample)
-            lines[-1] += f" Rows with no sample: {table.rows_without_sample:,}{examples}."
-    if found.samples_per_second is not None:
-        lines.append(f"The loader gives {found.samples_per_second:,.1f} samples a second.")
-    return "\n".join([*lines, f"Contact sheet: {found.sheet}"])
+            examples = (
+                f", such as {', '.join(table.first_rows_without_sample[:5])}" if table.rows_without_sample else ""
+            )
+            line += f" Rows with no sample: {table.rows_without_sample:,}{examples}."
+        lines.append(line)
+    return lines
 
 
 def _text_lines(text: Texts) -> list[str]:
     lengths = ", ".join(f"{name} {length:,}" for name, length in text.lengths.items())
-    trained = f", {text.target_tokens:,} of them trained on" * bool(text.target_tokens)
+    trained = f", {text.target_tokens:,} of them trained on" if text.target_tokens else ""
     lines = [f"{counted(text.tokens, 'token')}{trained}. Tokens in a row: {lengths or 'none'}."]
     examples = f": {first_few(text.first_cut)}" if text.cut else "."
     lines.append(f"{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens{examples}")
     if text.held_out:
         lines.append(f"{counted(text.held_out, 'usable row is', 'usable rows are')} held out for validation.")
     if text.labels:
-        lines.append(f"Labels: {first_few((f'{label} ({count:,})' for label, count in text.labels.items()), 30)}")
+        labels = (f"{label} ({count:,})" for label, count in text.labels.items())
+        lines.append(f"Labels: {first_few(labels, LABELS_SHOWN)}")
     if text.example:
         shown = "".join(f"[[{piece}]]" if is_target else piece for piece, is_target in text.example)[:EXAMPLE_LENGTH]
         lines.append("The first row, with [[what is trained on]]:" if text.target_tokens else "The first row:")

@@ -1,137 +1,138 @@
-"""`plan`: from its flags to one document."""
+"""`plan`: gathers the job and every backend's offers, hands them to the planner, and prints its plan."""
 
 import contextlib
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from spotfit.backends.machines import MACHINES
-from spotfit.backends.prices import known_prices
-from spotfit.backends.registry import CLOUDS
+from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_classes
+from spotfit.backends.logins import usable_backends
+from spotfit.backends.price_lists import best_offers, find_machine, known_offers
+from spotfit.backends.proposals import has_quota
+from spotfit.commands.flags import print_json
+from spotfit.commands.target_names import target_name
 from spotfit.errors import SpotfitError
-from spotfit.planning.cards import Card, card_in, card_named
+from spotfit.planning.cards import CARDS, Card, card_in, card_named
 from spotfit.planning.costs import Option
-from spotfit.planning.fit_estimate import fitted, misfit
 from spotfit.planning.measured import measured_for
-from spotfit.planning.memory import memory_parts, total_bytes, trained_parameters
-from spotfit.planning.options import best_prices, has_quota, layout_of, logged_in_providers, rank, shortfall
-from spotfit.planning.speed import Layout, step_seconds
-from spotfit.planning.workloads import Workload, counted_workload, number_flag, recipe_workload, with_flags
+from spotfit.planning.offers import Offer
+from spotfit.planning.options import rank, shortfall
+from spotfit.planning.plan_flags import PlanFlags, counted_workload, with_flags
+from spotfit.planning.plan_record import Plan
+from spotfit.planning.plan_text import plan_text
+from spotfit.planning.planner import plan_for
+from spotfit.planning.speed import Layout
+from spotfit.planning.workloads import Workload, recipe_workload
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.schema import Compute
 from spotfit.runfolder.findings import Findings
-from spotfit.specs.cost_model import Setup
-from spotfit.specs.task_spec import TaskSpec, spec_of
+from spotfit.specs.task_spec import spec_of
 from spotfit.targets.rental_checks import glance_at
 
 GPUS_IN_A_NODE = 8
 QUOTAS_ASKED = 12
+USUAL_CARD = CARDS["A100-80"]
 
 
-def make_plan(recipe_name: str | None, overrides: Sequence[str], on: str | None, **flags: Any) -> dict[str, Any]:
-    recipe, offline = None if flags["params"] else load_recipe(recipe_name, overrides), flags["offline"]
-    if recipe:
-        workload = recipe_workload(recipe, spec_of(recipe).shape(recipe, offline), _glance(recipe, offline), offline)
+def show_plan(recipe_name: str | None, overrides: Sequence[str], on: str | None, as_json: bool, **flags: Any) -> None:
+    """`flags` are the fields of `PlanFlags`."""
+    plan = find_plan(recipe_name, overrides, on, PlanFlags(**flags))
+    if as_json:
+        print_json(plan.model_dump())
     else:
-        workload = counted_workload(flags["params"])
-    workload = with_flags(workload, flags, is_counted=not recipe)
+        print(plan_text(plan))
+
+
+def find_plan(recipe_name: str | None, overrides: Sequence[str], on: str | None, flags: PlanFlags) -> Plan:
+    """The plan of the recipe, or of the model that `--params` describes. `on` may narrow it to one backend."""
+    name = target_name(on, None)
+    backends = [backend_class(name)] if name in BACKENDS else backend_classes()
+    if flags.params:
+        recipe, workload = None, counted_workload(flags.params)
+    else:
+        recipe = load_recipe(recipe_name, overrides)
+        workload = _recipe_workload(recipe, flags.offline)
+    workload = with_flags(workload, flags)
     compute = recipe.compute if recipe else Compute()
-    card = (
-        card_named(flags["gpu"], "--gpu") if flags["gpu"] else None if compute.wants_cpu else card_in(compute.gpu or "")
-    )
-    named_count = compute.nodes * compute.processes if isinstance(compute.processes, int) else None
-    count = int(number_flag("gpus", flags["gpus"], 1e5)) if flags["gpus"] else named_count
-    nodes = -(-count // GPUS_IN_A_NODE) if flags["gpus"] and count else compute.nodes
+    card = _asked_card(flags, compute)
+    count, nodes = _asked_gpus_and_nodes(flags, compute)
 
-    prices, notes = known_prices([on] if on in CLOUDS else CLOUDS, offline, flags["machines"])
-    layouts = ((price, layout_of(price, nodes)) for price in best_prices(prices, compute))
-    wanted = [price for price, each in layouts if _is_asked_for(each.card, card) and count in (None, each.gpus)]
-    is_as_run = recipe and not any(flags[name] for name in ("method", "precision", "seq_len"))
-    measured = measured_for(recipe) if recipe and is_as_run else []
-    options = rank(workload, wanted, measured, nodes)
-    if not offline:
-        _mark_quotas(options)
-    best = next((each for each in options if each.fits and each.has_quota is not False), None)
+    known = known_offers(backends, flags.offline, flags.machines)
+    offers = [offer for offer in best_offers(known.offers, compute) if _is_asked_for(offer, card, count, nodes)]
+    measured = measured_for(recipe) if recipe and not flags.changes_the_work else []
+    options = rank(workload, offers, measured, nodes)
+    if not flags.offline:
+        options = _with_quotas(options)
+    best = next((option for option in options if option.fits and option.has_quota is not False), None)
+
+    notes = list(known.notes)
+    for backend in backends:
+        if any(option.fits and option.offer.cloud == backend.name for option in options):
+            notes += backend.promises.warnings(backend.name)
     if best and recipe and (warning := shortfall(best, workload, compute)):
-        notes.append(f"On {best.price.instance}, {warning}")
-    if card:
-        has_nvlink = all(machine.has_nvlink for machine in MACHINES if (machine.gpu, machine.gpus) == (card.name, 8))
-        layout = Layout(card, -(-(count or 1) // nodes), nodes, has_nvlink, has_rdma=True)
-    else:
-        layout = best.layout if best else Layout(card_named("A100-80", ""), -(-(count or 1) // nodes), nodes)
-    return _document(workload, layout, options) | {
-        "measured": [
-            each.model_dump() | {"hours": workload.samples / each.samples_per_second / 3600} for each in measured
-        ],
-        "notes": workload.notes + notes,
-    }
+        notes.append(f"On {best.offer.instance}, {warning}")
+    return plan_for(workload, _shown_layout(card, count, nodes, best), options, measured, notes)
 
 
-def _is_asked_for(card: Card, asked: Card | None) -> bool:
-    """H100 takes in the NVL, which is Azure's only kind, as it does in `train`."""
-    return not asked or card.name in (asked.name, f"{asked.name}-NVL")
+def _recipe_workload(recipe: Recipe, offline: bool) -> Workload:
+    return recipe_workload(recipe, spec_of(recipe).shape(recipe, offline), _glance(recipe, offline), offline)
 
 
 def _glance(recipe: Recipe, offline: bool) -> Findings | None:
     """Real token counts, where the trainer and the data are at hand."""
     is_here = all(os.path.exists(source.path) for source in recipe.data.source)
     needs_hub = recipe.model != "tiny" and not os.path.isabs(recipe.model)
-    with contextlib.suppress(SystemExit, SpotfitError):
-        return glance_at(recipe) if recipe.reads_text and is_here and not (offline and needs_hub) else None
+    if recipe.reads_text and is_here and not (offline and needs_hub):
+        with contextlib.suppress(SystemExit, SpotfitError):
+            return glance_at(recipe)
     return None
 
 
-def _mark_quotas(options: list[Option]) -> None:
-    providers = {provider.name: provider for provider in logged_in_providers()}
-    for option in [each for each in options if each.fits and each.price.cloud in providers][:QUOTAS_ASKED]:
-        price = option.price
-        with contextlib.suppress(SpotfitError):
-            if price.machine:
-                vms = option.layout.nodes
-                option.has_quota = has_quota(providers[price.cloud], price.machine, price.region, price.spot, vms)
+def _asked_card(flags: PlanFlags, compute: Compute) -> Card | None:
+    """The GPU that `--gpu` names, else the recipe's. None means any."""
+    if flags.gpu:
+        return card_named(flags.gpu, "--gpu")
+    return None if compute.wants_cpu else card_in(compute.gpu or "")
 
 
-def _document(workload: Workload, layout: Layout, options: list[Option]) -> dict[str, Any]:
-    shape, setup = workload.shape, workload.setup
-    replica = replace(
-        setup, length=workload.longest, micro_batch=1 if workload.chooses_micro_batch else setup.micro_batch
-    )
-    parts, (chosen, fits) = memory_parts(shape, replica), fitted(workload, layout)
-    tokens = workload.batch_size * setup.length / layout.gpus
-    high, low = (tokens / seconds for seconds in step_seconds(shape, chosen, layout, workload.batch_size))
-    return {
-        "parameters": round(shape.parameters),
-        "trained_parameters": round(trained_parameters(shape, setup)),
-        "settings": {name: getattr(replica, name) for name in ("method", "optimizer", "precision", "micro_batch")},
-        "steps": round(workload.steps),
-        "tokens": round(workload.samples * setup.length),
-        "memory_gb": {name: round(part.size / 1e9, 6) for name, part in parts.items()}
-        | {"total": round(total_bytes(shape, replica) / 1e9, 6)},
-        "arithmetic": {name: part.arithmetic for name, part in parts.items()},
-        "alternatives_gb": {
-            name: {part: round(each.size / 1e9, 6) for part, each in memory_parts(shape, other).items()}
-            for name, other in _alternatives(workload.spec, replica).items()
-            if other != replica
-        },
-        "machine": {
-            "gpu": layout.card.name,
-            "gpus": layout.gpus,
-            "fits": fits,
-            "why_not": None if fits else misfit(workload, layout, chosen),
-        },
-        "tokens_per_second_per_gpu": {"low": round(low, 1), "high": round(high, 1)},
-        "options": [option.as_json() for option in options],
-    }
+def _asked_gpus_and_nodes(flags: PlanFlags, compute: Compute) -> tuple[int | None, int]:
+    """How many GPUs in all, where None means any number, and on how many nodes."""
+    if count := flags.gpu_count:
+        return count, math.ceil(count / GPUS_IN_A_NODE)
+    if isinstance(compute.processes, int):
+        return compute.nodes * compute.processes, compute.nodes
+    return None, compute.nodes
 
 
-def _alternatives(spec: TaskSpec, setup: Setup) -> dict[str, Setup]:
-    others = {method: replace(setup, method=method, quantized=False) for method in spec.methods}
-    if spec.can_quantize:
-        others["lora, 4 bits"] = replace(setup, method="lora", quantized=True)
-    others |= {name: replace(setup, optimizer=name) for name in ("adamw", "adamw8bit", "adafactor")}
-    others |= {"fp32": replace(setup, precision="fp32"), "16 bits": replace(setup, precision="bf16")}
-    others |= {"fp8, a what-if": replace(setup, precision="fp8"), "checkpointing": replace(setup, checkpointing=True)}
-    if not spec.why_not_sharded("adamw", setup.quantized):
-        others |= {f"sharded over {n}": replace(setup, optimizer="adamw", shards=n) for n in (2, 4, 8)}
-    return others
+def _is_asked_for(offer: Offer, card: Card | None, count: int | None, nodes: int) -> bool:
+    """H100 takes in the H100-NVL, which is all that some clouds have, as it does in `train`."""
+    has_the_card = not card or offer.card.name in (card.name, f"{card.name}-NVL")
+    return has_the_card and count in (None, offer.gpus * nodes)
+
+
+def _with_quotas(options: list[Option]) -> list[Option]:
+    """The options, with `has_quota` filled in for the best few on the backends that have a login."""
+    accounts, marked, asked = usable_backends(), [], 0
+    for option in options:
+        offer = option.offer
+        machine = find_machine(offer.cloud, offer.instance)
+        if option.fits and machine and offer.cloud in accounts and asked < QUOTAS_ASKED:
+            asked += 1
+            with contextlib.suppress(SpotfitError):
+                answer = has_quota(accounts[offer.cloud], machine, offer.region, offer.spot, option.layout.nodes)
+                option = replace(option, has_quota=answer)
+        marked.append(option)
+    return marked
+
+
+def _shown_layout(card: Card | None, count: int | None, nodes: int, best: Option | None) -> Layout:
+    """The GPUs whose fit and speed the plan shows: those that were asked for, else those of the best option."""
+    each_node = math.ceil((count or 1) / nodes)
+    if not card:
+        return best.layout if best else Layout(USUAL_CARD, each_node, nodes)
+    machines = [machine for backend in backend_classes() for machine in backend.machines]
+    full_nodes = [machine for machine in machines if (machine.gpu, machine.gpus) == (card.name, GPUS_IN_A_NODE)]
+    has_nvlink = not full_nodes or any(machine.has_nvlink for machine in full_nodes)
+    return Layout(card, each_node, nodes, has_nvlink, has_rdma=True)

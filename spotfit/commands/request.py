@@ -4,34 +4,35 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from spotfit.backends.machine_choice import cheapest_cloud
-from spotfit.backends.registry import CLOUDS
+from spotfit.backends.backend_registry import BACKENDS
+from spotfit.backends.machine_choice import cheapest_backend
+from spotfit.commands.target_names import CHEAPEST, LOCAL, NATIVE, SLURM, SSH_PREFIX, target_name
 from spotfit.commands.trial_recipe import trial_recipe
 from spotfit.console import log
-from spotfit.errors import SpotfitError, did_you_mean
+from spotfit.errors import SpotfitError
 from spotfit.image.engine import EngineDown, connect
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.sweeps import swept_recipes
 from spotfit.remote.ssh_host import addresses_in
 from spotfit.runfolder.lookup import remember_target
-from spotfit.targets.cloud import Cloud
+from spotfit.targets.cloud import checked_cloud
 from spotfit.targets.local import Local
 from spotfit.targets.native import Native
 from spotfit.targets.slurm import Slurm
 from spotfit.targets.ssh_nodes import Hosts
 from spotfit.targets.ssh_target import Ssh
-from spotfit.targets.target import Options, Target
-
-ALL_TARGETS = "native, local, ssh://user@host, azure, gcp, aws, cheapest or slurm"
-CHEAPEST, SLURM = "cheapest", "slurm"
+from spotfit.targets.target import CheckedTarget, Options, Target
 
 
 @dataclass(frozen=True)
 class Request:
+    """The recipes of a command line, and the targets that have passed their checks for them."""
+
     recipes: list[Recipe]
     on: str
+    """The target's name, with `cheapest` and the default resolved."""
     options: Options
-    targets: list[Target]
+    targets: Sequence[CheckedTarget]
     """One for each recipe of a sweep, which run in turn; or one cloud, which runs them all at once."""
 
     def build(self) -> None:
@@ -43,16 +44,19 @@ class Request:
             target.push()
 
     def train(self) -> None:
-        for recipe in () if self.options.dry_run else self.recipes:
-            remember_target(recipe.run_location, self.on)
+        if not self.options.dry_run:
+            for recipe in self.recipes:
+                remember_target(recipe.run_location, self.on)
         for target in self.targets:
             target.train()
 
     def inspector(self) -> Native | Local:
+        """The target that runs `inspect`, which is always on this machine."""
         if isinstance(self.targets[0], Native | Local):
             return self.targets[0]
         log.info("Inspecting on this machine, since %s would bill for it.", self.on)
-        (target := Native(self.recipes[0], ["inspect"], Options())).check()
+        target = Native(self.recipes[0], ["inspect"], Options())
+        target.check()
         return target
 
 
@@ -63,63 +67,57 @@ def checked_request(
     on: str | None,
     options: Options | None = None,
 ) -> Request:
+    """Loads the recipe, picks its target, and makes every check that any of `tasks` needs there."""
     options = options or Options()
-    recipes = (
-        swept_recipes(recipe_name, overrides, options.sweep) if options.sweep else [load_recipe(recipe_name, overrides)]
-    )
-    if options.tune_minutes:
-        recipes = [trial_recipe(recipes[0], options.tune_minutes)]
+    recipes = _recipes(recipe_name, overrides, options)
     name = target_name(on, recipes[0]) or _default_target(tasks, options)
     if name == CHEAPEST:
-        name = cheapest_cloud(recipes, offline=bool(options.dry_run))
-    targets = _targets(name, recipes, tasks, options)
+        name = cheapest_backend(recipes, offline=bool(options.dry_run))
+    if name in BACKENDS:
+        return Request(recipes, name, options, [checked_cloud(name, recipes, tasks, options)])
+    targets = _own_targets(name, recipes, tasks, options)
     for target in targets:
         target.check()
     return Request(recipes, name, options, targets)
 
 
-def target_name(on: str | None, recipe: Recipe | None) -> str | None:
-    name = (on or (recipe.compute.target if recipe else None) or "").strip()
-    if name.startswith("ssh://") or not name:
-        return name or None
-    if name.lower() not in (known := ("native", "local", *CLOUDS, CHEAPEST, SLURM)):
-        hint = did_you_mean(name, known)
-        raise SpotfitError(
-            f"{'--on' if on else 'compute.target'} is {name}, which is no target of this version.{hint}\n"
-            f"Use {ALL_TARGETS}."
-        )
-    return name.lower()
+def _recipes(recipe_name: str | None, overrides: Sequence[str], options: Options) -> list[Recipe]:
+    if options.sweep:
+        return swept_recipes(recipe_name, overrides, options.sweep)
+    recipe = load_recipe(recipe_name, overrides)
+    return [trial_recipe(recipe, options.tune_minutes) if options.tune_minutes else recipe]
 
 
 def _default_target(tasks: Collection[str], options: Options) -> str:
+    """`local` if Docker answers, else `native`."""
     if options.dry_run:
-        return "native"
+        return NATIVE
     try:
         connect().close()
     except EngineDown as error:
         if set(tasks) <= {"build", "push"}:  # the image is all that was asked for
             raise
         log.info("No target is named and %s, so this runs on the native target, without Docker.", error.cause)
-        return "native"
-    return "local"
+        return NATIVE
+    return LOCAL
 
 
-def _targets(name: str, recipes: list[Recipe], tasks: Collection[str], options: Options) -> list[Target]:
-    if name in CLOUDS:
-        return [Cloud(name, recipes, tasks, options)]
+def _own_targets(name: str, recipes: list[Recipe], tasks: Collection[str], options: Options) -> list[Target]:
+    """A target for each recipe, on machines that Spotfit does not rent."""
     if name == SLURM:
         return [Slurm(recipe, tasks, options) for recipe in recipes]
-    if options.detach and (len(recipes) > 1 or not name.startswith("ssh://")):
+    is_ssh = name.startswith(SSH_PREFIX)
+    if options.detach and (len(recipes) > 1 or not is_ssh):
         raise SpotfitError(f"--detach needs a cloud, Slurm, or one run over SSH.\nLeave it out for {name}.")
-    if name.startswith("ssh://") and "," in name:
+    if is_ssh and "," in name:
         return [Hosts(addresses_in(name), recipe, tasks, options) for recipe in recipes]
     if recipes[0].compute.nodes > 1 and "train" in tasks and "SPOTFIT_LEADER" not in os.environ:
         raise SpotfitError(
             f"compute.nodes is {recipes[0].compute.nodes}, but {name} is one machine.\n"
             "Use --on slurm, or --on ssh://one,ssh://other."
         )
-    if name.startswith("ssh://"):
+    if is_ssh:
         return [Ssh(name, recipe, tasks, options) for recipe in recipes]
-    if name == "native" or options.dry_run:
+    if name == NATIVE or options.dry_run:
         return [Native(recipe, tasks, options) for recipe in recipes]
     return [Local(recipe, tasks, connect()) for recipe in recipes]

@@ -1,4 +1,4 @@
-"""Trials are a run of their own, so every target can carry them out as it does any other."""
+"""The recipe of `tune`'s trials. They are a run of their own, so every target carries them out as any other."""
 
 import time
 
@@ -6,10 +6,11 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.task_spec import spec_of
 
-BOOT_HOURS = 0.75
+BOOT_HOURS = 0.75  # what a rented machine is allowed beyond the trials
 
 
 def trial_recipe(recipe: Recipe, minutes: float) -> Recipe:
+    """The recipe under a new name, set to time trials for this long in place of training."""
     if spec_of(recipe).has_own_loop or recipe.compute.nodes > 1:
         raise SpotfitError("`tune` times Spotfit's own loop on one machine.\nSet compute.nodes to 1, and another task.")
     settings = recipe.model_dump()

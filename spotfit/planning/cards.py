@@ -1,4 +1,4 @@
-"""GPUs, by their makers' figures."""
+"""The GPUs that the planner knows, by their makers' figures."""
 
 import re
 from typing import NamedTuple
@@ -10,6 +10,8 @@ USABLE_SHARE = 0.95  # the allocator fragments the rest
 
 
 class Card(NamedTuple):
+    """One model of GPU."""
+
     name: str
     memory_gib: float
     """As the driver shows it. Some cards give a sixteenth to error correction."""
@@ -17,11 +19,13 @@ class Card(NamedTuple):
     """Dense, in 16 bits."""
     memory_gbps: float
     capability: float
+    """CUDA's compute capability."""
     nvlink_gbps: float = 0
     """In one direction."""
 
     @property
     def room(self) -> float:
+        """The bytes that training can use."""
         return self.memory_gib * 2**30 * USABLE_SHARE - RESERVED_BYTES
 
 
@@ -48,15 +52,16 @@ CARDS = {
 
 
 def card_in(text: str) -> Card | None:
-    """From a user's name for it, or the driver's."""
+    """The card that a user's name or the driver's means, such as `4090` or `NVIDIA A100 80GB PCIe`."""
     name = re.sub(r"RTX[ -]", "RTX", text.upper())
     words = [word.removesuffix("GB") for word in re.split(r"[\s_-]+", name)]
     base = next((word for word in words if word in CARDS or f"RTX{word}" in CARDS), None)
-    variants = (f"{base}-{word}" for word in words)
-    return next((CARDS[each] for each in (*variants, base, f"RTX{base}") if each in CARDS), None)
+    candidates = [*(f"{base}-{word}" for word in words), base, f"RTX{base}"]  # a variant, such as A100-80, wins
+    return next((CARDS[each] for each in candidates if each in CARDS), None)
 
 
 def card_named(text: str, key: str) -> Card:
+    """Like `card_in`, but an unknown name is an error about the setting `key`."""
     if not (card := card_in(text)):
         raise SpotfitError(f"{key}: there is no GPU called {text}.{did_you_mean(text, CARDS)}\nUse {', '.join(CARDS)}.")
     return card

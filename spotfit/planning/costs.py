@@ -1,45 +1,59 @@
-"""What a whole job takes on one machine."""
+"""The hours and dollars that a whole job takes on one kind of machine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from spotfit.backends.cloud.provider import DISK_GB
-from spotfit.backends.prices import Price
 from spotfit.planning.cards import card_in
 from spotfit.planning.fit_estimate import fitted, misfit, needed_bytes
 from spotfit.planning.measured import Measured
 from spotfit.planning.memory import memory_parts, trained_parameters
+from spotfit.planning.offers import Offer
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import Workload
 from spotfit.specs.cost_model import Setup
 
 Range = tuple[float, float]
-# Assumptions, each as the better and the worse case.
-BOOT_HOURS = (5 / 60, 12 / 60)
-DOWNLOAD_GBPS = (0.4, 0.1)
-HOURS_TO_EVICTION = (12, 2)
-HOURS_SINCE_A_SAVE = (1 / 60, 7.5 / 60)
-MEASURED_SPREAD = (0.95, 1.15)
+
+
+class Conditions(NamedTuple):
+    """What is assumed of a cloud. None of it is measured."""
+
+    boot_hours: float
+    download_gbps: float
+    hours_to_eviction: float
+    hours_since_a_save: float
+    """The training that an eviction loses."""
+
+
+BEST_CASE = Conditions(boot_hours=5 / 60, download_gbps=0.4, hours_to_eviction=12, hours_since_a_save=1 / 60)
+WORST_CASE = Conditions(boot_hours=12 / 60, download_gbps=0.1, hours_to_eviction=2, hours_since_a_save=7.5 / 60)
+MEASURED_SPREAD = (0.95, 1.15)  # a measured step's time is multiplied by these for the two cases
 # Google's list prices of 2026-07-30, in dollars for a GB, stand in for every cloud's.
 DISK_A_MONTH, BUCKET_A_MONTH, TRANSFER = 0.10, 0.02, 0.12
+BOOT_DISK_GB = 128
 HOURS_IN_A_MONTH = 730
 
 
-@dataclass
+@dataclass(frozen=True)
 class Option:
-    price: Price
+    """A job on one offer: the settings with which it fits, and its hours and dollars at best and at worst."""
+
+    offer: Offer
     layout: Layout
     setup: Setup
     needed: float
+    """The bytes that each GPU needs."""
     why_not: str | None = None
+    """Why the job does not fit, and what would make it. None if it fits."""
     hours_range: Range = (0, 0)
     cost_range: Range = (0, 0)
-    extras: float = 0
-    """Disks, storage and transfer, which the cost includes."""
+    """It includes disks, storage and transfer."""
     start_hours: float = 0
+    """The part of `hours` that passes before the first step."""
     speed_from: str = "the model"
     has_quota: bool | None = None
+    """None if the cloud was not asked."""
 
     @property
     def fits(self) -> bool:
@@ -53,62 +67,57 @@ class Option:
     def cost(self) -> float:
         return sum(self.cost_range) / 2
 
-    def as_json(self) -> dict[str, Any]:
-        price, setup = self.price, self.setup
-        figures = {
-            "hours": round(self.hours, 4),
-            "cost": round(self.cost, 4),
-            "hours_range": [round(each, 4) for each in self.hours_range],
-            "cost_range": [round(each, 4) for each in self.cost_range],
-        }
-        return {
-            **price.model_dump(include={"cloud", "region", "instance", "spot"}),
-            "gpu": self.layout.card.name,
-            "gpus": self.layout.gpus,
-            "nodes": self.layout.nodes,
-            "price_per_hour": price.price_per_hour * self.layout.nodes,
-            **(figures if self.fits else dict.fromkeys(figures)),
-            "fits": self.fits,
-            "why_not": self.why_not,
-            "has_quota": self.has_quota,
-            "memory_gb": round(self.needed / 1e9, 2),
-            "settings": {
-                "micro_batch": setup.micro_batch,
-                "checkpointing": setup.checkpointing,
-                "shards": setup.shards,
-            },
-            "speed_from": self.speed_from,
-            "price_source": price.source,
-            "price_date": price.date,
-        }
+
+class _Estimate(NamedTuple):
+    start_hours: float
+    hours: float
+    cost: float
 
 
-def option_for(workload: Workload, price: Price, layout: Layout, measured: Sequence[Measured] = ()) -> Option:
+def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = (), nodes: int = 1) -> Option:
+    """A speed that was measured on the same GPUs replaces the estimated one, and proves that the job fits."""
+    layout = offer.layout(nodes)
     setup, fits = fitted(workload, layout)
-    option = Option(price, layout, setup, needed_bytes(workload, setup))
-    steps: Sequence[float] = step_seconds(workload.shape, setup, layout, workload.batch_size)
-    for each in measured:
-        if each.gpu and (card_in(each.gpu), each.processes) == (layout.card, layout.gpus):
-            steps = [workload.batch_size / each.samples_per_second * spread for spread in MEASURED_SPREAD]
-            fits, option.speed_from = True, each.source
+    needed, speed_from = needed_bytes(workload, setup), "the model"
+    fastest, slowest = step_seconds(workload.shape, setup, layout, workload.batch_size)
+    for speed in measured:
+        if speed.gpu and card_in(speed.gpu) == layout.card and speed.processes == layout.gpus:
+            fastest, slowest = (workload.batch_size / speed.samples_per_second * each for each in MEASURED_SPREAD)
+            fits, speed_from = True, speed.source
     if not fits:
-        option.why_not = misfit(workload, layout, setup)
-        return option
+        return Option(offer, layout, setup, needed, why_not=misfit(workload, layout, setup))
 
+    best = _estimate(workload, setup, offer, nodes, fastest, BEST_CASE)
+    worst = _estimate(workload, setup, offer, nodes, slowest, WORST_CASE)
+    return Option(
+        offer,
+        layout,
+        setup,
+        needed,
+        hours_range=(best.hours, worst.hours),
+        cost_range=(best.cost, worst.cost),
+        start_hours=(best.start_hours + worst.start_hours) / 2,
+        speed_from=speed_from,
+    )
+
+
+def _estimate(
+    workload: Workload, setup: Setup, offer: Offer, nodes: int, seconds_a_step: float, case: Conditions
+) -> _Estimate:
     shape, trained = workload.shape, trained_parameters(workload.shape, setup)
     model_gb = 2 * (shape.parameters + shape.encoder_parameters()) / 1e9
     checkpoint_gb = (4 * trained + memory_parts(shape, setup)["optimizer"].size * setup.shards) / 1e9
     result_gb = model_gb if setup.method == "full" else 4 * trained / 1e9
-    stored_gb = 2 * checkpoint_gb + 5 * result_gb + workload.data_bytes / 1e9
-    hours, costs = [], []
-    for case, seconds in enumerate(steps):
-        start, training = BOOT_HOURS[case] + model_gb / DOWNLOAD_GBPS[case] / 3600, workload.steps * seconds / 3600
-        evictions = training / HOURS_TO_EVICTION[case] * price.spot * layout.nodes
-        lost = start + checkpoint_gb / DOWNLOAD_GBPS[case] / 3600 + HOURS_SINCE_A_SAVE[case]
-        hours.append(total := start + training + evictions * lost)
-        monthly = DISK_A_MONTH * DISK_GB[True] * layout.nodes + BUCKET_A_MONTH * stored_gb
-        option.extras = (monthly * total / HOURS_IN_A_MONTH + TRANSFER * result_gb) * bool(price.machine)
-        costs.append(total * price.price_per_hour * layout.nodes + option.extras)
-        option.start_hours += start / 2
-    option.hours_range, option.cost_range = (hours[0], hours[1]), (costs[0], costs[1])
-    return option
+
+    start = case.boot_hours + model_gb / case.download_gbps / 3600
+    training = workload.steps * seconds_a_step / 3600
+    evictions = training / case.hours_to_eviction * nodes if offer.spot else 0
+    lost_to_each = start + checkpoint_gb / case.download_gbps / 3600 + case.hours_since_a_save
+    hours = start + training + evictions * lost_to_each
+
+    cost = hours * offer.price_per_hour * nodes
+    if not offer.is_own:
+        stored_gb = 2 * checkpoint_gb + 5 * result_gb + workload.data_bytes / 1e9  # as a run keeps by default
+        monthly = DISK_A_MONTH * BOOT_DISK_GB * nodes + BUCKET_A_MONTH * stored_gb
+        cost += monthly * hours / HOURS_IN_A_MONTH + TRANSFER * result_gb
+    return _Estimate(start, hours, cost)

@@ -16,6 +16,7 @@ def needed_bytes(workload: Workload, setup: Setup) -> float:
 
 
 def fit_policy(workload: Workload, layout: Layout) -> FitPolicy:
+    """The policy that the trainer would follow on these GPUs, with the what-ifs that no recipe can state."""
     setup, spec = workload.setup, workload.spec
     return FitPolicy(
         batch_size=workload.batch_size,
@@ -56,8 +57,13 @@ def misfit(workload: Workload, layout: Layout, smallest: Setup) -> str:
         changes["a LoRA in 4 bits"] = replace(workload, setup=replace(setup, method="lora", quantized=True))
     changes[workload.spec.half_size(shorter.longest)] = shorter
     cures = [name for name, changed in changes.items() if fitted(changed, layout)[1]]
-    more = (count for count in (2, 4, 8) if count > layout.gpus)
-    enough = (f"{n} of these GPUs" for n in more if fitted(workload, layout._replace(each_node=n))[1])
-    cures.append(next(enough, "GPUs with more memory"))
+    cures.append(_gpus_that_fit(workload, layout))
     needs, has = needed_bytes(workload, smallest) / 1e9, layout.card.room / 1e9
     return f"It needs {needs:.0f} GB on each GPU, of {has:.0f}. Any of these would fit: {'; '.join(cures)}."
+
+
+def _gpus_that_fit(workload: Workload, layout: Layout) -> str:
+    for count in (2, 4, 8):
+        if count > layout.gpus and fitted(workload, layout._replace(each_node=count))[1]:
+            return f"{count} of these GPUs"
+    return "GPUs with more memory"

@@ -18,10 +18,14 @@ from spotfit.storage.locations import scheme_of
 from spotfit.storage.store import replacing
 
 FEWEST_STEPS = 3
+RECENT_STEPS = 500
 
 
 class Measured(BaseModel):
+    """The speed at which a recipe has trained on one kind of machine."""
+
     source: str
+    """`tune`, or the run that measured it."""
     gpu: str | None
     """As the driver names it. None is a CPU."""
     processes: int
@@ -29,39 +33,55 @@ class Measured(BaseModel):
 
 
 def _work_of(recipe: Recipe) -> str:
-    """Equal for recipes whose samples take equally long."""
+    """A digest that is equal for recipes whose samples take equally long."""
     train, own = recipe.train, spec_of(recipe).sample_settings(recipe)
     work = (recipe.task, recipe.model, train.method, train.lora.quantize, train.batch_size, train.precision, own)
     return xxhash.xxh3_64_hexdigest(repr(work).encode())
 
 
 def remember(recipe: Recipe, measured: Measured) -> None:
+    """Keeps a speed in the cache, for later plans of the same work."""
     machine = xxhash.xxh3_64_hexdigest(repr((measured.gpu, measured.processes)).encode())
     with replacing(cache_folder() / "speeds" / _work_of(recipe) / f"{machine}.json") as partial:
         partial.write_text(measured.model_dump_json())
 
 
 def measured_in(run: RunFolder) -> Measured | None:
+    """The median speed of a run's recent steps. None if it has too few."""
     stored, status = run.read_recipe(), run.read_status()
-    steps = [json.loads(line) for line in (run.store.read(METRICS) or b"").split(b"\n")[1:-1][-500:]]
+    lines = (run.store.read(METRICS) or b"").split(b"\n")[1:-1]  # the first step warms up, and the last may be cut off
+    steps = [json.loads(line) for line in lines[-RECENT_STEPS:]]
     speeds = [step["samples_per_second"] for step in steps if step.get("samples_per_second")]
     if not (stored and status and len(speeds) >= FEWEST_STEPS):
         return None
+    recipe, frozen = stored
     return Measured(
-        source=f"the run {stored[0].name}",
-        gpu=stored[1].gpu,
+        source=f"the run {recipe.name}",
+        gpu=frozen.gpu,
         processes=status.processes or 1,
         samples_per_second=median(speeds),
     )
 
 
 def measured_for(recipe: Recipe) -> list[Measured]:
-    """One for each kind of machine: the newest."""
-    files = (cache_folder() / "speeds" / _work_of(recipe)).glob("*.json")
-    found = [(file.stat().st_mtime, Measured.model_validate_json(file.read_bytes())) for file in files]
-    for metrics in () if scheme_of(recipe.output) else Path(recipe.output).glob(f"*/{METRICS}"):
+    """The newest speed of this work on each kind of machine, from the cache and from the runs beside this one."""
+    work = _work_of(recipe)
+    files = (cache_folder() / "speeds" / work).glob("*.json")
+    dated = [(file.stat().st_mtime, Measured.model_validate_json(file.read_bytes())) for file in files]
+    if not scheme_of(recipe.output):
+        dated += _speeds_of_runs(Path(recipe.output), work)
+    dated.sort(key=lambda pair: pair[0])
+    newest = {(speed.gpu, speed.processes): speed for _, speed in dated}
+    return list(newest.values())
+
+
+def _speeds_of_runs(output: Path, work: str) -> list[tuple[float, Measured]]:
+    """The speed of each run in this folder that does the same work, with the time at which it last trained."""
+    dated = []
+    for metrics in output.glob(f"*/{METRICS}"):
         with contextlib.suppress(SpotfitError, ValueError):
-            stored = (run := RunFolder(str(metrics.parent))).read_recipe()
-            if stored and _work_of(stored[0]) == _work_of(recipe) and (measured := measured_in(run)):
-                found.append((metrics.stat().st_mtime, measured))
-    return list({(each.gpu, each.processes): each for _, each in sorted(found, key=lambda pair: pair[0])}.values())
+            run = RunFolder(str(metrics.parent))
+            stored = run.read_recipe()
+            if stored and _work_of(stored[0]) == work and (speed := measured_in(run)):
+                dated.append((metrics.stat().st_mtime, speed))
+    return dated

@@ -4,11 +4,13 @@ from spotfit.specs.cost_model import Part, Setup, Shape
 from spotfit.specs.fit_policy import OPTIMIZER_BYTES
 
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
+# Shares of a layer's activations.
 KEPT_WHEN_COMPILED = 0.6
 KEPT_WITHOUT_GRADIENTS = 0.6
 
 
 def count_text(number: float) -> str:
+    """A count to three figures, as in 7.24B."""
     for unit, scale in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if number >= scale:
             return f"{number / scale:.3g}{unit}"
@@ -28,9 +30,11 @@ def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
 
 
 def memory_parts(shape: Shape, setup: Setup) -> dict[str, Part]:
+    """The weights, gradients, optimizer and activations on one GPU, each with its arithmetic."""
     trained, master = trained_parameters(shape, setup), setup.master_bytes
 
     def held(*terms: tuple[float, float]) -> Part:
+        """One shard of these tensors, each given as a count and the bytes that one number takes."""
         size = sum(count * each for count, each in terms) / setup.shards
         shown = " + ".join(f"{count_text(count)} × {each:g} B" for count, each in terms if count)
         return Part(size, f"({shown}) / {setup.shards}" if setup.shards > 1 else shown)
@@ -53,7 +57,7 @@ def total_bytes(shape: Shape, setup: Setup) -> float:
 
 
 def _working_copy_bytes(setup: Setup) -> int:
-    """A replica computes with a smaller copy of each fp32 weight. A sharded model makes that a block at a time."""
+    """The size of the smaller copy of each fp32 weight that a replica computes with. A sharded model keeps none."""
     if setup.master_bytes == setup.value_bytes or setup.shards > 1:
         return 0
     return 1 if setup.precision == "fp8" else setup.value_bytes
@@ -70,13 +74,16 @@ def _gathered(shape: Shape, setup: Setup) -> float:
 
 
 def _activations(shape: Shape, setup: Setup) -> Part:
+    """The peak of one micro-batch, in the trained model or in its frozen encoders, whichever is higher."""
     tokens, layer = setup.length * setup.micro_batch, shape.kept_by_a_layer(setup)
     if setup.method == "head":
         layer *= KEPT_WITHOUT_GRADIENTS
         return Part(tokens * layer, f"{tokens:,.0f} tokens × {layer / 1e3:,.0f} kB, in one layer at a time")
     if setup.compiled:
         layer *= KEPT_WHEN_COMPILED
-    kept, recomputed = (shape.width * setup.stream_bytes, layer) if setup.checkpointing else (layer, 0)
+    # With checkpointing, a layer keeps only its input, and works the rest out again in its backward pass.
+    kept = shape.width * setup.stream_bytes if setup.checkpointing else layer
+    recomputed = layer if setup.checkpointing else 0
     # The peak comes with the loss, or in the backward pass through one layer, whichever takes more.
     passing = max(tokens * (recomputed + 2 * setup.value_bytes * shape.inner), shape.loss_bytes(setup))
     shown = (

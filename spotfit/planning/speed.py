@@ -1,5 +1,6 @@
 """How fast a step goes, from its arithmetic and from what the GPUs must send each other."""
 
+import math
 from typing import NamedTuple
 
 from spotfit.planning.cards import Card
@@ -9,21 +10,24 @@ from spotfit.specs.cost_model import Setup, Shape
 # Fitted to llm-foundry's published table. Wide layers get nearer to a GPU's peak, as do GPUs with fast memory.
 HALF_SPEED_WIDTH = 400
 SLOWNESS = (0.95, 0.0037)  # peak over reached: a constant, and a part for each operation per byte of bandwidth
-CHECKPOINTING = 1.15
-FP8 = 1.3
+CHECKPOINTING = 1.15  # times as slow
+FP8 = 1.3  # times as fast
 # Assumptions.
 PLAIN_KERNELS = 0.5  # the range's low end, against tuned kernels
-WITHOUT_FLASH = 0.85
-FOUR_BITS = 1.3
-FP32 = 0.4
+WITHOUT_FLASH = 0.85  # times as fast
+FOUR_BITS = 1.3  # times as slow
+FP32 = 0.4  # times as fast
 SECONDS_TO_LAUNCH_A_LAYER = 0.0008
 PCIE_GBPS, ETHERNET_GBPS, RDMA_GBPS = 8, 10, 150
 NVLINK_REACHED = 0.75
 
 
 class Layout(NamedTuple):
+    """The GPUs of a job, and the links between them."""
+
     card: Card
     each_node: int = 1
+    """GPUs on each node."""
     nodes: int = 1
     has_nvlink: bool = True
     has_rdma: bool = False
@@ -33,11 +37,15 @@ class Layout(NamedTuple):
         return self.each_node * self.nodes
 
     def gbps(self, across_nodes: bool) -> float:
-        inside = self.has_nvlink * self.card.nvlink_gbps * NVLINK_REACHED or PCIE_GBPS
-        return min(inside, RDMA_GBPS if self.has_rdma else ETHERNET_GBPS) if across_nodes else inside
+        """The gigabytes a second of the slowest link that an exchange crosses."""
+        inside = self.card.nvlink_gbps * NVLINK_REACHED if self.has_nvlink and self.card.nvlink_gbps else PCIE_GBPS
+        if not across_nodes:
+            return inside
+        return min(inside, RDMA_GBPS if self.has_rdma else ETHERNET_GBPS)
 
 
 def operations_a_token(shape: Shape, setup: Setup) -> float:
+    """The floating-point operations that training takes for each token, forward and backward."""
     passes = {"full": 3, "lora": 2, "head": 1}[setup.method]
     attention = 4 * shape.layers * shape.width * setup.length * (1 if setup.method == "head" else 3)
     encoding = shape.encoder_operations() / setup.length / FP32
@@ -45,6 +53,7 @@ def operations_a_token(shape: Shape, setup: Setup) -> float:
 
 
 def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:
+    """What one GPU reaches on this model with tuned kernels."""
     ceiling = 1 / (SLOWNESS[0] + SLOWNESS[1] * card.tflops * 1000 / card.memory_gbps)
     factors = (
         (WITHOUT_FLASH, card.capability < 8),
@@ -54,14 +63,15 @@ def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:
         (1 / FOUR_BITS, setup.quantized),
     )
     for factor, applies in factors:
-        ceiling *= factor if applies else 1
+        if applies:
+            ceiling *= factor
     return card.tflops * 1e12 * ceiling * shape.width / (shape.width + HALF_SPEED_WIDTH)
 
 
 def step_seconds(shape: Shape, setup: Setup, layout: Layout, batch_size: int) -> tuple[float, float]:
-    """The least and the most."""
-    share = -(-batch_size // layout.gpus)
-    passes, trained = -(-share // setup.micro_batch), trained_parameters(shape, setup)
+    """The time of one optimizer step, at best and at worst."""
+    share = math.ceil(batch_size / layout.gpus)
+    passes, trained = math.ceil(share / setup.micro_batch), trained_parameters(shape, setup)
     computing = (
         share * setup.length * operations_a_token(shape, setup) / _operations_a_second(shape, setup, layout.card)
     )

@@ -291,7 +291,7 @@ class Checkpoint(Section):
 
 class Compute(Section):
     target: Text | None = None
-    """`native`, `local`, `ssh://user@host`, `azure`, `gcp`, `aws`, `cheapest` or `slurm`.
+    """`native`, `local`, `ssh://user@host`, a cloud such as `aws`, `cheapest` or `slurm`, as for `--on`.
     Default: `local` if Docker answers, else `native`."""
     gpu: Text | None = None
     """`any` or a GPU's name makes a missing GPU an error; `none` trains on the CPU. Default: what is there.

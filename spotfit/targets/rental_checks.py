@@ -19,8 +19,12 @@ from spotfit.targets.target import Options
 
 
 def glance_at(recipe: Recipe) -> Findings | None:
-    """With the training loader if this interpreter has it. Installing it only for this would take gigabytes."""
-    if not (native := Native(recipe, ["inspect"], Options())).starts_at_once:
+    """What the training loader finds in one shard of each source.
+
+    It is None if this interpreter lacks the trainer, since installing that only for a glance would take gigabytes.
+    """
+    native = Native(recipe, ["inspect"], Options())
+    if not native.starts_at_once:
         return None
     with tempfile.TemporaryDirectory() as folder:
         native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
@@ -28,6 +32,7 @@ def glance_at(recipe: Recipe) -> Findings | None:
 
 
 def check_sample(recipe: Recipe) -> Findings | None:
+    """Refuses data that would stop the run: by a glance if it can, else by the start of a file."""
     spec = spec_of(recipe)
     if not spec.has_own_loop and (found := glance_at(recipe)):
         if found.refusal:
@@ -38,7 +43,10 @@ def check_sample(recipe: Recipe) -> Findings | None:
 
 
 def check_serving(recipe: Recipe, foreign_schemes: Collection[str]) -> None:
-    """The model goes there only at the very end. For `foreign_schemes`, the VM will have this machine's login."""
+    """Refuses a `compute.serving` that cannot be written, which the run would find out only at its very end.
+
+    For `foreign_schemes` the VM will have this machine's login, so a refusal here would be one there too.
+    """
     if not (serving := recipe.compute.serving):
         return
     if not scheme_of(serving):
@@ -57,11 +65,13 @@ def check_serving(recipe: Recipe, foreign_schemes: Collection[str]) -> None:
 
 
 def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
-    """`stored` is the recipe that the run was last started with."""
-    if not ((status := run.read_status()) and status.state == "finished") or changes_the_result(stored, recipe):
+    """Whether the run has trained all that `recipe` asks for. `stored` is the one that it was last started with."""
+    status = run.read_status()
+    if not status or status.state != "finished" or changes_the_result(stored, recipe):
         return False
     before, now = stored.train, recipe.train
-    is_done = now.steps <= status.step if now.steps else not before.steps and now.epochs <= before.epochs
+    has_its_epochs = not before.steps and now.epochs <= before.epochs
+    is_done = now.steps <= status.step if now.steps else has_its_epochs
     if is_done:
         log.info(
             "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",

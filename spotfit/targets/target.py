@@ -1,4 +1,4 @@
-"""What the tasks need from a target, and what the targets on this machine share."""
+"""What the commands need from a target, and the checks and choices of image that targets share."""
 
 import contextlib
 import signal
@@ -37,11 +37,11 @@ class Options:
     dry_run: str | None = None
     sweep: Sequence[str] = ()
     tune_minutes: float | None = None
+    """Set by `tune`: the run times trials for this long, in place of training."""
 
 
-class Target(Protocol):
-    def check(self) -> None:
-        """Refuses what would make one of the chain's tasks fail later, and asks before anything is paid for."""
+class CheckedTarget(Protocol):
+    """A place where a job runs, whose checks have passed. Its methods are the tasks of the same names."""
 
     def build(self) -> None: ...
 
@@ -51,8 +51,17 @@ class Target(Protocol):
         """Returns only if the job was done, or has been left to run by itself."""
 
 
+class Target(CheckedTarget, Protocol):
+    """A place where a job runs, before its checks."""
+
+    def check(self) -> None:
+        """Refuses what would make one of the chain's tasks fail later, and asks before anything is paid for."""
+
+
 @dataclass(frozen=True)
 class PublishedImage:
+    """The image that `image.name` names, in place of one that is built."""
+
     reference: str
 
     def build(self) -> None:
@@ -65,15 +74,22 @@ class PublishedImage:
         return self.reference
 
 
+SupervisedImage = Image | PublishedImage | RemoteBuild
+"""An image for a machine that has a supervisor: built here, published, or built there."""
+
+
 def remote_image(recipe: Recipe, flavour: Callable[[], Flavour]) -> Image | PublishedImage:
-    """A published image needs neither Docker nor a flavour, which can take a question to the machine."""
+    """The image for a machine that cannot build one.
+
+    `flavour` is a function because finding it can take a question to that machine, and a published image needs none.
+    """
     if recipe.image.name:
         return PublishedImage(pinned(recipe.image.name))
     return Image(connect("set image.name to a published image"), recipe, flavour())
 
 
-def image_for_supervisor(recipe: Recipe, flavour: Callable[[], Flavour]) -> Image | PublishedImage | RemoteBuild:
-    """For a cloud's VM or a box, which can build the image itself."""
+def image_for_supervisor(recipe: Recipe, flavour: Callable[[], Flavour]) -> SupervisedImage:
+    """The image for a rented machine or an SSH host, which builds it if Docker does not answer here."""
     if recipe.image.name:
         return remote_image(recipe, flavour)
     if recipe.image.build != "remote":
@@ -87,6 +103,7 @@ def image_for_supervisor(recipe: Recipe, flavour: Callable[[], Flavour]) -> Imag
 
 
 def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
+    """Checks the data, the model and the run folder, as far as the chain's tasks use them."""
     if "train" in tasks or "inspect" in tasks:
         check_data(recipe)
     if "train" in tasks:
@@ -94,6 +111,7 @@ def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
 
 
 def check_data(recipe: Recipe) -> None:
+    """Refuses a source or a table that is not there."""
     # The trainer's environment has every store's library, and checks again.
     with contextlib.suppress(MissingLibrary):
         revisions: dict[str, str] = {}
@@ -103,6 +121,7 @@ def check_data(recipe: Recipe) -> None:
 
 
 def check_run_and_model(recipe: Recipe) -> None:
+    """Refuses a run folder that this recipe cannot continue, and a model that cannot be found."""
     stored = None
     with contextlib.suppress(MissingLibrary):
         stored = RunFolder(recipe.run_location).continued_by(recipe)
@@ -123,17 +142,22 @@ def gpus_for(recipe: Recipe, tasks: Collection[str]) -> list[Gpu]:
 
 
 def flavour_of(recipe: Recipe, gpus: list[Gpu], tasks: Collection[str]) -> Flavour:
+    """The recipe's flavour, else the one for these GPUs, else the one for the GPU that an image is built for."""
     if recipe.image.flavour != "auto":
         return recipe.image.flavour
     if gpus:
         return flavour_for(gpus)
     is_for_elsewhere = recipe.compute.gpu and not recipe.compute.wants_cpu and {"build", "push"} & set(tasks)
-    return ("cu126" if "v100" in str(recipe.compute.gpu).lower() else "cuda") if is_for_elsewhere else "cpu"
+    if not is_for_elsewhere:
+        return "cpu"
+    return "cu126" if "v100" in str(recipe.compute.gpu).lower() else "cuda"
 
 
 @contextlib.contextmanager
 def job_file(job: Job) -> Iterator[Path]:
-    job.write(path := cache_folder() / "jobs" / f"{uuid.uuid4().hex}.json")
+    """The job as a file for the launcher, which is deleted afterwards."""
+    path = cache_folder() / "jobs" / f"{uuid.uuid4().hex}.json"
+    job.write(path)
     try:
         yield path
     finally:
@@ -141,7 +165,7 @@ def job_file(job: Job) -> Iterator[Path]:
 
 
 def pass_on_exit(status: int) -> None:
-    """The launcher has explained its own failures."""
+    """Ends this command as the launcher ended. The launcher has explained its own failures, but not a signal."""
     if status in KILLED:
         raise TransientError(
             "The launcher was killed. If nobody did that, it ran out of RAM.\nRun the same command again to resume."

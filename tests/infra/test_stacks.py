@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from spotfit.backends.registry import CLOUDS
 from tests.support import runs
+from tests.support.clouds import CLOUDS
 
 HOSTILE = 'x"${file("/etc/passwd")}\nEND_OF_FILE\n$(touch pwned)'
 

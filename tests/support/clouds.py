@@ -19,9 +19,9 @@ from pathlib import Path
 
 import pytest
 
-from spotfit.backends.cloud.account import CloudAccount
-from spotfit.backends.cloud.cloud_runs import CloudRun
-from spotfit.backends.registry import provider_class
+from spotfit.backends.backend_registry import backend_class, backend_classes
+from spotfit.backends.cloud.cloud_backend import CloudBackend
+from spotfit.backends.rented_run import RentedRun
 from spotfit.commands.request import checked_request
 from spotfit.remote.launch_records import Control
 from spotfit.remote.protocol import Heartbeat
@@ -32,6 +32,8 @@ from tests.support.gateway import Gateway
 from tests.support.stores import require
 from tests.support.vms import Vm
 
+CLOUDS = [kind.name for kind in backend_classes() if issubclass(kind, CloudBackend)]
+"""The backends whose resources OpenTofu makes."""
 PASSED_TO_CONTAINERS = (
     "AWS_",
     "AZURE_",
@@ -63,9 +65,11 @@ def real_tofu(monkeypatch):
 
 
 class Account:
+    """A login to one cloud's stand-in, with a recipe, and ways to run commands and boot VMs against it."""
+
     def __init__(self, cloud, gateway, request, monkeypatch):
         self.cloud, self.gateway, self.request, self.setenv = cloud, gateway, request, monkeypatch.setenv
-        self.kind, self.monkeypatch = provider_class(cloud), monkeypatch
+        self.kind, self.monkeypatch = backend_class(cloud).provider_class, monkeypatch
         self.beats = True  # whether a VM that no test boots gives a first heartbeat
         self.vms, self.sets = [], ["image.name=ghcr.io/me/spotfit:cpu-main", "compute.gpu=none"]
         self.setenv("PATH", f"{os.path.abspath('programs')}:{os.environ['PATH']}")
@@ -154,8 +158,8 @@ class Account:
             watcher.join()
 
     def run(self, name="run"):
-        estate = CloudAccount(provider_class(self.cloud).logged_in())
-        return CloudRun(estate, estate.launches(name)[-1])
+        backend = backend_class(self.cloud).logged_in()
+        return RentedRun(backend, backend.launches(name)[-1])
 
     def user_data(self, label):
         if self.kind.name != "aws":
@@ -190,7 +194,7 @@ def _account(cloud, gateway, request, monkeypatch):
     return opened
 
 
-@pytest.fixture(params=["azure", "gcp", "aws"])
+@pytest.fixture(params=CLOUDS)
 def account(request, gateway, monkeypatch):
     return _account(request.param, gateway, request, monkeypatch)
 

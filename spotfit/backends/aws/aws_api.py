@@ -6,12 +6,19 @@ from typing import Any
 
 from spotfit.errors import SpotfitError, TransientError
 
-PASSING = ("ScalingActivityInProgress", "ResourceInUse", "ResourceContention", "Throttling", "RequestLimitExceeded")
+TRANSIENT_CODES = (
+    "ScalingActivityInProgress",
+    "ResourceInUse",
+    "ResourceContention",
+    "Throttling",
+    "RequestLimitExceeded",
+)
 LOGIN = "Run `aws login`, `aws sso login` or `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 
 
 @cache
 def _client(service: str, region: str, settings: tuple[tuple[str, str], ...]) -> Any:
+    """`settings` are the environment's AWS_ variables, so that a change of login gets a new client."""
     import botocore.session
     from botocore.config import Config
 
@@ -20,7 +27,7 @@ def _client(service: str, region: str, settings: tuple[tuple[str, str], ...]) ->
 
 
 def call(service: str, region: str, operation: str, allow: tuple[str, ...] = (), **arguments: Any) -> Any:
-    """The reply, with all its pages, or None for an error code in `allow`."""
+    """Makes one call. It returns the reply with all its pages, or None for an error code in `allow`."""
     from botocore.exceptions import BotoCoreError, ClientError, ConnectionError, HTTPClientError
 
     try:
@@ -31,7 +38,7 @@ def call(service: str, region: str, operation: str, allow: tuple[str, ...] = (),
     except ClientError as error:
         if (code := error.response["Error"]["Code"]) in allow:
             return None
-        if code in PASSING or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+        if code in TRANSIENT_CODES or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
             raise TransientError(f"AWS is busy: {error}\nRun this again.") from None
         raise SpotfitError(f"AWS refused: {error}\nCheck the rights that docs/aws.md lists.") from None
     except (ConnectionError, HTTPClientError) as error:

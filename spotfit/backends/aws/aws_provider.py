@@ -7,13 +7,15 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
-from spotfit.backends.aws.aws_api import LOGIN, PASSING, call
+from spotfit.backends.aws.aws_api import LOGIN, TRANSIENT_CODES, call
 from spotfit.backends.aws.aws_rights import denied_rights
-from spotfit.backends.cloud.provider import Failure, Lack, NotLoggedIn, Provider, Quota, Rental, missing_library
+from spotfit.backends.backend_records import Failure, Lack, NotLoggedIn, Quota
+from spotfit.backends.cloud.provider import Provider, Rental, missing_library
 from spotfit.backends.machines import Machine
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.remote.launch_records import Group, Launch
 
+# Each quota's code and name, by the machine's class and by whether it is rented as spot.
 QUOTAS = {
     ("G", True): ("L-3819A6DF", "All G and VT Spot Instance Requests"),
     ("P", True): ("L-7212CCBC", "All P Spot Instance Requests"),
@@ -37,8 +39,14 @@ _BILLING = {"Name": "instance-state-name", "Values": ["pending", "running", "sto
 
 
 class Aws(Provider):
-    name, scheme, example_account = "aws", "s3", "123456789012"
-    regions, region_pattern = ("us-east-1", "us-east-2", "us-west-2"), r"[a-z]{2}-[a-z]+-\d"
+    """One AWS account. A launch's group is an Auto Scaling group, and its secret an SSM parameter."""
+
+    name = "aws"
+    scheme = "s3"
+    example_account = "123456789012"
+    regions = ("us-east-1", "us-east-2", "us-west-2")
+    region_pattern = r"[a-z]{2}-[a-z]+-\d"
+    ssh_rule = "aws_vpc_security_group_ingress_rule.ssh"
     quota_page = "https://console.aws.amazon.com/servicequotas/home/services/ec2/quotas"
     kept_resources = tuple(
         f"aws_s3_bucket{part}.results" for part in ("", "_public_access_block", "_lifecycle_configuration")
@@ -71,8 +79,8 @@ class Aws(Provider):
         try:
             denied = denied_rights(self.account, self.bucket, self.regions[0])
         except SpotfitError as error:
-            cause = str(error).splitlines()[0]
-            return [Lack("rights", f"They could not be checked. {cause}\nAllow iam:SimulatePrincipalPolicy.", False)]
+            message = f"They could not be checked. {str(error).splitlines()[0]}\nAllow iam:SimulatePrincipalPolicy."
+            return [Lack("rights", message, is_binding=False)]
         message = f"This login may not use {', '.join(denied)}.\nAsk the account's administrator for them."
         return [Lack("rights", message)] if denied else []
 
@@ -97,7 +105,7 @@ class Aws(Provider):
             "s3", region, "put_bucket_tagging", (), **bucket, Tagging={"TagSet": [{"Key": "spotfit", "Value": "state"}]}
         )
 
-    def backend(self, key: str, home: str) -> dict[str, Any]:
+    def state_backend(self, key: str, home: str) -> dict[str, Any]:
         return {"s3": {"bucket": self.state_bucket, "key": f"{key}.tfstate", "region": home, "use_lockfile": True}}
 
     def grant_for(self, location: str) -> str:
@@ -123,8 +131,8 @@ class Aws(Provider):
 
     def container_env(self, home: str, base: dict[str, Any]) -> dict[str, str]:
         # botocore would ask the metadata service once, for one second.
-        patience = {"AWS_METADATA_SERVICE_NUM_ATTEMPTS": "5", "AWS_METADATA_SERVICE_TIMEOUT": "5"}
-        return {"AWS_DEFAULT_REGION": home, **patience}
+        retries = {"AWS_METADATA_SERVICE_NUM_ATTEMPTS": "5", "AWS_METADATA_SERVICE_TIMEOUT": "5"}
+        return {"AWS_DEFAULT_REGION": home, **retries}
 
     def quotas(self, machine: Machine, region: str, spot: bool) -> list[Quota]:
         code, name = QUOTAS[machine.quota, spot]
@@ -143,6 +151,7 @@ class Aws(Provider):
         return [vm for reservation in reply["Reservations"] for vm in reservation["Instances"]]
 
     def _members(self, label: str, region: str) -> list[Any]:
+        """The group's VMs that bill, even if the group itself is gone."""
         return self._vms(region, _BILLING, {"Name": "tag:aws:autoscaling:groupName", "Values": [label]})
 
     def zones(self, machine: Machine, region: str, spot: bool) -> list[str]:
@@ -153,7 +162,7 @@ class Aws(Provider):
         return [offering["Location"] for offering in reply["InstanceTypeOfferings"]]
 
     def highest_price(self, machine: Machine, region: str, zones: list[str], spot: bool) -> float | None:
-        """The catalogue has the price of the cheapest zone, but the group takes the zone with the most room."""
+        """The highest recent spot price in any of the zones, since the group takes the one with the most room."""
         if not spot:
             return None
         since = datetime.now(UTC) - timedelta(days=PRICE_DAYS)
@@ -180,8 +189,7 @@ class Aws(Provider):
 
     def group(self, label: str, region: str) -> Group | None:
         found = call("autoscaling", region, "describe_auto_scaling_groups", AutoScalingGroupNames=[label])
-        members = self._members(label, region)
-        vms = [vm.get("PublicIpAddress", "") for vm in members]
+        vms = [vm.get("PublicIpAddress", "") for vm in self._members(label, region)]
         if not found["AutoScalingGroups"]:
             return Group(0, vms) if vms else None
         (group,) = found["AutoScalingGroups"]
@@ -201,10 +209,10 @@ class Aws(Provider):
         call("autoscaling", region, "set_desired_capacity", AutoScalingGroupName=label, DesiredCapacity=1)
 
     def boot_log(self, label: str, region: str) -> str:
-        ids = [vm["InstanceId"] for vm in self._members(label, region)]
-        return (
-            call("ec2", region, "get_console_output", InstanceId=ids[0], Latest=True).get("Output", "") if ids else ""
-        )
+        if not (members := self._members(label, region)):
+            return ""
+        reply = call("ec2", region, "get_console_output", InstanceId=members[0]["InstanceId"], Latest=True)
+        return reply.get("Output", "")
 
     def delete_group(self, label: str, region: str) -> None:
         which, absent = {"AutoScalingGroupName": label}, ("ValidationError",)
@@ -215,7 +223,8 @@ class Aws(Provider):
         elif not groups[0].get("Status"):  # it has one only while it is being deleted
             # First, since it stops the bill even if the deletion is refused.
             if groups[0]["DesiredCapacity"]:
-                call("autoscaling", region, "set_desired_capacity", (*absent, *PASSING), **which, DesiredCapacity=0)
+                ignored = (*absent, *TRANSIENT_CODES)
+                call("autoscaling", region, "set_desired_capacity", ignored, **which, DesiredCapacity=0)
             call("autoscaling", region, "delete_auto_scaling_group", absent, **which, ForceDelete=True)
 
     def labels(self, regions: list[str]) -> dict[str, str]:

@@ -29,7 +29,7 @@ RIGHTS = {
 
 
 def denied_rights(account: str, bucket: str, region: str) -> list[str]:
-    """By IAM's simulator. A right that depends on a condition gets the benefit of the doubt."""
+    """The rights that IAM's simulator denies this login. One that depends on a condition is taken to be allowed."""
     caller = call("sts", region, "get_caller_identity")["Arn"].split(":", 5)[5]
     if caller == "root":
         return []

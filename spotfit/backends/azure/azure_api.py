@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import requests
 
-from spotfit.backends.cloud.provider import NotLoggedIn, missing_library
+from spotfit.backends.backend_records import NotLoggedIn
+from spotfit.backends.cloud.provider import missing_library
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.storage.rest import Refused, call, routed
@@ -24,20 +25,21 @@ LOGIN = "Install the Azure CLI, then run `az login`, and `az account set --subsc
 
 
 class _RoutedSession(requests.Session):
-    """The SDKs keep Azure's own addresses, which they check, and which come back in replies."""
+    """A session that reroutes each request as it is sent, since the SDKs check that their addresses are Azure's."""
 
     def request(self, method: Any, url: Any, *arguments: Any, **options: Any) -> requests.Response:
         return super().request(method, routed(url), *arguments, **options)
 
 
 class Api:
-    """One subscription. It is also the SDKs' credential, so that `az` is asked once for each token."""
+    """The APIs of one subscription. It is also the SDKs' credential, so that `az` is asked once for each token."""
 
     def __init__(self, account: str) -> None:
         self.account, self.subscription = account, f"/subscriptions/{account}"
         self.tokens: dict[str, Any] = {}
 
     def get_token(self, scope: str, **_: Any) -> Any:
+        """An access token, as the SDKs ask a credential for one. It is renewed two minutes before it expires."""
         identity = _library("azure.identity")
         logging.getLogger("azure.identity").setLevel(logging.CRITICAL)
         if scope not in self.tokens or self.tokens[scope].expires_on < time.time() + 120:
@@ -51,10 +53,12 @@ class Api:
         return self.get_token(f"{resource}/.default").token
 
     def request(self, method: str, path: str, version: str, **options: Any) -> Any:
+        """One REST call to Azure Resource Manager."""
         url = f"{MANAGEMENT}{path}{'&' if '?' in path else '?'}api-version={version}"
         return call(method, url, self.token, **options)
 
     def listed(self, path: str, version: str, allow: tuple[int, ...] = (404,)) -> list[Any]:
+        """Every item of a list, from all its pages. A status in `allow` makes it empty."""
         page = self.request("GET", path, version, allow=allow) or {"value": []}
         found = list(page["value"])
         while page.get("nextLink"):
@@ -63,6 +67,7 @@ class Api:
         return found
 
     def vault(self, method: str, url: str, **options: Any) -> None:
+        """One REST call to a key vault, which takes a token of its own."""
         call(method, f"{url}?api-version=7.4", partial(self.token, "https://vault.azure.net"), **options)
 
     @cached_property
@@ -77,7 +82,7 @@ class Api:
         session = _RoutedSession()
         transport = _library("azure.core.pipeline.transport").RequestsTransport
         limits = {"connection_timeout": 20, "read_timeout": 60}
-        # `by_sdk` does the retrying, with the patience that every other request has.
+        # `by_sdk` does the retrying, for as long as every other request is retried.
         return kind(self, self.account, transport=transport(session=session, **limits), retry_total=0)
 
     def by_sdk(self, what: str, action: Callable[[], T]) -> T | None:
@@ -101,6 +106,7 @@ class Api:
 
 
 def _library(name: str) -> ModuleType:
+    """Imports one of Azure's SDKs, or says how to install it."""
     try:
         return import_module(name)
     except ImportError:
@@ -109,8 +115,8 @@ def _library(name: str) -> ModuleType:
         raise (SpotfitError(str(error)) if name.startswith("azure.mgmt") else error) from None
 
 
-def once_it_holds(action: Callable[[], object]) -> None:
-    """New roles, registrations and accounts are refused for a while."""
+def retry_until_it_holds(action: Callable[[], object]) -> None:
+    """Repeats an action while Azure refuses it, as it does for some minutes after a new role, provider or account."""
     deadline, has_said = time.monotonic() + ROLE_SECONDS, False
     while True:
         try:

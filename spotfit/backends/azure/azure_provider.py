@@ -10,10 +10,11 @@ import subprocess
 import uuid
 from typing import Any, Self
 
-from spotfit.backends.azure.azure_api import LOGIN, RESOURCES, STORAGE, Api, once_it_holds
+from spotfit.backends.azure.azure_api import LOGIN, RESOURCES, STORAGE, Api, retry_until_it_holds
 from spotfit.backends.azure.scale_sets import AUTOSCALE, RUNS, SETS, ScaleSets
 from spotfit.backends.azure.subscription import Subscription, needs
-from spotfit.backends.cloud.provider import Failure, Lack, Leftover, NotLoggedIn, Provider, Quota, Rental, utc_text
+from spotfit.backends.backend_records import Failure, Lack, NotLoggedIn, Quota
+from spotfit.backends.cloud.provider import BOOT_DISK_GB, Leftover, Provider, Rental, utc_text
 from spotfit.backends.machines import Machine
 from spotfit.errors import SpotfitError
 from spotfit.remote.launch_records import Group, Launch
@@ -33,6 +34,7 @@ FAILURES = {
     Failure.QUOTA: r"QuotaExceeded|CountLimitReached|OperationNotAllowed[\s\S]*\s[Qq]uota",
     Failure.CAPACITY: "SkuNotAvailable|AllocationFailed|AllocationTimedOut|Overconstrained",
 }
+# The errors of a role or a registration that has not yet spread through Azure.
 LATE = (
     "RoleDefinitionDoesNotExist|could not find role|PrincipalNotFound|MissingSubscriptionRegistration"
     "|AuthorizationPermissionMismatch"
@@ -40,8 +42,14 @@ LATE = (
 
 
 class Azure(Provider):
-    name, scheme, example_account = "azure", "az", "00000000-0000-0000-0000-000000000000"
-    regions, region_pattern = ("westus3", "eastus2", "southcentralus"), r"[a-z]+\d?"
+    """One Azure subscription. A launch's group is a scale set, and a bucket is a storage account's one container."""
+
+    name = "azure"
+    scheme = "az"
+    example_account = "00000000-0000-0000-0000-000000000000"
+    regions = ("westus3", "eastus2", "southcentralus")
+    region_pattern = r"[a-z]+\d?"
+    ssh_rule = "azurerm_network_security_rule.ssh"
     quota_page = "https://portal.azure.com/#view/Microsoft_Azure_Capacity/QuotaMenuBlade/~/myQuotas"
     kept_resources = ("azurerm_storage_account.results", "azurerm_storage_container.results")
 
@@ -74,6 +82,7 @@ class Azure(Provider):
         return lacks + self.subscription.missing()
 
     def _load_sdks(self) -> None:
+        """Imports the management SDKs, so that a missing one is an error now."""
         _ = self.api.compute, self.api.monitor
 
     def prepare(self) -> None:
@@ -95,14 +104,16 @@ class Azure(Provider):
 
     def make_state_bucket(self, region: str) -> None:
         common = {"location": region, "tags": {"spotfit": "state"}}
-        if is_new := not self.has_state_bucket():
+        is_new = not self.has_state_bucket()
+        if is_new:
             self.api.request("PUT", self.home_group, RESOURCES, json=common, allow=(409,))
         self._give_self_roles()  # before the account, which would otherwise lock out a start that was cut off
         if is_new:
             self._make_state_account(common)
-        once_it_holds(lambda: open_store(self.address(self.state_bucket)).read("base.json"))
+        retry_until_it_holds(lambda: open_store(self.address(self.state_bucket)).read("base.json"))
 
     def _give_self_roles(self) -> None:
+        """Gives this login the roles for the data in Spotfit's resource group. Its id is in its token."""
         payload = self.api.token().split(".")[1]
         principal = json.loads(base64.urlsafe_b64decode(payload + "==="))["oid"]
         for role in DATA_ROLES.values():
@@ -117,12 +128,12 @@ class Azure(Provider):
         self.subscription.register("Microsoft.Storage")
         closed = {"allowSharedKeyAccess": False, "allowBlobPublicAccess": False, "minimumTlsVersion": "TLS1_2"}
         account = common | {"sku": {"name": "Standard_LRS"}, "kind": "StorageV2", "properties": closed}
-        once_it_holds(lambda: self.api.request("PUT", self.state_account, STORAGE, json=account))
+        retry_until_it_holds(lambda: self.api.request("PUT", self.state_account, STORAGE, json=account))
         service, versioned = f"{self.state_account}/blobServices/default", {"properties": {"isVersioningEnabled": True}}
-        once_it_holds(lambda: self.api.request("PUT", service, STORAGE, json=versioned))
+        retry_until_it_holds(lambda: self.api.request("PUT", service, STORAGE, json=versioned))
         self.api.request("PUT", f"{service}/containers/spotfit", STORAGE, json={})
 
-    def backend(self, key: str, home: str) -> dict[str, Any]:
+    def state_backend(self, key: str, home: str) -> dict[str, Any]:
         where = {"storage_account_name": self.state_bucket, "container_name": "spotfit", "key": f"{key}.tfstate"}
         return {"azurerm": where | {"subscription_id": self.account, "use_azuread_auth": True}}
 
@@ -141,7 +152,7 @@ class Azure(Provider):
         }
 
     def disk_gb(self, machine: Machine) -> int:
-        return 128  # a size with no NVMe has its scratch under /mnt, which is its temporary disk
+        return BOOT_DISK_GB  # a size with no NVMe has its scratch under /mnt, which is its temporary disk
 
     def run_variables(self, rental: Rental, base: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -183,7 +194,7 @@ class Azure(Provider):
         return self.example_account, reply["refresh_token"]
 
     def secret_name(self, label: str) -> str:
-        """A deleted secret keeps its name for a week, and a label comes again if the records were deleted."""
+        """A name that is never used twice. A deleted secret keeps its name for a week, and a label can come again."""
         return f"{label}-{secrets.token_hex(4)}"
 
     def _secret(self, name: str) -> str:
@@ -191,7 +202,7 @@ class Azure(Provider):
 
     def put_secret(self, name: str, home: str, value: str) -> None:
         secret = {"value": value, "tags": {"spotfit": "run"}}
-        once_it_holds(lambda: self.api.vault("PUT", self._secret(name), json=secret))
+        retry_until_it_holds(lambda: self.api.vault("PUT", self._secret(name), json=secret))
 
     def delete_secret(self, name: str, home: str) -> None:
         self.api.vault("DELETE", self._secret(name), allow=(404,))
@@ -200,7 +211,7 @@ class Azure(Provider):
         return self.sets.group(label)
 
     def start(self, label: str, region: str) -> None:
-        """The autoscale setting, which also holds the deadline, has already asked for the VM."""
+        """Does nothing: the autoscale setting, which also holds the deadline, has already asked for the VM."""
 
     def repair(self, label: str, region: str) -> str | None:
         return self.sets.repair(label)

@@ -29,6 +29,8 @@ LOG_LAGS = (
 
 
 class ScaleSets:
+    """The scale sets in the resource group of runs. Each part of a launch has the launch's label as its name."""
+
     def __init__(self, api: Api) -> None:
         self.api = api
         self.last_errors: dict[str, str] = {}
@@ -42,7 +44,7 @@ class ScaleSets:
         return self.api.by_sdk("Listing the scale sets", lambda: list(sets.list(RUNS))) or []
 
     def _set(self, label: str) -> Any:
-        """One set may be read only 12 times a minute, so that is kept for confirming its absence from the list."""
+        """The set, or None. It comes from the list if it can, since one set may be read only 12 times a minute."""
         if listed := [each for each in self._sets() if each.name == label]:
             return listed[0]
         return self.api.by_sdk(f"Reading {label}", lambda: self.api.compute.virtual_machine_scale_sets.get(RUNS, label))
@@ -85,7 +87,7 @@ class ScaleSets:
         return addresses[0]["properties"].get("ipAddress", "") if addresses else ""
 
     def _logged_failure(self, label: str) -> str | None:
-        """Autoscale asks for the VM, so only the activity log has a refusal of that request."""
+        """The last refusal of a VM in the activity log. Autoscale asks for the VM, so nothing else reports one."""
         since = utc_text(time.time() - LOG_SECONDS)
         condition = f"eventTimestamp ge '{since}' and resourceUri eq '{self.id_of(SETS, label)}'"
         events = self.api.by_sdk(
@@ -101,6 +103,7 @@ class ScaleSets:
         return (max(failures, key=lambda event: event.event_timestamp).properties or {}).get("statusMessage", "")[:600]
 
     def repair(self, label: str) -> str | None:
+        """Deletes the VMs that Azure failed to allocate, which keep autoscale from asking again."""
         if not (failed := [vm for vm in self._vms(label) if _is_unallocated(vm)]):
             return None
         error = self.last_errors[label] = _error_of(failed[-1])
@@ -123,7 +126,8 @@ class ScaleSets:
             "Reading the boot log",
             lambda: retrieve(RUNS, label, vms[-1].instance_id, sas_uri_expiration_time_in_minutes=5),
         )
-        if not (url := found and found.serial_console_log_blob_uri):
+        url = found.serial_console_log_blob_uri if found else None
+        if not url:
             return ""
 
         def download() -> bytes:
@@ -136,8 +140,9 @@ class ScaleSets:
         return with_retries(url, download).rstrip(b"\0").decode(errors="replace")
 
     def delete(self, label: str) -> None:
-        """The autoscale setting stays for `sweep`: it holds the deadline, should the set refuse to go."""
-        if (scale_set := self._set(label)) is None or _is_deleting(scale_set):  # Azure throttles repeated deletions
+        """Deletes the set. Its autoscale setting stays for `sweep`: that holds the deadline, should the set stay."""
+        scale_set = self._set(label)
+        if scale_set is None or _is_deleting(scale_set):  # Azure throttles repeated deletions
             return
         with contextlib.suppress(Refused):
             self._empty(label)
@@ -155,14 +160,16 @@ class ScaleSets:
             raise
 
     def _empty(self, label: str) -> None:
-        if _wanted(setting := self._autoscale(label)):
+        """Has autoscale ask for no VM, which stops the bill even if the deletion is refused."""
+        setting = self._autoscale(label)
+        if _wanted(setting):
             for profile in setting.profiles:
                 profile.capacity.minimum = profile.capacity.default = profile.capacity.maximum = "0"
             settings = self.api.monitor.autoscale_settings
             self.api.by_sdk(f"Emptying {label}", lambda: settings.create_or_update(RUNS, label, setting))
 
     def sweep(self, label: str) -> None:
-        """The timer goes last, since it would finish this by itself."""
+        """Deletes the parts beside a set that is gone. The timer goes last, since it would finish this by itself."""
         self._delete_prefix(label)
         settings = self.api.monitor.autoscale_settings
         self.api.by_sdk(f"Deleting the autoscale setting of {label}", lambda: settings.delete(RUNS, label))
@@ -174,6 +181,7 @@ class ScaleSets:
         return self.api.request("GET", self.id_of(kind, label), version, allow=(404, 409)) is not None
 
     def _delete_prefix(self, label: str) -> None:
+        """Deletes the prefix of public addresses, and waits until it is gone."""
         deadline, is_accepted, cause = time.monotonic() + PREFIX_SECONDS, False, "Azure has not yet deleted it."
         while self._has(PREFIXES, label, NETWORK):
             try:
@@ -203,6 +211,7 @@ def _is_deleting(scale_set: Any) -> bool:
 
 
 def _wanted(setting: Any) -> int:
+    """How many VMs an autoscale setting asks for."""
     return max((int(profile.capacity.minimum) for profile in setting.profiles), default=0) if setting else 0
 
 
@@ -211,11 +220,15 @@ def _statuses(vm: Any) -> list[Any]:
 
 
 def _power(vm: Any) -> str | None:
+    """The VM's power state, such as `running`. None if it has never had one."""
     return next((each.code.partition("/")[2] for each in _statuses(vm) if each.code.startswith("PowerState/")), None)
 
 
 def _is_unallocated(vm: Any) -> bool:
-    """It stays in the set, and satisfies autoscale. A VM that trains also reads as failed after a failed update."""
+    """Whether Azure failed to make this VM. Such a one stays in the set, and autoscale counts it.
+
+    A VM that trains also reads as failed after a failed update, so its power state decides.
+    """
     return vm.provisioning_state == "Failed" and _power(vm) not in ("running", "starting")
 
 

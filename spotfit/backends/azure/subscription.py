@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from spotfit.backends.azure.azure_api import COMPUTE, RESOURCES, ROLE_SECONDS, Api
-from spotfit.backends.cloud.provider import Lack, Quota
+from spotfit.backends.backend_records import Lack, Quota
 from spotfit.backends.machines import Machine
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError, first_few
@@ -43,6 +43,7 @@ def quota_names(machine: Machine, spot: bool) -> list[tuple[str, str, bool]]:
 
 
 def needs(machine: Machine, spot: bool) -> list[str]:
+    """What a subscription must have to rent this, a line each."""
     quotas = " and ".join(f"{machine.vcpus} {name}" for _, name, binds in quota_names(machine, spot) if binds)
     return [
         "The Azure CLI, logged in with `az login`",
@@ -54,6 +55,8 @@ def needs(machine: Machine, spot: bool) -> list[str]:
 
 
 class Subscription:
+    """Questions to one subscription. A provider is here one of Azure's services, such as Microsoft.Compute."""
+
     def __init__(self, api: Api) -> None:
         self.api, self.providers = api, f"{api.subscription}/providers"
         self.sizes: dict[str, dict[str, Any]] = {}
@@ -68,6 +71,7 @@ class Subscription:
         return self.about.get("subscriptionPolicies", {}).get("quotaId", "").startswith(FREE_OFFERS)
 
     def offers(self, machine: Machine, region: str, spot: bool) -> bool:
+        """Whether this subscription may rent the size in the region, on these terms."""
         if region not in self.sizes:
             path = f"{self.providers}/Microsoft.Compute/skus?$filter=location eq '{region}'"
             skus = self.api.listed(path, "2021-07-01")
@@ -99,6 +103,7 @@ class Subscription:
         return self.api.request("GET", f"{self.providers}/{provider}", RESOURCES)["registrationState"] == "Registered"
 
     def register(self, provider: str) -> None:
+        """Turns a provider on for the subscription, and waits for that."""
         if self.is_registered(provider):
             return
         log.info("Registering %s with the subscription, which is free and can take some minutes.", provider)
@@ -126,7 +131,8 @@ class Subscription:
         return lacks
 
     def _state_lack(self) -> str | None:
-        if (state := self.about["state"]) in ("Enabled", "PastDue"):  # in the others nothing can be made
+        state = self.about["state"]
+        if state in ("Enabled", "PastDue"):  # in the others nothing can be made
             return None
         return f"The subscription's state is {state}.\nEnable it in the portal, or use `az account set` for another."
 
@@ -143,6 +149,8 @@ class Subscription:
 
 
 def _allows(role: dict[str, Any], action: str) -> bool:
+    """Whether a role's patterns allow an action, and its exceptions do not take that back."""
+
     def names(patterns: list[str]) -> bool:
         return any(fnmatchcase(action.lower(), pattern.lower()) for pattern in patterns)
 

@@ -1,1 +1,1 @@
-"""What Azure, Google Cloud and AWS share: an account, OpenTofu stacks and a group of one VM."""
+"""What Azure, Google Cloud and AWS share: two OpenTofu stacks, two buckets, and a group of one VM for each launch."""

@@ -1,4 +1,4 @@
-"""All that Spotfit has in one cloud account. Its records are in the state bucket, so any machine can take over."""
+"""All that Spotfit has in one cloud account: the base stack, and each launch's stack and group."""
 
 import contextlib
 import os
@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from spotfit.backends.cloud.provider import Provider
+from spotfit.backends.cloud.provider import Leftover, Provider
 from spotfit.backends.cloud.tofu import Stack, TofuFailed
 from spotfit.console import log
-from spotfit.errors import SpotfitError, TransientError
-from spotfit.remote.launch_records import Launch, poll_seconds, read_launches
+from spotfit.errors import TransientError
+from spotfit.remote.launch_records import Launch, poll_seconds
 from spotfit.storage.store import Store, open_store
 
 GONE_SECONDS = 900
@@ -21,11 +21,17 @@ LATE_SECONDS = 600  # how long something new can take to spread through a cloud
 
 
 class Base(BaseModel):
-    """The base stack. Its lists only grow, so that one run never takes away what another uses."""
+    """The stored record of the base stack, which holds the bucket, registry, network and identity of all runs.
+
+    Its lists only grow, so that one run never takes away what another uses.
+    """
 
     home: str
+    """The region of the buckets and the registry: the first that was ever used."""
     regions: list[str] = []
+    """Those that have a network."""
     reads: list[str] = []
+    """The user's own buckets that VMs may read, and below, those that they may write."""
     writes: list[str] = []
     applied: str | None = None
     """The digest of the stack as it was last applied in full."""
@@ -47,15 +53,27 @@ class Base(BaseModel):
 
 
 class CloudAccount:
+    """Spotfit's resources in one account. Their records are in the state bucket, so any machine can take over."""
+
     def __init__(self, provider: Provider) -> None:
-        self.provider, self.bucket = provider, provider.address(provider.bucket)
+        self.provider = provider
+        self.bucket = provider.address(provider.bucket)
+        """The address of the bucket that holds uploads and results."""
         self.base: Base | None = None
+        """None while Spotfit has made nothing in this account."""
         if provider.has_state_bucket() and (stored := self.state.read("base.json")):
             self.base = Base.model_validate_json(stored)
 
     @cached_property
     def state(self) -> Store:
+        """The state bucket."""
         return open_store(self.provider.address(self.provider.state_bucket))
+
+    @property
+    def home(self) -> str:
+        """The base stack's region. Every launch rests on that stack."""
+        assert self.base
+        return self.base.home
 
     @property
     def regions(self) -> list[str]:
@@ -67,8 +85,10 @@ class CloudAccount:
         self.base = base
 
     def ensure_base(self, region: str, reads: Iterable[str], writes: Iterable[str]) -> Base:
+        """Makes the base stack, or extends it to this region and these buckets. It does only what is missing."""
         base = (self.base or Base(home=region)).with_more([region], reads, writes)
-        if (stack := base.stack(self.provider)).digest != base.applied:
+        stack = base.stack(self.provider)
+        if stack.digest != base.applied:
             log.info("Making the bucket, registry, network and identity on %s, in %s.", self.provider.name, base.home)
             self.provider.make_state_bucket(base.home)
             self._save_base(base)
@@ -81,7 +101,7 @@ class CloudAccount:
         deadline = time.monotonic() + LATE_SECONDS
         while True:
             try:
-                return stack.run(self.provider.backend("base", home), "apply")
+                return stack.run(self.provider.state_backend("base", home), "apply")
             except TofuFailed as error:
                 if not self.provider.is_late(error.said) or time.monotonic() > deadline:
                     raise
@@ -89,40 +109,28 @@ class CloudAccount:
             time.sleep(3 * poll_seconds())
 
     def remove_base(self) -> None:
+        """Destroys the base stack, apart from the bucket of results."""
         if self.base and self.base.regions:
             base = self.base.model_copy(update={"applied": None})
             self._save_base(base)
             kept = (f"-exclude={resource}" for resource in self.provider.kept_resources)
-            base.stack(self.provider).run(self.provider.backend("base", base.home), "destroy", *kept)
+            base.stack(self.provider).run(self.provider.state_backend("base", base.home), "destroy", *kept)
             self._save_base(Base(home=base.home))
 
-    def launches(self, name: str | None = None) -> list[Launch]:
-        return read_launches(self.state, name) if self.base else []
+    def run_stack(self, launch: Launch, *arguments: str) -> None:
+        """Runs OpenTofu's `apply` or `destroy` on a launch's own stack."""
+        state = self.provider.state_backend(f"runs/{launch.label}", self.home)
+        Stack(self.provider.name, "run", launch.variables).run(state, *arguments)
 
-    def record(self, launch: Launch, *, is_new: bool = False) -> None:
-        content = launch.model_dump_json().encode()
-        if not is_new:
-            self.state.write(launch.file, content)
-        elif not self.state.create(launch.file, content):
-            raise SpotfitError(f"{launch.name} has just been started elsewhere.\nRun this again to attach to it.")
+    def tagged_groups(self) -> dict[str, str]:
+        """The region of every group of Spotfit's, by its label."""
+        return self.provider.labels(self.regions) if self.base else {}
 
-    def apply(self, launch: Launch, *arguments: str) -> None:
-        assert self.base
-        backend = self.provider.backend(f"runs/{launch.label}", self.base.home)
-        Stack(self.provider.name, "run", launch.variables).run(backend, *arguments)
-
-    def remove(self, launch: Launch) -> None:
-        """The group goes first and by the API, so that the bill stops even if OpenTofu fails."""
-        assert self.base
-        self.remove_group(launch.label, launch.region)
-        self.provider.delete_secret(launch.secret_name, self.base.home)
-        open_store(self.bucket).remove(launch.job)
-        self.apply(launch, "destroy", "-lock=false")  # a lost laptop may have left its lock
-        launch.ended, launch.variables = launch.ended or time.time(), {}
-        self.record(launch)
+    def leftovers(self) -> list[Leftover]:
+        return self.provider.leftovers(self.regions) if self.base else []
 
     def remove_group(self, label: str, region: str) -> None:
-        """A cloud refuses or drops a deletion while the group is busy, so it is asked for until the group is gone."""
+        """Deletes a group with its VM. A cloud refuses or drops that while the group is busy, so it is asked again."""
         provider, refusal = self.provider, ""
         deadline = time.monotonic() + float(os.environ.get("SPOTFIT_GONE_SECONDS", GONE_SECONDS))
         if group := provider.group(label, region):

@@ -3,8 +3,8 @@
 import time
 
 from spotfit.backends.cloud.account import Base
-from spotfit.backends.cloud.offers import Offer, Place
 from spotfit.backends.cloud.provider import Provider, Rental, utc_text
+from spotfit.backends.rental_records import Place, Proposal
 from spotfit.remote.boot_script import boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
 
@@ -12,7 +12,7 @@ VM_HOME = "/var/lib/spotfit"
 
 
 def describe_launch(
-    provider: Provider, base: Base, offer: Offer, place: Place, number: int, image: str, entry: tuple[str, list[str]]
+    provider: Provider, base: Base, offer: Proposal, place: Place, number: int, image: str, entry: tuple[str, list[str]]
 ) -> Launch:
     """A new launch of the offer. `entry` is the SSH key, and the address ranges that may use it."""
     recipe, machine, now = offer.recipe, offer.machine, time.time()

@@ -1,52 +1,16 @@
-"""What a launch needs from a cloud. Resources are made by OpenTofu; the API is for asking, starting and stopping."""
+"""What differs between the three big clouds, behind the `CloudBackend` that they share."""
 
 import hashlib
-import re
 from abc import ABC, abstractmethod
 from datetime import UTC, datetime
-from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Self
 
+from spotfit.backends.backend_records import Failure, Lack, NotLoggedIn, Quota
 from spotfit.backends.machines import Machine
-from spotfit.errors import SpotfitError
 from spotfit.remote.launch_records import Group, Launch
 
-DISK_GB = {True: 128, False: 512}  # by whether the machine has scratch NVMe
-
-
-class NotLoggedIn(SpotfitError):
-    pass
-
-
-class Quota(NamedTuple):
-    name: str
-    limit: float
-    used: float
-    each: int
-    """What one VM takes."""
-    is_binding: bool = True
-    """A shortage of one that is not binding is only warned of."""
-
-
-class Failure(Enum):
-    """Why no VM came, which decides what is tried next."""
-
-    QUOTA = "quota"
-    """Another region or machine may have some, and waiting is of no use."""
-    CAPACITY = "capacity"
-    """It may come with time, or in another place."""
-    LASTING = "lasting"
-    """A policy, a right or an image, which would fail anywhere."""
-
-
-class Lack(NamedTuple):
-    """A prerequisite that the account is missing."""
-
-    name: str
-    message: str
-    """The cause, and on a second line the fix."""
-    is_binding: bool = True
-    """False if `train` mends it by itself, or if it could not be checked."""
+BOOT_DISK_GB = 128
+BOOT_AND_SCRATCH_DISK_GB = 512  # for a machine with no NVMe of its own
 
 
 class Leftover(NamedTuple):
@@ -68,17 +32,29 @@ class Rental(NamedTuple):
 
 
 class Provider(ABC):
+    """One cloud's names and API, for one account.
+
+    OpenTofu makes the resources, from `infra/NAME`. The API is for asking, starting and stopping. A launch's `label`
+    is the name of its group, and `home` is the region of the base stack.
+    """
+
     name: ClassVar[str]
     scheme: ClassVar[str]
+    """Of its object store, such as `s3`."""
     regions: ClassVar[tuple[str, ...]]
     """The default, then those that are tried when it has no capacity."""
     region_pattern: ClassVar[str]
     quota_page: ClassVar[str]
     example_account: ClassVar[str]
+    """What a dry run has in place of a real account's id."""
+    ssh_rule: ClassVar[str]
+    """The address of the firewall rule for SSH in the run stack."""
     kept_resources: ClassVar[tuple[str, ...]]
     """The results' bucket, which no destroy takes."""
     writable_prefix: ClassVar[str] = ""
     """Where in that bucket a VM may put results with no further grant."""
+    reaches_ungranted_buckets: ClassVar[bool] = False
+    """Whether a VM tries its own identity on a bucket that it cannot be granted, in place of the user's login."""
 
     def __init__(self, account: str) -> None:
         self.account = account
@@ -88,25 +64,31 @@ class Provider(ABC):
 
     @classmethod
     @abstractmethod
-    def logged_in(cls) -> Self: ...
+    def logged_in(cls) -> Self:
+        """The account of the cloud's usual login on this machine. If there is none, it raises `NotLoggedIn`."""
+
+    @classmethod
+    def example(cls) -> Self:
+        """An account that does not exist, for what needs no login."""
+        return cls(cls.example_account)
 
     def address(self, bucket: str) -> str:
         return f"{self.scheme}://{bucket}"
 
+    @abstractmethod
     def needs(self, machine: Machine, spot: bool) -> list[str]:
         """What the account must have to rent this, a line each. It asks the cloud nothing."""
-        return []
 
+    @abstractmethod
     def missing(self) -> list[Lack]:
         """All that the account lacks, apart from quota. It changes nothing."""
-        return []
 
     def prepare(self) -> None:  # noqa: B027
         """Turns on the services that a launch uses, which costs nothing. It is safe to repeat."""
 
+    @abstractmethod
     def classify(self, error: str) -> Failure | None:
-        """For a group's error, or that of an apply or a start. None if it is not known."""
-        return Failure.QUOTA if re.search("quota", error, re.I) else None
+        """What a group's error means, or that of an apply or a start. None if it is not known."""
 
     def is_late(self, error: str) -> bool:
         """Whether the base stack failed only because something new has not yet spread through the cloud."""
@@ -117,10 +99,11 @@ class Provider(ABC):
 
     @abstractmethod
     def make_state_bucket(self, region: str) -> None:
-        """Private and versioned. It is safe to repeat."""
+        """Makes the private, versioned bucket that OpenTofu needs before it can make anything. It is safe to repeat."""
 
     @abstractmethod
-    def backend(self, key: str, home: str) -> dict[str, Any]: ...
+    def state_backend(self, key: str, home: str) -> dict[str, Any]:
+        """OpenTofu's `backend` block for the state that is stored under this key."""
 
     @abstractmethod
     def grant_for(self, location: str) -> str | None:
@@ -128,28 +111,30 @@ class Provider(ABC):
 
     @abstractmethod
     def example_outputs(self, region: str) -> dict[str, Any]:
-        """In place of the base stack's, for a dry run."""
+        """What a dry run has in place of the base stack's outputs."""
 
     def base_variables(self, regions: list[str]) -> dict[str, Any]:
-        """Those of its own that the base stack takes."""
+        """The variables that only this cloud's base stack takes."""
         return {"regions": regions}
 
     def disk_gb(self, machine: Machine) -> int:
-        return DISK_GB[machine.has_nvme]
+        """The size of the VM's boot disk."""
+        return BOOT_DISK_GB if machine.has_nvme else BOOT_AND_SCRATCH_DISK_GB
 
     def secret_name(self, label: str) -> str:
-        """It is asked once for each launch, whose record keeps the answer."""
+        """A name for a launch's secret. It is asked for once, and the launch's record keeps it."""
         return label
 
     @abstractmethod
     def run_variables(self, rental: Rental, base: dict[str, Any]) -> dict[str, Any]:
-        """Those of its own that the run stack takes. `base` is the base stack's outputs."""
+        """The variables that only this cloud's run stack takes. `base` is the base stack's outputs."""
 
     @abstractmethod
-    def vm_settings(self, launch: Launch, home: str, base: dict[str, Any]) -> dict[str, str]: ...
+    def vm_settings(self, launch: Launch, home: str, base: dict[str, Any]) -> dict[str, str]:
+        """The names by which the supervisor finds its bucket, group and secret in this cloud."""
 
     def container_env(self, home: str, base: dict[str, Any]) -> dict[str, str]:
-        """It pins the stores' SDKs to the VM's identity, and makes them patient with the metadata service."""
+        """Variables that pin the stores' SDKs to the VM's identity, and make them retry the metadata service."""
         return {}
 
     @abstractmethod
@@ -157,17 +142,19 @@ class Provider(ABC):
 
     @abstractmethod
     def zones(self, machine: Machine, region: str, spot: bool) -> list[str]:
-        """Those that offer the machine to this account, on these terms."""
+        """The zones that offer the machine to this account, on these terms."""
 
     def highest_price(self, machine: Machine, region: str, zones: list[str], spot: bool) -> float | None:
         """The most that an hour can cost in these zones, where the cloud knows better than the catalogue."""
         return None
 
     @abstractmethod
-    def registry(self, home: str) -> str: ...
+    def registry(self, home: str) -> str:
+        """The address of the base stack's registry of images."""
 
     @abstractmethod
-    def registry_login(self, home: str) -> tuple[str, str]: ...
+    def registry_login(self, home: str) -> tuple[str, str]:
+        """A user name and a short-lived password for it."""
 
     @abstractmethod
     def put_secret(self, name: str, home: str, value: str) -> None: ...
@@ -177,10 +164,11 @@ class Provider(ABC):
 
     @abstractmethod
     def group(self, label: str, region: str) -> Group | None:
-        """None only if the cloud says that neither it nor a VM of it exists."""
+        """A launch's group. None only if the cloud says that neither it nor a VM of it exists."""
 
     @abstractmethod
-    def start(self, label: str, region: str) -> None: ...
+    def start(self, label: str, region: str) -> None:
+        """Asks the group, which the run stack has just made, for its one VM."""
 
     def repair(self, label: str, region: str) -> str | None:
         """Clears what keeps a live group from getting its VM, and says what it did."""
@@ -192,7 +180,7 @@ class Provider(ABC):
 
     @abstractmethod
     def delete_group(self, label: str, region: str) -> None:
-        """With its VM. It needs no state, so it also takes what a cancelled apply has left.
+        """Deletes a group with its VM. It needs no state, so it also takes what a cancelled apply has left.
 
         It is called at every poll until the group is gone. A refusal that may pass is a TransientError.
         """
@@ -201,6 +189,7 @@ class Provider(ABC):
         """Deletes the launch's leftovers, once its group is gone. It is safe to repeat."""
 
     def leftovers(self, regions: list[str]) -> list[Leftover]:
+        """What bills beside the groups, for every launch."""
         return []
 
     @abstractmethod
@@ -214,6 +203,7 @@ def utc_text(seconds: float) -> str:
 
 
 def missing_library(cloud: str) -> NotLoggedIn:
+    """The error for a cloud whose extra is not installed."""
     return NotLoggedIn(
         f"{cloud} needs libraries that are not installed.\nIn Spotfit's folder, run: pip install '.[{cloud}]'"
     )

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import requests
@@ -31,20 +32,20 @@ def private_key() -> Path:
     """The user's usual key, else one that is made for Spotfit."""
     if found := find_key():
         return found
-    folder = Path.home() / ".ssh"
-    folder.mkdir(0o700, exist_ok=True)
-    subprocess.run(
-        ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", str(key := folder / "spotfit_ed25519")], check=True
-    )
+    key = Path.home() / ".ssh" / "spotfit_ed25519"
+    key.parent.mkdir(0o700, exist_ok=True)
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", str(key)], check=True)
     log.info("Made the SSH key %s.", key)
     return key
 
 
 def public_key() -> str:
+    """The key's type and content, without its comment."""
     return " ".join(Path(f"{private_key()}.pub").read_text().split()[:2])
 
 
 def own_ranges(named: str | None) -> list[str]:
+    """The address ranges that may reach SSH: the named one, else this machine's public address if it can be found."""
     if named:
         return [named]
     try:
@@ -53,3 +54,11 @@ def own_ranges(named: str | None) -> list[str]:
     except (requests.RequestException, ValueError):
         log.warning("This machine's public address is unknown, so SSH stays closed. compute.ssh_from can name it.")
         return []
+
+
+def open_shell(login: str, host_key: str) -> int:
+    """Runs `ssh` to `user@address`, trusting only this host key, and returns its exit status."""
+    with tempfile.NamedTemporaryFile("w") as known_hosts:
+        print(login.partition("@")[2], host_key, file=known_hosts, flush=True)
+        options = [f"-oUserKnownHostsFile={known_hosts.name}", "-oStrictHostKeyChecking=yes", "-i", str(private_key())]
+        return subprocess.run(["ssh", *options, login]).returncode

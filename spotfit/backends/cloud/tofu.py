@@ -17,12 +17,15 @@ from spotfit.storage.locks import locked
 
 
 class TofuFailed(SpotfitError):
+    """An OpenTofu command has failed. `said` is all that it wrote to stderr."""
+
     def __init__(self, what: str, said: str) -> None:
         super().__init__(f"{what}:\n{said[-3000:]}\nMend the fault shown, then run this again.")
         self.said = said
 
 
 def check_tofu() -> str:
+    """The path of `tofu`. Its absence is an error that says how to install it."""
     if not (path := shutil.which("tofu")):
         raise SpotfitError(
             "OpenTofu is not installed.\nInstall 1.10 or newer: https://opentofu.org/docs/intro/install/"
@@ -31,15 +34,17 @@ def check_tofu() -> str:
 
 
 class Stack:
+    """The files of `infra/CLOUD/KIND`, with values for their variables. `kind` is `base` or `run`."""
+
     def __init__(self, cloud: str, kind: str, variables: dict[str, Any]) -> None:
         self.cloud, self.kind = cloud, kind
         self.files = {path.name: path.read_text() for path in sorted((BUNDLE / "infra" / cloud / kind).glob("*.tf"))}
-        self.files["terraform.tfvars.json"] = json.dumps(
-            variables, indent=2, sort_keys=True
-        )  # JSON is never interpolated
+        # As JSON, in which OpenTofu interpolates nothing, so users' text stays text.
+        self.files["terraform.tfvars.json"] = json.dumps(variables, indent=2, sort_keys=True)
 
     @property
     def digest(self) -> str:
+        """Changes whenever an apply could change something."""
         return hashlib.sha256(repr(self.files).encode()).hexdigest()
 
     def write(self, folder: Path) -> None:
@@ -48,7 +53,7 @@ class Stack:
             (folder / name).write_text(content)
 
     def run(self, backend: dict[str, Any], *arguments: str) -> dict[str, Any]:
-        """Runs `apply` or `destroy`, and returns the outputs."""
+        """Runs `apply` or `destroy` in a fresh folder, and returns the outputs. `backend` says where the state is."""
         home = cache_folder() / "stacks"
         folder = home / f"{self.cloud}-{self.kind}-{hashlib.sha256(repr(backend).encode()).hexdigest()[:12]}"
         with locked(folder.with_suffix(".lock")):
@@ -63,6 +68,7 @@ class Stack:
         return {name: output["value"] for name, output in outputs.items()}
 
     def _tofu(self, folder: Path, verb: str, *arguments: str) -> str:
+        """Runs one command with its progress on one line, and returns the end of its stdout."""
         environment = {"TF_PLUGIN_CACHE_DIR": str(folder.parent / "providers"), "TF_IN_AUTOMATION": "1"} | os.environ
         environment["TF_PLUGIN_CACHE_MAY_BREAK_DEPENDENCY_LOCK_FILE"] = "1"  # or each new root downloads them again
         command, said = [check_tofu(), verb, "-no-color", *arguments], deque[str](maxlen=2000)

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from spotfit.backends.cloud.provider import NotLoggedIn, missing_library
+from spotfit.backends.backend_records import NotLoggedIn
+from spotfit.backends.cloud.provider import missing_library
 from spotfit.errors import SpotfitError
 from spotfit.storage.files import HTTP_TIMEOUT
 from spotfit.storage.rest import Refused, call, routed
@@ -23,6 +24,8 @@ _NEED_QUOTA_PROJECT = tuple(
 
 
 class Project:
+    """A project's name, and a function that gives an access token for it."""
+
     def __init__(self, name: str, token: Callable[[], str]) -> None:
         self.name, self.token = name, token
 
@@ -31,7 +34,16 @@ class Project:
         token, name = _default_login()
         if not name:
             raise NotLoggedIn(f"The GCP login names no project.\n{_LOGIN}")
-        token()
+        token()  # an expired login is an error now
+        return cls(name, token)
+
+    @classmethod
+    def without_login(cls, name: str) -> Self:
+        """A project that refuses every call, for a dry run."""
+
+        def token() -> str:
+            raise NotLoggedIn(f"There is no login for the project {name}.\n{_LOGIN}")
+
         return cls(name, token)
 
     def call(self, method: str, url: str, **options: Any) -> Any:
@@ -39,6 +51,7 @@ class Project:
         return call(method, url, self.token, headers=headers, **options)
 
     def compute(self, method: str, path: str, **options: Any) -> Any:
+        """A call to Compute Engine, with a path below this project's."""
         return self.call(method, f"{COMPUTE}/compute/v1/projects/{self.name}{path}", **options)
 
     def pages(self, url: str, **params: str) -> Iterator[dict[str, Any]]:
@@ -59,7 +72,7 @@ class Project:
         return [item for page in pages for scope in page.get("items", {}).values() for item in scope.get(kind, ())]
 
     def delete_group(self, group: dict[str, Any]) -> str | None:
-        """A regional managed group. It is emptied first, so that its VMs go even if it may not be deleted yet."""
+        """Deletes a regional managed group. It is emptied first, so that its VMs go even if it may not go yet."""
         client = "RegionInstanceGroupManagersClient"
         which = {"region": last_part(group["region"]), "instance_group_manager": group["name"]}
         if group["targetSize"]:
@@ -118,6 +131,7 @@ def public_address(vm: dict[str, Any]) -> str:
 
 
 def _default_login() -> tuple[Callable[[], str], str | None]:
+    """A function that gives a fresh token of the application default login, and the project that it names."""
     os.environ.setdefault("NO_GCE_CHECK", "true")  # a laptop has no metadata service, and would wait for it
     try:
         import google.auth

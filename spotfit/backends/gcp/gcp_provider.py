@@ -4,8 +4,9 @@ import base64
 import re
 from typing import Any, Self
 
-from spotfit.backends.cloud.provider import Failure, Lack, Provider, Quota, Rental
-from spotfit.backends.gcp import project_setup as gcp_setup
+from spotfit.backends.backend_records import Failure, Lack, Quota
+from spotfit.backends.cloud.provider import Provider, Rental
+from spotfit.backends.gcp import project_setup
 from spotfit.backends.gcp.gcp_api import STORAGE, Project, last_part, public_address
 from spotfit.backends.machines import Machine
 from spotfit.console import log
@@ -21,26 +22,36 @@ _FAILURES = {
     Failure.LASTING: r"CONDITION_NOT_MET|constraints/|PERMISSIONS_ERROR|ACCESS_DENIED|RESOURCE_NOT_FOUND"
     r"|INVALID_FIELD_VALUE|Required '[\w.]+' permission|images/\S+ was not found",
 }
+# The errors of an account, a role or an API that has not yet spread through Google.
 _LATE = r"Service account \S+ does not exist|does not exist in the resource's hierarchy|before or it is disabled"
 
 
 class Gcp(Provider):
-    name, scheme, example_account = "gcp", "gs", "example-project"
-    regions, region_pattern = ("us-central1", "us-east1", "us-west1"), r"[a-z]+-[a-z]+\d+"
+    """One Google Cloud project."""
+
+    name = "gcp"
+    scheme = "gs"
+    example_account = "example-project"
+    regions = ("us-central1", "us-east1", "us-west1")
+    region_pattern = r"[a-z]+-[a-z]+\d+"
+    ssh_rule = "google_compute_firewall.ssh"
+    reaches_ungranted_buckets = True
     quota_page = "https://console.cloud.google.com/iam-admin/quotas"
     # A deleted role's name cannot be used again from its 7th day to its 37th. The role is free, and nobody holds it.
     kept_resources = ("google_storage_bucket.results", "google_project_iam_custom_role.resize")
-    project: Project
+
+    def __init__(self, account: str, project: Project | None = None) -> None:
+        """Without `project`, which carries the login, it can only make names."""
+        super().__init__(account)
+        self.project = project or Project.without_login(account)
 
     @classmethod
     def logged_in(cls) -> Self:
         project = Project.logged_in()
-        provider = cls(project.name)
-        provider.project = project
-        return provider
+        return cls(project.name, project)
 
     def needs(self, machine: Machine, spot: bool) -> list[str]:
-        metric, apis = f"NVIDIA_{machine.quota}_GPUS", ", ".join(gcp_setup.RUN_APIS)
+        metric, apis = f"NVIDIA_{machine.quota}_GPUS", ", ".join(project_setup.RUN_APIS)
         regional = f"PREEMPTIBLE_{metric} (or, where that is 0, {metric})" if spot else metric
         return [
             "A project with a paid billing account: the free trial rents no GPUs.",
@@ -51,10 +62,10 @@ class Gcp(Provider):
         ]
 
     def missing(self) -> list[Lack]:
-        return gcp_setup.missing(self.project)
+        return project_setup.missing(self.project)
 
     def prepare(self) -> None:
-        gcp_setup.enable_apis(self.project, gcp_setup.RUN_APIS)
+        project_setup.enable_apis(self.project, project_setup.RUN_APIS)
 
     def classify(self, error: str) -> Failure | None:
         return next((failure for failure, pattern in _FAILURES.items() if re.search(pattern, error)), None)
@@ -73,7 +84,7 @@ class Gcp(Provider):
         settings = bucket | {"versioning": {"enabled": True}, "iamConfiguration": private}
         self.project.call("POST", f"{STORAGE}?project={self.account}", json=settings)
 
-    def backend(self, key: str, home: str) -> dict[str, Any]:
+    def state_backend(self, key: str, home: str) -> dict[str, Any]:
         return {"gcs": {"bucket": self.state_bucket, "prefix": key}}
 
     def grant_for(self, location: str) -> str | None:
@@ -112,14 +123,15 @@ class Gcp(Provider):
         metric = f"NVIDIA_{machine.quota}_GPUS"
         if spot and listed.get(f"PREEMPTIBLE_{metric}", {}).get("limit"):  # at 0, spot VMs take standard quota
             metric = f"PREEMPTIBLE_{metric}"
-        found = (listed[name] for name in (metric, "GPUS_ALL_REGIONS") if name in listed and listed[name]["limit"] >= 0)
-        return [Quota(quota["metric"], quota["limit"], quota["usage"], machine.gpus) for quota in found]
+        found = (listed[name] for name in (metric, "GPUS_ALL_REGIONS") if name in listed)
+        limited = (quota for quota in found if quota["limit"] >= 0)
+        return [Quota(quota["metric"], quota["limit"], quota["usage"], machine.gpus) for quota in limited]
 
     def zones(self, machine: Machine, region: str, spot: bool) -> list[str]:
         gpu = _accelerator(machine)
         offered = self.project.listed("acceleratorTypes" if gpu else "machineTypes", f'name = "{gpu or machine.name}"')
         zones = (last_part(item["zone"]) for item in offered)
-        return sorted(zone for zone in zones if zone[:-2] == region)
+        return sorted(zone for zone in zones if zone.rpartition("-")[0] == region)
 
     def registry(self, home: str) -> str:
         return f"{home}-docker.pkg.dev/{self.account.replace(':', '/')}/spotfit"
@@ -159,7 +171,7 @@ class Gcp(Provider):
         self._change("POST", f"{_group_path(label, region)}/resize", region, params={"size": 1})
 
     def _allow_other_zones(self, label: str, region: str) -> None:
-        """OpenTofu's provider has no such setting in the oldest version that the stack allows."""
+        """Lets the group replace a VM in another zone. The oldest OpenTofu provider that is allowed cannot set it."""
         policy = {"forceUpdateOnRepair": "YES", "onRepair": {"allowChangingZone": "YES"}}
         try:
             self._change("PATCH", _group_path(label, region), region, json={"instanceLifecyclePolicy": policy})
@@ -167,7 +179,7 @@ class Gcp(Provider):
             log.warning("An evicted VM will be replaced in its own zone only. %s", str(error).splitlines()[0])
 
     def _change(self, method: str, path: str, region: str, **options: Any) -> None:
-        """Compute Engine accepts a change at once, and reports a failure only in its operation."""
+        """Makes a change and waits for it. Compute Engine accepts any at once, and only its operation can fail."""
         operation = self.project.compute(method, path, **options)
         while operation["status"] != "DONE":
             operation = self.project.compute("POST", f"/regions/{region}/operations/{operation['name']}/wait")
@@ -207,4 +219,5 @@ def _group_path(label: str, region: str) -> str:
 
 
 def _accelerator(machine: Machine) -> str | None:
+    """The GPU to attach, for a size that does not come with one."""
     return f"nvidia-tesla-{machine.gpu.lower()}" if machine.name.startswith("n1-") else None

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from spotfit.backends.cloud.provider import Lack
+from spotfit.backends.backend_records import Lack
 from spotfit.backends.gcp.gcp_api import Project, is_api_off
 from spotfit.console import log
 from spotfit.errors import SpotfitError
@@ -45,6 +45,7 @@ def apis_that_are_off(project: Project, apis: Sequence[str]) -> list[str]:
 
 
 def enable_apis(project: Project, apis: Sequence[str]) -> None:
+    """Turns on those of the APIs that are off, and waits for that."""
     try:
         off = apis_that_are_off(project, apis)
     except Refused:
@@ -66,6 +67,7 @@ def finish(project: Project, api: str, operation: dict[str, Any]) -> None:
 
 
 def missing(project: Project) -> list[Lack]:
+    """All that the project lacks. A check that is refused hides no other."""
     lacks = []
     for name, check in (("billing", _billing), ("APIs", _apis), ("rights", _rights)):
         try:

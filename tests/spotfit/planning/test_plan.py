@@ -1,32 +1,40 @@
 import json
-import os
-import threading
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from benchmarks import planner
-from spotfit.backends import prices
-from spotfit.backends.machine_choice import Planner
-from spotfit.backends.registry import CLOUDS
-from spotfit.commands.plan import make_plan
+from spotfit.backends.azure.azure_backend import AzureBackend
+from spotfit.backends.machine_choice import MachineChoice
+from spotfit.commands.plan import find_plan
 from spotfit.errors import SpotfitError
 from spotfit.planning.cards import CARDS, card_in
+from spotfit.planning.fit_estimate import fit_policy
 from spotfit.planning.memory import total_bytes
+from spotfit.planning.offers import Offer
+from spotfit.planning.options import rank
+from spotfit.planning.plan_flags import PlanFlags, counted_workload
 from spotfit.planning.plan_text import plan_text
+from spotfit.planning.speed import Layout
+from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.families import sd3_spec
+from spotfit.specs.fit_policy import FitPolicy
+from spotfit.specs.task_spec import spec_of
 from tests.support import data, runs
+from tests.support.clouds import CLOUDS
 from tests.support.texts import LANGUAGE, chats, jsonl
 
-FLAGS = "params method optimizer precision seq_len micro_batch checkpointing tokens gpu gpus machines"
-HEADER = "instance_name,location,price,cpu,memory,gpu_count,gpu_name,gpu_memory,spot\n"
+
+def plan_record(recipe=None, sets=(), on=None, **flags):
+    return find_plan(recipe, sets, on, PlanFlags(**{"offline": True} | flags))
 
 
 def plan(recipe=None, sets=(), **flags):
-    return make_plan(recipe, sets, None, **dict.fromkeys(FLAGS.split()) | {"offline": True} | flags)
+    """The document of `plan --json`."""
+    return plan_record(recipe, sets, **flags).model_dump()
 
 
 def speed(gpu, **flags):
@@ -86,8 +94,8 @@ def test_the_rules_of_thumb_for_speed():
 
 
 def test_own_machines_are_ranked_and_sharding_over_pcie_crawls():
-    box = "- {instance: %s, gpu: V100-32GB, gpus: 6, nvlink: %s, price_per_hour: 3}\n"
-    Path("machines.yaml").write_text(box % ("pcie", "false") + box % ("linked", "true"))
+    entry = "- {instance: %s, gpu: V100-32GB, gpus: 6, nvlink: %s, price_per_hour: 3}\n"
+    Path("machines.yaml").write_text(entry % ("pcie", "false") + entry % ("linked", "true"))
     linked, pcie = plan(params="7B", gpu="V100-32", micro_batch="1")["options"]
     assert (linked["instance"], pcie["price_source"]) == ("linked", "machines.yaml")
     assert pcie["hours"] > 2 * linked["hours"]
@@ -128,8 +136,9 @@ def test_a_recipes_own_tokens_are_counted():
 def test_an_earlier_runs_speed_is_preferred_and_named():
     data.shards("shards", [9, 7])
     run = runs.train("train.epochs=2")
-    assert "Measured by the run run, on 1 × CPU" in plan_text(made := plan())
-    assert made["steps"] == 4
+    made = plan_record()
+    assert "Measured by the run run, on 1 × CPU" in plan_text(made)
+    assert made.steps == 4
     (run / "recipe.yaml").write_text(
         (run / "recipe.yaml").read_text().replace("gpu: null\n  window", "gpu: Tesla T4\n  window")
     )
@@ -143,29 +152,38 @@ def test_a_budget_that_would_cut_the_job_short_says_where():
     assert "train.steps" in notes
 
 
-def test_every_bundled_price_has_its_source_and_date_and_their_use_is_said():
-    for price in (each for cloud in CLOUDS for each in prices.bundled_prices(cloud)):
-        assert price.machine and price.source and price.date.startswith("20")
-    assert "bundled table" in plan_text(plan(params="1B", offline=False))
+@pytest.mark.parametrize("name", ["sd3-full", "sd3-lora", "lm-7b-full", "lm-7b-lora"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [],
+        ["train.micro_batch=2", "train.activation_checkpointing=true"],
+        ["train.activation_checkpointing=false", "train.sharding=none"],
+        ["train.optimizer=adafactor", "train.sharding=auto"],
+    ],
+    ids=" ".join,
+)
+def test_the_planner_gives_up_memory_in_the_trainers_order(name, settings):
+    recipe = load_recipe(name, settings)
+    workload = recipe_workload(recipe, spec_of(recipe).shape(recipe, offline=True), offline=True)
+    for each_node, nodes in ((1, 1), (4, 1), (8, 2)):
+        planners = fit_policy(workload, Layout(CARDS["A100"], each_node, nodes))
+        trainers = FitPolicy.of(recipe, each_node, nodes)
+        for state in (1e9, 1e11, 1e12):
+            assert list(planners.plans(state, 40e9)) == list(trainers.plans(state, 40e9))
 
 
-def test_the_catalogue_is_cached_and_has_a_time_limit(monkeypatch, tmp_path):
-    monkeypatch.setenv("SPOTFIT_CACHE", str(tmp_path))
-    data.files(
-        "list",
-        {"gcp.csv": HEADER + "".join(f"g2-standard-8,us-east1-{z},{p},8,32,1,L4,24,True\n" for z, p in ("b2", "c3"))},
-    )
-    with monkeypatch.context() as patch:
-        patch.setenv("GPUHUNT_CATALOG_DIR", os.path.abspath("list"))
-        listed = prices._ask_gpuhunt("gcp")
-    with monkeypatch.context() as patch:
-        patch.setattr(prices, "_ask_gpuhunt", lambda cloud: listed)
-        prices.listed_prices("gcp")
-    monkeypatch.setattr("gpuhunt.Catalog.query", lambda *_, **__: threading.Event().wait(30))
-    monkeypatch.setattr(prices, "CATALOGUE_SECONDS", 0.1)
-    assert [(each.region, each.price_per_hour) for each in prices.listed_prices("gcp")] == [("us-east1", 3)]
-    with pytest.raises(SpotfitError, match="out of reach"):
-        prices.listed_prices("aws")
+def test_a_state_that_crowds_a_gpu_is_sharded_before_activations_are_recomputed():
+    settings = {each.gpus: each.settings for each in plan_record("sd3-full", gpu="A100").options}
+    assert (settings[1].shards, settings[1].checkpointing) == (1, True)
+    assert (settings[2].shards, settings[2].checkpointing) == (2, False)
+
+
+def test_the_planner_ranks_whatever_offers_it_is_handed():
+    dear, cheap = (Offer("any", f"at-{price}", "here", False, price, CARDS["H100"]) for price in (3, 2))
+    small = Offer("any", "small", "here", False, 0.1, CARDS["T4"])
+    options = rank(counted_workload("3B"), [small, dear, cheap])
+    assert [(each.offer, each.fits) for each in options] == [(cheap, True), (dear, True), (small, False)]
 
 
 def test_a_run_that_cannot_fit_is_refused_even_in_a_dry_run():
@@ -179,8 +197,8 @@ def test_with_no_machine_named_the_planner_chooses():
     small, large = (
         load_recipe(name, ["compute.gpu=any", "compute.processes=auto"]) for name in ("classifier", "lm-7b-full")
     )
-    assert Planner.of(small, offline=True).machines("azure")[0].gpu == "T4"
-    assert Planner.of(large, offline=True).machines("azure")[0].gpus > 1
+    assert MachineChoice.of(small, offline=True).machines(AzureBackend)[0].gpu == "T4"
+    assert MachineChoice.of(large, offline=True).machines(AzureBackend)[0].gpus > 1
 
 
 @pytest.mark.parametrize(
@@ -198,6 +216,7 @@ def test_a_drivers_name_for_a_gpu_is_known(name, card):
         ({"params": "-1B"}, "--params"),
         ({"gpu": "A1000"}, "Did you mean A100"),
         ({"gpus": "0"}, "--gpus"),
+        ({"on": "azur"}, "Did you mean azure"),
     ],
 )
 def test_a_bad_flag_is_named(flags, said):

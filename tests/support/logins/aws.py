@@ -5,7 +5,7 @@ from functools import cache
 import fsspec.config
 import requests
 
-from spotfit.backends.registry import provider_class
+from spotfit.backends.aws.aws_provider import Aws
 from spotfit.storage.file_systems import object_store
 
 # Like the real one, it has the price of the cheapest zone.
@@ -35,7 +35,7 @@ def log_in(account):
     fsspec.config.conf["s3"] = {"endpoint_url": store}  # this process has read its settings already
     account.request.addfinalizer(lambda: fsspec.config.conf.pop("s3"))
     gateway.forward[r"s3\..*"] = (store,)
-    provider, files = provider_class("aws")("123456789012"), object_store("s3://any")[0]
+    provider, files = Aws("123456789012"), object_store("s3://any")[0]
     for bucket in (provider.bucket, provider.state_bucket):
         if files.exists(bucket):
             files.rm(bucket, recursive=True)

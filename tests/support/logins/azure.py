@@ -3,12 +3,13 @@
 import os
 from datetime import UTC, datetime, timedelta
 
+from spotfit.backends.azure.azure_backend import AzureBackend
+from spotfit.backends.azure.azure_provider import Azure
 from spotfit.backends.cloud.account import Base
 from spotfit.backends.cloud.launches import describe_launch
-from spotfit.backends.cloud.offers import Offer, Place
 from spotfit.backends.cloud.ssh_access import EXAMPLE_KEY
-from spotfit.backends.machines import choose_machine
-from spotfit.backends.registry import provider_class
+from spotfit.backends.machines import smallest_machine
+from spotfit.backends.rental_records import Place, Proposal
 from tests.support import data, runs
 from tests.support.gateway import TOKEN
 from tests.support.logins import TOFU
@@ -26,7 +27,7 @@ def log_in(account):
     from azure.storage.blob import BlobServiceClient, generate_account_sas
 
     account.add_programs(tofu=TOFU, az=AZ)
-    provider, login = provider_class("azure")("subscription"), account.request.getfixturevalue("azurite")
+    provider, login = Azure("subscription"), account.request.getfixturevalue("azurite")
     for name, connection in ((provider.state_bucket, login.replace("tests", "state")), (provider.bucket, login)):
         account.setenv(f"AZURE_STORAGE_CONNECTION_STRING_{name.upper()}", connection)
         service = BlobServiceClient.from_connection_string(connection)
@@ -45,7 +46,7 @@ class Launched:
         (data.files("programs", {"az": AZ}) / "az").chmod(0o755)
         monkeypatch.setenv("PATH", f"{os.path.abspath('programs')}:{os.environ['PATH']}")
         monkeypatch.setenv("AZURE_TOKEN_CREDENTIALS", "AzureCliCredential")
-        self.provider, self.sets = provider_class("azure").logged_in(), gateway.azure.sets
+        self.provider, self.sets = Azure.logged_in(), gateway.azure.sets
         self.outputs = gateway.azure.tofu(["apply"], {"account": "subscription", "regions": ["westus3"]})
         self.launch = self.describe()
         self.label, self.place = self.launch.label, (self.launch.label, "westus3")
@@ -54,6 +55,6 @@ class Launched:
 
     def describe(self, gpu="A100"):
         recipe, place = runs.recipe(f"compute.gpu={gpu}"), Place("westus3", ["westus3"], 2)
-        offer = Offer(recipe, choose_machine("azure", recipe.compute), [place], 0)
+        proposal = Proposal(recipe, smallest_machine(AzureBackend.machines, recipe.compute), [place], 0)
         base = Base(home="westus3", outputs=self.outputs)
-        return describe_launch(self.provider, base, offer, place, 1, "registry/image", (EXAMPLE_KEY, []))
+        return describe_launch(self.provider, base, proposal, place, 1, "registry/image", (EXAMPLE_KEY, []))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import requests
 
-from spotfit.backends.registry import provider_class
+from spotfit.backends.gcp.gcp_provider import Gcp
 from tests.support.logins import TOFU
 
 CATALOGUE = [
@@ -44,6 +44,4 @@ def log_in(account):
     project = write_login(account.gateway, account.setenv)
     account.setenv("STORAGE_EMULATOR_HOST", url := account.request.getfixturevalue("gcs_emulator"))
     account.gateway.forward["storage.googleapis.com"] = (url,)
-    requests.post(
-        f"{url}/storage/v1/b?project=x", json={"name": provider_class("gcp")(project).bucket}
-    ).raise_for_status()
+    requests.post(f"{url}/storage/v1/b?project=x", json={"name": Gcp(project).bucket}).raise_for_status()

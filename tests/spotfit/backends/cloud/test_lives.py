@@ -66,7 +66,7 @@ def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, monkeypat
     assert "Finished at step 150" in log
     for _ in range(2):
         assert "confirms that no VM" in runs.invoke("down", "--run", "run").stderr
-    assert run.estate.provider.group(run.launch.label, run.launch.region) is None
+    assert run.backend.provider.group(run.launch.label, run.launch.region) is None
 
     assert "Nothing was changed" in runs.invoke("down", "--all", input="n\n", ok=False).stderr
     runs.invoke("down", "--all", input="y\n")
@@ -74,7 +74,7 @@ def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, monkeypat
     runs.assert_same_run(Path("runs/run"), unbroken)
     assert [each["name"] for each in json.loads(runs.invoke("status", "--json").stdout)["billing"]] == ["base"]
     if account.cloud == "aws":
-        assert_only_the_buckets_are_left(account, run.estate.provider)
+        assert_only_the_buckets_are_left(account, run.backend.provider)
     else:
         assert not account.gateway.secrets
         assert "very_secret" not in json.dumps(account.gateway.tofu_runs)

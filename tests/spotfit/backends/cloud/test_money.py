@@ -195,7 +195,7 @@ def test_a_sweep_is_checked_as_a_sum_and_down_on_one_spares_the_others(azure):
 def test_azures_state_account_is_private_and_versioned(azure):
     azure.invoke(*START)
     made = {path.rpartition("/")[2]: settings.get("properties") for path, settings in azure.gateway.made.items()}
-    assert made[azure.run().estate.provider.state_bucket]["allowSharedKeyAccess"] is False
+    assert made[azure.run().backend.provider.state_bucket]["allowSharedKeyAccess"] is False
     assert made["default"] == {"isVersioningEnabled": True}
 
 

@@ -1,4 +1,4 @@
-"""A VM bills from the moment that it exists, but only a heartbeat shows that it works."""
+"""The watch for a silent VM. A VM bills from the moment that it exists, but only a heartbeat shows that it works."""
 
 import os
 import time
@@ -18,7 +18,7 @@ class Silence:
         self.beats: list[float] = []
 
     def is_too_long(self, group: Group | None, vms: list[Heartbeat]) -> bool:
-        """It is to be asked at every poll."""
+        """Whether the limit has passed. It must be asked at every poll, since that is how it sees new heartbeats."""
         now, beats = time.monotonic(), [vm.beat for vm in vms]
         if not (group and group.vms):
             self.since = None

@@ -7,10 +7,10 @@ import pytest
 import requests
 
 from infra.vm import gcp as on_the_vm
+from spotfit.backends.backend_records import Failure
 from spotfit.backends.cloud.account import CloudAccount
-from spotfit.backends.cloud.provider import Failure
+from spotfit.backends.gcp.gcp_backend import GcpBackend
 from spotfit.backends.gcp.gcp_provider import Gcp
-from spotfit.backends.machines import MACHINES
 from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway import TOKEN
 from tests.support.gateway.gcp import USER_TOKEN
@@ -20,7 +20,7 @@ from tests.support.vms import machine_of
 
 LABEL, REGION = WHICH = "spotfit-cats-1", "us-central1"
 GROUP = f"projects/p/regions/{REGION}/instanceGroupManagers/{LABEL}"
-A100 = next(machine for machine in MACHINES if machine.name == "a2-highgpu-1g")
+A100 = next(machine for machine in GcpBackend.machines if machine.name == "a2-highgpu-1g")
 NO_STOCK = "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS: The zone does not have enough resources available."
 
 
@@ -171,10 +171,10 @@ def test_a_new_projects_apis_are_turned_on_before_its_quota_is_read(provider, ga
 
 @pytest.mark.servers
 def test_the_base_can_be_made_again_in_the_month_after_it_was_removed(gcp):
-    estate = CloudAccount(Gcp.logged_in())
-    estate.ensure_base(REGION, [], [])
-    estate.remove_base()
-    assert estate.ensure_base(REGION, [], []).outputs
+    account = CloudAccount(Gcp.logged_in())
+    account.ensure_base(REGION, [], [])
+    account.remove_base()
+    assert account.ensure_base(REGION, [], []).outputs
 
 
 @pytest.mark.parametrize(

@@ -1,46 +1,17 @@
+"""What is checked and sent before a machine is rented."""
+
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 
-from spotfit.backends.machines import choose_machine
-from spotfit.backends.prices import hourly_price
-from spotfit.backends.registry import CLOUDS
 from spotfit.errors import SpotfitError
-from spotfit.recipe.schema import Compute
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.shipment import Shipment
 from spotfit.storage.store import Folder
 from spotfit.targets.rental_checks import check_sample
 from tests.support import data, runs
-from tests.support.stores import require
-
-
-@pytest.mark.parametrize(
-    ("cloud", "settings", "name"),
-    [
-        ("azure", {"gpu": "a100", "processes": 2}, "Standard_NC48ads_A100_v4"),
-        ("azure", {"gpu": "standard_nc96ads_a100_v4"}, "Standard_NC96ads_A100_v4"),
-        ("gcp", {"gpu": "A100-80GB"}, "a2-ultragpu-1g"),
-        ("gcp", {"gpu": "A100-40"}, "a2-highgpu-1g"),
-        ("aws", {"gpu": "T4"}, "g4dn.xlarge"),
-    ],
-)
-def test_the_smallest_machine_that_matches_is_chosen(cloud, settings, name):
-    assert choose_machine(cloud, Compute(**settings)).name == name
-
-
-def test_a_gpu_that_the_cloud_lacks_is_refused():
-    with pytest.raises(SpotfitError, match="It has A100-80, H100-NVL, T4"):
-        choose_machine("azure", Compute(gpu="V100"))
-
-
-def test_no_price_is_invented():
-    with pytest.raises(SpotfitError, match="price_per_hour"):
-        hourly_price(choose_machine("aws", Compute()), "us-east-1", True)
 
 
 @pytest.mark.parametrize(("cloud", "fix"), [("azure", "az login"), ("gcp", "gcloud auth"), ("aws", "aws configure")])
@@ -95,23 +66,3 @@ def test_a_sweep_names_a_run_for_each_combination():
     runs.invoke("train", "--dry-run", "out", "--sweep", "train.lr=1e-4,2e-4", "--sweep", "train.seed=1")
     assert sorted(os.listdir("out")) == ["run-lr-1e-4-seed-1-job.json", "run-lr-2e-4-seed-1-job.json"]
     assert "train.lr is x" in runs.invoke("train", "--sweep", "train.lr=1,x", ok=False).stderr
-
-
-@pytest.mark.parametrize("cloud", CLOUDS)
-def test_the_github_workflow_logs_in_by_oidc_and_detaches(cloud):
-    runs.invoke("init", "--github", "--on", cloud, "--out", "my: recipe.yaml")
-    workflow = yaml.safe_load(Path(".github/workflows/train.yml").read_text())
-    steps = workflow["jobs"]["train"]["steps"]
-    assert workflow["permissions"]["id-token"] == "write"
-    assert "rm -rf" in steps[0]["run"]
-    assert steps[-1]["run"] == f'spotfit train --on {cloud} --recipe "$RECIPE" --yes --detach'
-    assert Path(steps[-1]["env"]["RECIPE"]).exists()
-    assert "already exists" in runs.invoke("init", "--github", ok=False).stderr
-
-
-@pytest.mark.servers
-@pytest.mark.parametrize("cloud", CLOUDS)
-def test_the_github_workflow_passes_actionlint(cloud):
-    require("actionlint")
-    runs.invoke("init", "--github", "--on", cloud)
-    assert subprocess.run(["actionlint", ".github/workflows/train.yml"]).returncode == 0

@@ -9,7 +9,8 @@ import pytest
 import requests
 
 from infra.vm.azure import Provider as OnTheVm
-from spotfit.backends.cloud.provider import Failure, utc_text
+from spotfit.backends.backend_records import Failure
+from spotfit.backends.cloud.provider import utc_text
 from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway import TOKEN
 from tests.support.gateway.azure_manager import READER, identity_token

@@ -4,7 +4,6 @@ import threading
 
 import pytest
 
-from spotfit.backends.cloud.cloud_runs import remove_everything, still_billing
 from spotfit.errors import SpotfitError
 from tests.support import runs
 
@@ -62,8 +61,8 @@ def test_a_silent_vm_is_ended_with_its_console_shown(azure, monkeypatch, caplog)
 
 def test_a_prefix_whose_set_is_gone_is_listed_and_removed(azure):
     azure.train()
-    estate = azure.run().estate
+    backend = azure.run().backend
     azure.gateway.groups.clear()
-    assert any("address prefix" in each["what"] for each in still_billing(estate))
-    remove_everything(estate, yes=True)
-    assert [each["name"] for each in still_billing(estate)] == ["base"]
+    assert any("address prefix" in charge.what for charge in backend.billing())
+    backend.remove_everything(yes=True)
+    assert [charge.name for charge in backend.billing()] == ["base"]

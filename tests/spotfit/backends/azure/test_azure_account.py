@@ -4,15 +4,16 @@ import sys
 
 import pytest
 
+from spotfit.backends.azure.azure_backend import AzureBackend
 from spotfit.backends.azure.azure_provider import Azure
-from spotfit.backends.machines import choose_machine
+from spotfit.backends.machines import smallest_machine
+from spotfit.backends.proposals import has_quota
 from spotfit.errors import SpotfitError
-from spotfit.planning.options import has_quota
 from spotfit.recipe.schema import Compute
 from tests.support.gateway.azure_manager import CONTRIBUTOR, READER
 from tests.support.logins.azure import Launched
 
-A100 = choose_machine("azure", Compute())
+A100 = smallest_machine(AzureBackend.machines, Compute())
 ACCESS_ADMINISTRATOR = [{"actions": ["*/read", "Microsoft.Authorization/*", "Microsoft.Support/*"], "notActions": []}]
 
 
@@ -28,7 +29,8 @@ def live(gateway, monkeypatch):
 )
 def test_spot_needs_only_the_spot_quota(live, gateway, empty, as_spot, on_demand):
     gateway.quotas[empty] = 0
-    assert [has_quota(live.provider, A100, "westus3", spot) for spot in (True, False)] == [as_spot, on_demand]
+    backend = AzureBackend(live.provider)
+    assert [has_quota(backend, A100, "westus3", spot) for spot in (True, False)] == [as_spot, on_demand]
 
 
 def test_a_free_trial_is_told_that_it_cannot_rent_spot(live, gateway):
@@ -46,7 +48,7 @@ def test_a_size_is_offered_only_where_the_subscription_may_have_it(live, gateway
 
     assert regions(A100, spot=True) == ["eastus2"]
     assert regions(A100, spot=False) == ["eastus2", "southcentralus"]
-    assert regions(choose_machine("azure", Compute(processes=8)), spot=False) == []
+    assert regions(smallest_machine(AzureBackend.machines, Compute(processes=8)), spot=False) == []
 
 
 def test_compute_is_registered_before_its_quota_is_read(live, gateway):

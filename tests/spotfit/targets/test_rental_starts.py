@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import requests
 
-from spotfit.backends.cloud.cloud_runs import CloudRun
+from spotfit.backends.rented_run import RentedRun
 from spotfit.errors import SpotfitError, TransientError
 from tests.support.gateway.requests import TofuError
 
@@ -44,7 +44,7 @@ def test_a_vm_that_may_not_end_its_group_is_taken_back(gcp, monkeypatch):
 
 def test_a_start_that_is_taken_down_from_elsewhere_rents_nothing_more(gcp, monkeypatch):
     gcp.beats = False
-    monkeypatch.setattr(CloudRun, "tend", lambda run, *_: gcp.gateway.groups.clear())
+    monkeypatch.setattr(RentedRun, "tend", lambda run, *_: gcp.gateway.groups.clear())
     with pytest.raises(TransientError, match="ended from elsewhere"):
         gcp.train("compute.capacity_minutes=0.02")
     assert regions_tried(gcp) == ["us-central1"]

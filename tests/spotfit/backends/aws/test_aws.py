@@ -6,16 +6,24 @@ from urllib.error import HTTPError
 import pytest
 
 from infra.vm.aws import Provider as OnVm
+from spotfit.backends.aws.aws_backend import AwsBackend
 from spotfit.backends.aws.aws_provider import Aws
+from spotfit.backends.backend_records import Failure
 from spotfit.backends.cloud.account import CloudAccount
-from spotfit.backends.cloud.offers import find_offers
-from spotfit.backends.cloud.provider import Failure
+from spotfit.backends.machines import smallest_machine
+from spotfit.backends.proposals import Demand, find_proposals
 from spotfit.errors import TransientError
 from tests.support import runs
 from tests.support.vms import machine_of
 
 pytestmark = pytest.mark.servers
 LABEL, REGION = "spotfit-run-1", "us-east-1"
+
+
+def proposal_for(recipe):
+    demand = Demand(recipe, [smallest_machine(AwsBackend.machines, recipe.compute)])
+    (proposal,) = find_proposals(AwsBackend.logged_in(), [demand])
+    return proposal
 
 
 @pytest.fixture
@@ -37,16 +45,16 @@ def group(aws):
 
 
 def test_a_refused_deletion_stops_the_bill_first_and_is_repeated(aws, group, monkeypatch):
-    estate = CloudAccount(Aws.logged_in())
-    assert "Linux version" in estate.provider.boot_log(LABEL, REGION)
+    account = CloudAccount(Aws.logged_in())
+    assert "Linux version" in account.provider.boot_log(LABEL, REGION)
     aws.gateway.aws.busy["DeleteAutoScalingGroup"] = 1000
     monkeypatch.setenv("SPOTFIT_GONE_SECONDS", "0")
     with pytest.raises(TransientError, match="ScalingActivityInProgress"):
-        estate.remove_group(LABEL, REGION)
+        account.remove_group(LABEL, REGION)
     assert group() == 0
     aws.gateway.aws.busy["DeleteAutoScalingGroup"] = 2
     monkeypatch.setenv("SPOTFIT_GONE_SECONDS", "30")
-    estate.remove_group(LABEL, REGION)
+    account.remove_group(LABEL, REGION)
     assert group() is None
 
 
@@ -70,9 +78,9 @@ def test_the_vm_proves_its_right_without_a_change_and_has_a_second_way_to_end(aw
 
 
 def test_at_most_rests_on_the_dearest_zone_of_the_week(aws, caplog):
-    (offer,) = find_offers(Aws.logged_in(), [runs.recipe(*aws.sets, "compute.max_hours=10")], {"run": 0})
-    assert offer.most == 20  # $1.815, and a tenth for a rise, in whole cents
-    find_offers(Aws.logged_in(), [runs.recipe(*aws.sets, "compute.price_per_hour=1")], {"run": 0})
+    proposal = proposal_for(runs.recipe(*aws.sets, "compute.max_hours=10"))
+    assert proposal.most == 20  # $1.815, and a tenth for a rise, in whole cents
+    proposal_for(runs.recipe(*aws.sets, "compute.price_per_hour=1"))
     assert "compute.price_per_hour is 1" in caplog.text
 
 

@@ -1,0 +1,37 @@
+"""`pack`: a folder of pictures and captions becomes WebDataset shards."""
+
+from dataclasses import asdict
+
+from spotfit.commands.flags import count_flag, path_flag, print_json
+from spotfit.inputs.packer import Conversion, pack
+
+
+def pack_folder(
+    source: str | None,
+    out: str | None,
+    *,
+    max_side: str | None,
+    encoding: str | None,
+    quality: str,
+    first_line: bool,
+    shard_mb: str,
+    shard_samples: str,
+    workers: str | None,
+    as_json: bool,
+) -> None:
+    """The arguments are the flags as they were typed."""
+    packed = pack(
+        path_flag("source", source),
+        path_flag("out", out),
+        Conversion(
+            max_side=count_flag("max-side", max_side) if max_side else None,
+            encoding=encoding.lower() if encoding else None,
+            quality=count_flag("quality", quality),
+            first_line=first_line,
+        ),
+        shard_mb=count_flag("shard-mb", shard_mb),
+        shard_samples=count_flag("shard-samples", shard_samples),
+        workers=count_flag("workers", workers) if workers else None,
+    )
+    if as_json:
+        print_json(asdict(packed))

@@ -1,0 +1,39 @@
+"""`report`: one HTML file on a run, or on several side by side."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from spotfit.commands.found_run import FoundRun, find_run
+from spotfit.report.history import History
+from spotfit.report.page import REPORT_PAGE, report_page
+from spotfit.storage.store import replacing
+
+LONGEST_NAME = 200
+
+
+def report_runs(
+    run: str | None,
+    recipe_name: str | None,
+    overrides: Sequence[str],
+    on: str | None,
+    *,
+    compare: Sequence[str],
+    out: str | None,
+) -> None:
+    """Writes the report, and prints its path. `run` and each of `compare` may list several names, with commas."""
+    names = ",".join([run or "", *compare]).split(",")
+    print(write_report([find_run(name or None, recipe_name, overrides, on) for name in names], out))
+
+
+def write_report(runs: Sequence[FoundRun], out: str | None) -> Path:
+    """Writes it to `out`, else into the folder of a single local run, else into the current folder."""
+    folders = [run.folder() for run in runs]
+    if out:
+        path = Path(out).expanduser()
+    elif len(runs) == 1 and folders[0].path:
+        path = folders[0].path / REPORT_PAGE
+    else:
+        path = Path("-vs-".join(run.name for run in runs)[:LONGEST_NAME] + "-report.html")
+    with replacing(path) as partial:
+        partial.write_bytes(report_page([History(folder).read() for folder in folders]))
+    return path

@@ -1,0 +1,58 @@
+"""`status`: one run's progress and cost, or all that is billing."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from spotfit.backends.backend_records import Charge
+from spotfit.backends.backend_registry import BACKENDS
+from spotfit.backends.logins import find_logins
+from spotfit.commands.flags import print_json
+from spotfit.commands.found_run import find_run
+from spotfit.commands.target_names import backend_name
+from spotfit.recipe.loader import DEFAULT_RECIPE
+from spotfit.remote.remote_run import status_text
+
+
+def show_status(
+    run: str | None,
+    recipe_name: str | None,
+    overrides: Sequence[str],
+    on: str | None,
+    *,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """With nothing that names a run, it shows all that is billing."""
+    names_a_run = bool(run or recipe_name or overrides) or os.path.exists(DEFAULT_RECIPE)
+    is_about_a_run = names_a_run and not everything
+    document = find_run(run, recipe_name, overrides, on).status() if is_about_a_run else billing(on)
+    if as_json:
+        print_json(document)
+    elif is_about_a_run:
+        print(status_text(document))
+    else:
+        print(billing_text(document))
+
+
+def billing(on: str | None) -> dict[str, Any]:
+    """The document of `status --all --json`: what bills in each account, and the backends that have no login."""
+    logins = find_logins(backend_name(on))
+    charges = [charge._asdict() for backend in logins.backends for charge in backend.billing()]
+    return {"billing": charges, "not_logged_in": logins.missing}
+
+
+def billing_text(found: dict[str, Any]) -> str:
+    """That document in words."""
+    lines = [_charge_text(Charge(**each)) for each in found["billing"]]
+    unchecked = found["not_logged_in"]
+    if not lines and len(unchecked) < len(BACKENDS):
+        lines.append("Nothing of Spotfit's is billing.")
+    if unchecked:
+        lines.append(f"Not checked, for want of a login: {', '.join(unchecked)}.")
+    return "\n".join(lines)
+
+
+def _charge_text(charge: Charge) -> str:
+    price = f", ${charge.price_per_hour:.2f} an hour" if charge.price_per_hour else ""
+    return f"{charge.cloud} {charge.region}: {charge.name}: {charge.what}{price}"

@@ -1,0 +1,108 @@
+"""Puts the estimates of memory, speed and cost together into a `Plan`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from spotfit.planning.costs import Option
+from spotfit.planning.fit_estimate import fitted, misfit
+from spotfit.planning.measured import Measured
+from spotfit.planning.memory import memory_parts, total_bytes, trained_parameters
+from spotfit.planning.plan_record import (
+    FitSettings,
+    MachineFit,
+    MeasuredHours,
+    Plan,
+    RankedOption,
+    ReplicaSettings,
+    SpeedRange,
+)
+from spotfit.planning.speed import Layout, step_seconds
+from spotfit.planning.workloads import Workload
+from spotfit.specs.cost_model import Setup, Shape
+from spotfit.specs.task_spec import TaskSpec
+
+
+def plan_for(
+    workload: Workload, layout: Layout, options: Sequence[Option], measured: Sequence[Measured], notes: Sequence[str]
+) -> Plan:
+    """The plan of a job. `layout` is the machine whose fit and speed it shows, and `options` are in their order."""
+    shape, setup = workload.shape, workload.setup
+    micro_batch = 1 if workload.chooses_micro_batch else setup.micro_batch
+    replica = replace(setup, length=workload.longest, micro_batch=micro_batch)
+    chosen, fits = fitted(workload, layout)
+    fastest, slowest = step_seconds(shape, chosen, layout, workload.batch_size)
+    tokens_a_step = workload.batch_size * setup.length / layout.gpus
+    return Plan(
+        parameters=round(shape.parameters),
+        trained_parameters=round(trained_parameters(shape, setup)),
+        settings=ReplicaSettings(
+            method=setup.method, optimizer=setup.optimizer, precision=setup.precision, micro_batch=micro_batch
+        ),
+        steps=round(workload.steps),
+        tokens=round(workload.samples * setup.length),
+        memory_gb=_gigabytes_by_part(shape, replica) | {"total": round(total_bytes(shape, replica) / 1e9, 6)},
+        arithmetic={name: part.arithmetic for name, part in memory_parts(shape, replica).items()},
+        alternatives_gb={
+            name: _gigabytes_by_part(shape, other)
+            for name, other in _alternatives(workload.spec, replica).items()
+            if other != replica
+        },
+        machine=MachineFit(
+            gpu=layout.card.name,
+            gpus=layout.gpus,
+            fits=fits,
+            why_not=None if fits else misfit(workload, layout, chosen),
+        ),
+        tokens_per_second_per_gpu=SpeedRange(
+            low=round(tokens_a_step / slowest, 1), high=round(tokens_a_step / fastest, 1)
+        ),
+        options=[_ranked(option) for option in options],
+        measured=[
+            MeasuredHours(**speed.model_dump(), hours=workload.samples / speed.samples_per_second / 3600)
+            for speed in measured
+        ],
+        notes=[*workload.notes, *notes],
+    )
+
+
+def _gigabytes_by_part(shape: Shape, setup: Setup) -> dict[str, float]:
+    return {name: round(part.size / 1e9, 6) for name, part in memory_parts(shape, setup).items()}
+
+
+def _alternatives(spec: TaskSpec, setup: Setup) -> dict[str, Setup]:
+    """The setups that differ from this one in a single choice, by the name under which they are shown."""
+    others = {method: replace(setup, method=method, quantized=False) for method in spec.methods}
+    if spec.can_quantize:
+        others["lora, 4 bits"] = replace(setup, method="lora", quantized=True)
+    others |= {name: replace(setup, optimizer=name) for name in ("adamw", "adamw8bit", "adafactor")}
+    others |= {"fp32": replace(setup, precision="fp32"), "16 bits": replace(setup, precision="bf16")}
+    others |= {"fp8, a what-if": replace(setup, precision="fp8"), "checkpointing": replace(setup, checkpointing=True)}
+    if not spec.why_not_sharded("adamw", setup.quantized):
+        others |= {f"sharded over {n}": replace(setup, optimizer="adamw", shards=n) for n in (2, 4, 8)}
+    return others
+
+
+def _ranked(option: Option) -> RankedOption:
+    offer, layout, setup, fits = option.offer, option.layout, option.setup, option.fits
+    return RankedOption(
+        cloud=offer.cloud,
+        instance=offer.instance,
+        region=offer.region,
+        spot=offer.spot,
+        gpu=layout.card.name,
+        gpus=layout.gpus,
+        nodes=layout.nodes,
+        price_per_hour=offer.price_per_hour * layout.nodes,
+        hours=round(option.hours, 4) if fits else None,
+        cost=round(option.cost, 4) if fits else None,
+        hours_range=[round(each, 4) for each in option.hours_range] if fits else None,
+        cost_range=[round(each, 4) for each in option.cost_range] if fits else None,
+        fits=fits,
+        why_not=option.why_not,
+        has_quota=option.has_quota,
+        memory_gb=round(option.needed / 1e9, 2),
+        settings=FitSettings(micro_batch=setup.micro_batch, checkpointing=setup.checkpointing, shards=setup.shards),
+        speed_from=option.speed_from,
+        price_source=offer.source,
+        price_date=offer.date,
+    )
