@@ -55,5 +55,6 @@ ENV PATH=/opt/venv/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENTRYPOINT ["python", "-m", "train.launch"]
 
-# The code goes last, so that a change to it rebuilds this one small layer. .dockerignore says what it is.
+# The code goes last, so that a change to it rebuilds this one small layer. .dockerignore says what it is:
+# the trainer, and only the part of `spotfit` that the trainer imports.
 COPY . /opt/spotfit

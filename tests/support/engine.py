@@ -124,7 +124,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def fails(self, operation, said):
         if fault := self.engine.faults.get(operation):
-            self.stream(said + [{"errorDetail": {"message": fault}, "error": fault}] * (fault != "silence"))
+            errors = [] if fault == "silence" else [{"errorDetail": {"message": fault}, "error": fault}]
+            self.stream(said + errors)
         return fault
 
     def log_in(self):

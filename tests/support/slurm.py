@@ -18,6 +18,8 @@ NODES = ("n1", "n2")
 
 
 class Cluster:
+    """The daemons of one cluster, with their state in a temporary folder."""
+
     def __init__(self):
         self.home, self.daemons = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp")), {}  # short socket paths
         home, user, host = self.home, getpass.getuser(), socket.gethostname().partition(".")[0]
@@ -77,7 +79,7 @@ class Cluster:
         return subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True).stdout.strip()
 
     def processes(self, node=None):
-        """Those of jobs."""
+        """The processes of jobs, on one node or on all."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):

@@ -16,8 +16,9 @@ def sshd(name, env, monkeypatch):
     """The server, not yet started, and its `user@host:port`. All of a test's servers take one key."""
     require("sshd")
     port, here = free_port(), Path.cwd()
-    for key in (key for key in ("host", "user") if not Path(key).exists()):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    for key in ("host", "user"):
+        if not Path(key).exists():
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
     exported = " ".join(f"{key}={shlex.quote(value)}" for key, value in env.items())
     files = {
         f"{name}-session": f'export {exported}\nexec /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n',

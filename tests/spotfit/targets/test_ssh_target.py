@@ -35,7 +35,7 @@ def ssh_host(name, monkeypatch):
 def host(monkeypatch):
     runs.write_recipe()
     data.shards("shards", [7, 4, 2])
-    with ssh_host("host", monkeypatch) as vm:
+    with ssh_host("first", monkeypatch) as vm:
         yield vm
 
 

@@ -41,7 +41,10 @@ def build():
 
 
 if fault := next((text for start, text in WORLD["faults"].items() if LINE.startswith(start)), None):
-    signal.pause() if fault == "hang" else sys.exit(fault)
+    if fault == "hang":
+        signal.pause()
+    else:
+        sys.exit(fault)
 elif LINE.startswith("docker run"):
     run_container()
 elif LINE.startswith("docker rm"):
