@@ -22,6 +22,7 @@ from train.diffusion.families.sd3.tiny_sd3 import build_pipeline
 from train.engine.loop import Trainer
 from train.engine.worker import work
 from train.launch.preparation import Preparation
+from train.launch.run_state import RunState
 
 WIDER = {"num_layers": 4, "attention_head_dim": 64, "num_attention_heads": 6, "caption_projection_dim": 384}
 
@@ -60,7 +61,8 @@ def measure(options: argparse.Namespace) -> str:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
         recipe = own_recipe(Path(folder), options) | {"compute": {"scratch": folder, "processes": 1}}
         recipe["train"]["epochs"] = options.epochs
-        session = Preparation(Job(recipe=Recipe.model_validate(recipe)), cleanup).session()
+        job = Job(recipe=Recipe.model_validate(recipe))
+        session = Preparation(job, RunState(job.recipe, cleanup), cleanup).session()
         with patch("train.engine.worker.Trainer", TakingTurns):
             if (outcome := work(session)).state != "finished":
                 raise SystemExit(outcome.reason)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from spotfit.recipe import load_recipe
-from train.engine.checkpoint_writer import Writer
+from train.engine.checkpoint_writer import CheckpointWriter
 from train.engine.ranks import Ranks, make_accelerator
 from train.engine.stepper import Stepper
 from train.gpu.device import Device
@@ -57,7 +57,7 @@ def measure(folder: Path, layers: int, rounds: int) -> None:
     stepper = Stepper(task, session, Device(ranks.device, torch.float32, False), ranks)
     stepper.optimizer.step()  # on gradients of zero, to give it its state
     accelerator.prepare(task.model, stepper.optimizer)
-    writer = Writer(session, stepper)
+    writer = CheckpointWriter(session, stepper)
     writer.try_out()
     tensors = [tensor.detach() for part in stepper.state()[:2] for tensor in part.values()]
     buffers = [*writer.weights.buffers.values(), *writer.optimizer.buffers.values()]

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 
 def forbid_hub_kernels() -> None:
-    """transformers and bitsandbytes fetch native code from the Hub. It is unpinned, so a resume could differ.
+    """Keeps transformers and bitsandbytes from fetching native code from the Hub. Call it before they are imported.
 
-    Call it before they are imported.
+    That code is unpinned, so a resume could differ.
     """
     os.environ["USE_HUB_KERNELS"] = "0"
     sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
@@ -20,7 +20,7 @@ def forbid_hub_kernels() -> None:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Modules live for ever, so the garbage collector need not walk them: that is a third of their loading time."""
+    """Pauses the garbage collector for large imports. Walking their modules is a third of their loading time."""
     gc.disable()
     try:
         yield
@@ -30,6 +30,7 @@ def importing() -> Iterator[None]:
 
 
 def quieten() -> None:
+    """Turns off the warnings and progress bars of the libraries that have been imported."""
     for name in ("diffusers", "transformers"):
         if library := sys.modules.get(name):
             library.utils.logging.set_verbosity_error()

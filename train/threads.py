@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 class ThreadPool:
-    """Python joins a ThreadPoolExecutor at exit, so a download that is waiting out an outage would block a stop."""
+    """Runs functions in daemon threads.
+
+    Python joins a ThreadPoolExecutor at exit, so a download that is waiting out an outage would block a stop.
+    """
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -29,7 +32,7 @@ class ThreadPool:
             pass
 
     def _run(self, job: tuple[Future[Any], Callable[[], Any]] | None) -> bool:
-        """A function of its own, so that an idle thread keeps no job's data alive."""
+        """Runs one job. It is a function of its own, so that an idle thread keeps no job's data alive."""
         if job is None:
             return False
         future, function = job

@@ -30,6 +30,8 @@ def usual_decoder(parameters: float) -> DecoderShape:
 
 
 class Decoders(TransformersModels):
+    """transformers' models that predict the next token."""
+
     advice = "`task: causal-lm` trains transformers' decoders, such as HuggingFaceTB/SmolLM2-135M-Instruct."
 
     def check_architecture(self, model: str, model_type: str, config: dict[str, Any]) -> None:
@@ -38,6 +40,8 @@ class Decoders(TransformersModels):
 
 
 class CausalLm(TextTask):
+    """`task: causal-lm`."""
+
     data = TextFiles("train.data.texts.text_kinds:LanguageTexts")
     models = Decoders()
     trainer = "train.language.supervised:CausalTask"

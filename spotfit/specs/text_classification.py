@@ -20,10 +20,14 @@ class ClassifierShape(TextShape):
 
 
 class Classifiers(TransformersModels):
+    """transformers' models that can take a classification head."""
+
     advice = "`task: text-classification` trains models such as distilbert/distilbert-base-uncased."
 
 
 class TextClassification(TextTask):
+    """`task: text-classification`."""
+
     data = TextFiles("train.data.texts.text_kinds:LabelledTexts")
     models = Classifiers()
     trainer = "train.language.classifier:ClassifierTask"

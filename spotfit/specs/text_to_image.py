@@ -74,6 +74,8 @@ def official_model(recipe: Recipe) -> ModelSource | None:
 
 
 class TextToImage(TaskSpec):
+    """`task: sd3`, for every family in the registry."""
+
     data = PictureFiles("train.data.pictures.picture_kind:Pictures")
     models: ModelFormat = DiffusersPipelines()
     trainer = "train.diffusion.diffusion_task:DiffusionTask"

@@ -11,6 +11,8 @@ from spotfit.specs.task_spec import TaskSpec
 
 
 class UserScript(TaskSpec):
+    """`task: script`."""
+
     data = AnyFiles()
     workers = "train.launch.script.group:ScriptGroup"
     methods = ("full", "lora", "head")  # it reads none of them

@@ -15,7 +15,7 @@ from train.models.lora import continue_lora, inject_lora
 
 
 def add_adapter(denoiser: Any, part: str, lora: Lora, usual_targets: Sequence[str], earlier: Path | None) -> None:
-    """`part` is the denoiser's name in its pipeline, with which the names in an adapter's file start."""
+    """Adds LoRA, new or from an earlier file. `part` is the denoiser's name in its pipeline, and in such files."""
     layers = [name for name, module in denoiser.named_modules() if isinstance(module, torch.nn.Linear)]
     inject_lora(denoiser, lora, layers, usual_targets)
     trained = {name: parameter for name, parameter in denoiser.named_parameters() if parameter.requires_grad}

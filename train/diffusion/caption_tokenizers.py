@@ -13,6 +13,8 @@ from train.diffusion.pipeline_folder import assemble
 
 
 class FamilyTokenizers:
+    """The limits and the tokenizers of the recipe's model, by the encoders' names."""
+
     def __init__(self, recipe: Recipe, scratch: Path) -> None:
         self.recipe, self.scratch = recipe, scratch
 

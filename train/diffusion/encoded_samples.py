@@ -19,6 +19,8 @@ CPU_PIXELS = 1 << 16  # for the VAE at once: more would take more memory, and be
 
 
 class EncodedSamples:
+    """Gives samples' latents and encoded captions, from a cache where there is one, else from the encoders."""
+
     def __init__(self, vae: Vae, text: PromptEncoder, session: Session, device: Device) -> None:
         self.vae, self.text, self.device = vae, text, device
         self.latent_cache, self.prompt_cache = self._caches(session)

@@ -10,6 +10,8 @@ from train.diffusion.objective import Noised, Objective
 
 
 class FlowMatching(Objective):
+    """Logit-normal times, shifted once by the `shift` of the pipeline's scheduler."""
+
     def __init__(self, pipeline: Path) -> None:
         self.config = FlowMatchEulerDiscreteScheduler.from_pretrained(pipeline / "scheduler").config
 

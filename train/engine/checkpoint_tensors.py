@@ -19,6 +19,8 @@ def part_name(file: str, number: int, parts: int) -> str:
 
 
 def load_checkpoint(stepper: Stepper, folder: Path) -> None:
+    """Gives the stepper this process's part of a checkpoint's weights and optimizer."""
+
     def rows_of(key: str) -> slice | None:
         name = key if key in stepper.parameters else key.rpartition("/")[0]
         return own_rows(stepper.parameters[name]) if stepper.is_sharded else None

@@ -33,7 +33,10 @@ MAX_WAITING_SAVES = 2
 
 
 class HostCopy:
-    """Buffers that are kept between saves. Pinned ones fill several times faster, but cannot be swapped out."""
+    """Tensors' copies in host memory, in buffers that are kept between saves.
+
+    Pinned buffers fill several times faster, but cannot be swapped out, so only a small copy gets them.
+    """
 
     def __init__(self) -> None:
         self.buffers: Tensors = {}
@@ -50,7 +53,7 @@ class HostCopy:
         return {name: self.buffers[name] for name in tensors}
 
 
-class Writer:
+class CheckpointWriter:
     """Writes checkpoints and snapshots in a background thread, and commits them in order.
 
     A step's snapshot goes before its checkpoint, so a resume never skips one.
@@ -59,8 +62,9 @@ class Writer:
 
     def __init__(self, session: Session, stepper: Stepper) -> None:
         self.session, self.stepper, self.run = session, stepper, RunFolder(session.recipe.run_location)
-        self.ranks, self.part = stepper.ranks, part_number(next(iter(stepper.parameters.values())))
-        self.has_own_part = self.ranks.rank < self.part[1]  # the other nodes' replicas hold the same
+        self.ranks = stepper.ranks
+        self.part, self.parts = part_number(next(iter(stepper.parameters.values())))
+        self.has_own_part = self.ranks.rank < self.parts  # the other nodes' replicas hold the same
         self.exchange = self.ranks.side_channel() if stepper.is_sharded else None
         self.staging = session.work / ("saving" if self.ranks.is_first else f"saving-{self.ranks.rank}")
         self.thread = ThreadPool(1)
@@ -68,7 +72,10 @@ class Writer:
         self.checkpointing: Future[None] | None = None
         self.weights, self.optimizer = HostCopy(), HostCopy()
         self.resumed_from = self.committed_step = session.progress.step
-        self.saved_at, self.interval, self.failures = time.monotonic(), 0.0, 0
+        self.saved_at = time.monotonic()
+        self.interval = 0.0
+        """The seconds between checkpoints. The first save's cost decides it."""
+        self.failures = 0
         self.has_base = False
 
     def is_due(self, step: int) -> bool:
@@ -128,8 +135,9 @@ class Writer:
         if self.ranks.is_first:
             self._guard()
             prune(self.run, checkpoint, self.session.recipe.checkpoint.keep, self.resumed_from)
-        is_first, self.interval = not self.interval, checkpoint_interval(stall, time.monotonic() - started)
-        if is_first and not self.session.recipe.checkpoint.every_steps:
+        was_first_save = not self.interval
+        self.interval = checkpoint_interval(stall, time.monotonic() - started)
+        if was_first_save and not self.session.recipe.checkpoint.every_steps:
             log.info(
                 "A save holds training up for %.2f s, so there is one every %s.", stall, duration_text(self.interval)
             )
@@ -152,7 +160,8 @@ class Writer:
         if not self.has_own_part:
             return {}
         for name, tensors in files.items():
-            save_file(tensors, path := self.staging / part_name(name, *self.part))
+            path = self.staging / part_name(name, self.part, self.parts)
+            save_file(tensors, path)
             if self.exchange:
                 uploaded[path.name] = Entry.of(path)
                 self._guard()

@@ -18,7 +18,7 @@ STATE = "state.json"
 
 
 class Checkpoint(NamedTuple):
-    """Sorts by attempt first, so that a late write by a start that was taken over is never the newest."""
+    """A checkpoint's identity. The attempt sorts first, so that a start that was taken over is never the newest."""
 
     attempt: int
     step: int
@@ -29,7 +29,7 @@ class Checkpoint(NamedTuple):
 
 
 def list_checkpoints(run: RunFolder) -> dict[Checkpoint, bool]:
-    """Newest first, each with whether it was committed."""
+    """The run's checkpoints, newest first, each with whether it was committed."""
     found: dict[Checkpoint, bool] = {}
     for name in run.store.names("checkpoints"):
         if match := re.match(r"step-(\d+)-attempt-(\d+)/(.*)", name):
@@ -39,7 +39,10 @@ def list_checkpoints(run: RunFolder) -> dict[Checkpoint, bool]:
 
 
 def fetch_newest(run: RunFolder, into: Path) -> tuple[Path | None, Progress]:
-    """An outage is an error, not damage: it must not send the run back to an older checkpoint."""
+    """The newest whole checkpoint's folder on this machine, and its progress.
+
+    An outage is an error, not damage: it must not send the run back to an older checkpoint.
+    """
     committed = [checkpoint for checkpoint, is_committed in list_checkpoints(run).items() if is_committed]
     for checkpoint in committed:
         try:
@@ -65,7 +68,7 @@ def restore_logs(checkpoint: Path | None, logs: Path) -> None:
 
 
 def prune(run: RunFolder, newest: Checkpoint, keep: int, resumed_from: int) -> None:
-    """Call only once `newest` is committed."""
+    """Removes all but the newest `keep` checkpoints. Call it only once `newest` is committed."""
     kept: list[Checkpoint] = []
     for checkpoint, is_committed in list_checkpoints(run).items():
         if checkpoint > newest:

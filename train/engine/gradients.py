@@ -62,7 +62,7 @@ class _NextLoss(torch.nn.Module):
 
 
 class ReplicaGradients(Gradients):
-    """Each process has the whole model. DDP exchanges the gradients while the step's last backward pass runs."""
+    """The gradients of a whole replica. DDP exchanges them while the step's last backward pass runs."""
 
     def __init__(self, parameters: list[torch.nn.Parameter], ranks: Ranks) -> None:
         super().__init__(parameters, ranks)
@@ -86,7 +86,7 @@ class ReplicaGradients(Gradients):
 
 
 class ShardGradients(Gradients):
-    """Each process has a part of the model. `fully_shard` exchanges the gradients in every backward pass."""
+    """The gradients of one part of a model. `fully_shard` exchanges them in every backward pass."""
 
     def passes(self, micro_batches: int) -> int:
         return int(self.ranks.most(micro_batches))

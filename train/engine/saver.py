@@ -1,7 +1,7 @@
 """Decides what is saved after a step: a snapshot with its scores and previews, a checkpoint, or the final model."""
 
 from spotfit.errors import SpotfitError
-from train.engine.checkpoint_writer import Writer
+from train.engine.checkpoint_writer import CheckpointWriter
 from train.engine.monitor import Monitor
 from train.engine.snapshots import Snapshots
 from train.engine.stepper import Stepper
@@ -9,12 +9,12 @@ from train.session import Progress, Session
 
 
 class Saver:
-    """Every process scores. The first previews and writes alone, unless the model is sharded."""
+    """Scores, previews and saves when each is due. All processes score; the first saves alone, unless sharded."""
 
     def __init__(self, session: Session, stepper: Stepper, progress: Progress, monitor: Monitor | None) -> None:
         self.stepper, self.monitor, self.progress = stepper, monitor, progress
         self.snapshots = Snapshots(session, stepper)
-        self.writer = Writer(session, stepper) if stepper.ranks.is_first or stepper.is_sharded else None
+        self.writer = CheckpointWriter(session, stepper) if stepper.ranks.is_first or stepper.is_sharded else None
         self.scores: dict[str, float] | None = None
         """Those of the latest step, if it was scored."""
         self.has_tried_out = False

@@ -1,5 +1,6 @@
 """When a snapshot is due, and the previews and scores that go with it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -26,9 +27,9 @@ class Snapshots:
     def __init__(self, session: Session, stepper: Stepper) -> None:
         self.stepper, self.task = stepper, stepper.task
         every = session.recipe.checkpoint.snapshot_every
-        self.every = (
-            max(FEWEST_AUTO_STEPS, -(-session.frozen.schedule_steps // AUTO_SNAPSHOTS)) if every == "auto" else every
-        )
+        if every == "auto":
+            every = max(FEWEST_AUTO_STEPS, math.ceil(session.frozen.schedule_steps / AUTO_SNAPSHOTS))
+        self.every = every
         self.is_scored = bool(session.validation or session.recipe.data.holdout) and not session.trial_batches
         self.validation = _validation_samples(session, stepper) if self.is_scored else []
         if self.is_scored and not stepper.ranks.most(len(self.validation)):
@@ -94,7 +95,8 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
                     slot, fault = next(iter(batch.faults.items()))
                     log.warning("Not scoring %s in %s: %s.", batch.ids[slot].key, batch.ids[slot].shard, fault)
                 # The held-out rows of the first window serve, so that a start never waits for all of large data.
-                if (seen := seen + len(batch.ids)) >= most or (dataset.held_out and batch.after.window):
+                seen += len(batch.ids)
+                if seen >= most or (dataset.held_out and batch.after.window):
                     break
     except SpotfitError as error:
         raise SpotfitError(

@@ -54,6 +54,8 @@ class _Sums(NamedTuple):
 
 @dataclass
 class StepResult:
+    """What a step did, the same on every process."""
+
     loss: float | None
     """None if the weights were left alone: no sample could be loaded, or the loss was not finite."""
     lr: float

@@ -16,6 +16,8 @@ from train.session import Session
 
 
 class TensorBoard(TensorBoardTracker):
+    """Writes events into the run's `tensorboard` folder."""
+
     def __init__(self, session: Session) -> None:
         # purge_step hides what a killed start logged past its last checkpoint.
         super().__init__("tensorboard", session.logs, purge_step=session.progress.step + 1)
@@ -25,7 +27,7 @@ class TensorBoard(TensorBoardTracker):
 
 
 class WeightsAndBiases(WandBTracker):
-    """It plots against the logged `step`, since its own count of steps cannot go back after a resume."""
+    """One W&B run for all starts. It plots against the logged `step`, since its own count cannot go back."""
 
     def __init__(self, session: Session) -> None:
         recipe, is_offline = session.recipe, os.environ.get("WANDB_MODE") == "offline"

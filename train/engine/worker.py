@@ -29,6 +29,7 @@ from train.session import STOP, Outcome, Session
 
 
 def work(session: Session) -> Outcome:
+    """Trains the session in this process. Every fault becomes an outcome."""
     try:
         return _train(session)
     except NeedsRefit as needs:
@@ -100,4 +101,10 @@ def _watch_for_stop(session: Session) -> Callable[[], str | None]:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda *_: signals.append("SIGTERM"))
     file = session.work / STOP
-    return lambda: signals[0] if signals else file.read_text() if file.exists() else None
+
+    def stop_reason() -> str | None:
+        if signals:
+            return signals[0]
+        return file.read_text() if file.exists() else None
+
+    return stop_reason

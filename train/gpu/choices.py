@@ -14,6 +14,8 @@ VOLTA = (7, 0)
 
 @dataclass(frozen=True)
 class Choices:
+    """The precision and the kernels of a run, and why it has that precision."""
+
     precision: Precision
     attention: Literal["flash", "memory-efficient", "cpu"]
     tf32: bool
@@ -25,6 +27,7 @@ class Choices:
 
 
 def choose(train: Train, gpus: Sequence[Gpu]) -> Choices:
+    """The best choices that every one of the GPUs supports, unless the recipe names a precision."""
     asked = None if train.precision == "auto" else train.precision
     if not gpus:
         return Choices(asked or "fp32", "cpu", False, "as train.precision asks" if asked else "this is a CPU")
@@ -33,8 +36,16 @@ def choose(train: Train, gpus: Sequence[Gpu]) -> Choices:
     is_modern = oldest.capability >= AMPERE
     if asked == "bf16" and not is_modern:
         raise SpotfitError(f"train.precision is bf16, but the {oldest.name} has no bf16.\nSet it to auto or fp16.")
-    best: Precision = "bf16" if is_modern else "fp16" if oldest.capability >= VOLTA else "fp32"
-    has = {"bf16": "has bf16", "fp16": "has no bf16, so the loss is scaled", "fp32": "has no tensor cores"}[best]
+    best, has = _best_precision(oldest)
     why = "as train.precision asks" if asked else f"capability {oldest.capability[0]}.{oldest.capability[1]} {has}"
     precision = asked or best
     return Choices(precision, "flash" if is_modern and precision != "fp32" else "memory-efficient", is_modern, why)
+
+
+def _best_precision(gpu: Gpu) -> tuple[Precision, str]:
+    """The fastest precision that the GPU has, and the end of a sentence that says so."""
+    if gpu.capability >= AMPERE:
+        return "bf16", "has bf16"
+    if gpu.capability >= VOLTA:
+        return "fp16", "has no bf16, so the loss is scaled"
+    return "fp32", "has no tensor cores"

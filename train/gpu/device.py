@@ -37,6 +37,7 @@ class Device:
 
 
 def set_up(accelerator: Accelerator, choices: Choices, deterministic: bool | None) -> Device:
+    """Applies the choices to torch's global settings, and describes the accelerator's device."""
     # The accelerator leaves out the number of a lone GPU, which some of torch's calls need.
     on_gpu = accelerator.device.type == "cuda"
     place = torch.device("cuda", accelerator.device.index or 0) if on_gpu else torch.device("cpu")

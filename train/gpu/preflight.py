@@ -20,6 +20,8 @@ SHARED_MEMORY = Path("/dev/shm")
 
 @dataclass(frozen=True)
 class Hardware:
+    """This node's GPUs that the run uses, and its number of processes."""
+
     gpus: list[Gpu]
     processes: int
 
@@ -32,7 +34,7 @@ def run_probe() -> dict[str, Any]:
 
 
 def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | None) -> Hardware:
-    """`started_on` is the GPU of the run's first start."""
+    """Checks that CUDA works, if a GPU is there or wanted. `started_on` is the GPU of the run's first start."""
     compute = recipe.compute
     gpus = [] if compute.wants_cpu else find_gpus()
     if not gpus:
@@ -40,7 +42,7 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
         return Hardware([], compute.processes if isinstance(compute.processes, int) else 1)
 
     probe = run_probe()
-    check_flavour("cpu" if not probe["cuda"] else "cu126" if probe["cuda"].startswith("12.") else "cuda", gpus)
+    check_flavour(_flavour_of_torch(probe["cuda"]), gpus)
     if probe["error"]:
         raise TransientError(
             f"The {gpus[0].name} is there, but CUDA cannot use it ({probe['error']}).\n"
@@ -53,16 +55,26 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
             "Set it to auto."
         )
     choose(recipe.train, gpus[:processes])  # refuses a precision that they lack
-    if (
-        processes > 1
-        and SHARED_MEMORY.exists()
-        and (size := shutil.disk_usage(SHARED_MEMORY).total) < MIN_SHARED_MEMORY
-    ):
+    if processes > 1:
+        _check_shared_memory()
+    return Hardware(gpus[:processes], processes)
+
+
+def _flavour_of_torch(cuda_version: str | None) -> Flavour:
+    if not cuda_version:
+        return "cpu"
+    return "cu126" if cuda_version.startswith("12.") else "cuda"
+
+
+def _check_shared_memory() -> None:
+    if not SHARED_MEMORY.exists():
+        return
+    size = shutil.disk_usage(SHARED_MEMORY).total
+    if size < MIN_SHARED_MEMORY:
         raise SpotfitError(
             f"{SHARED_MEMORY} has {size_text(size)}, too little for several GPUs.\n"
             "Start the container with --shm-size=8g."
         )
-    return Hardware(gpus[:processes], processes)
 
 
 def _refuse_quiet_cpu(recipe: Recipe, flavour: Flavour | None, started_on: str | None) -> None:

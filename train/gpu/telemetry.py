@@ -31,7 +31,7 @@ _READINGS: dict[str, Callable[[Any], Any]] = {
 
 
 class GpuSampler:
-    """Finds the device by its UUID, because CUDA and NVML number devices differently."""
+    """Reads one GPU's figures twice a second. It goes by UUID, because CUDA and NVML number devices differently."""
 
     def __init__(self, uuid: str) -> None:
         self.latest: dict[str, Any] = {}
@@ -100,5 +100,7 @@ class Bottleneck:
                 f"Bound by the CPU: data was ready, but the GPU was busy only {busy:.0f}% of the time. "
                 "Raise train.batch_size or train.micro_batch, or set train.compile."
             )
-        cooling = f" It was slowed by heat for {throttled:.0%} of the time; check its cooling." * (throttled > 0.1)
-        return f"Bound by the GPU, as it should be; data wait was {waiting:.0%}. Only a faster GPU would help.{cooling}"
+        verdict = f"Bound by the GPU, as it should be; data wait was {waiting:.0%}. Only a faster GPU would help."
+        if throttled > 0.1:
+            verdict += f" It was slowed by heat for {throttled:.0%} of the time; check its cooling."
+        return verdict

@@ -42,6 +42,8 @@ EVALUATION = "evaluation.json"
 
 
 class ClassifierTask(Task):
+    """Trains the whole model, a LoRA or only the head to give a text its labels."""
+
     metric_names = ("tokens",)
 
     def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
@@ -90,7 +92,8 @@ class ClassifierTask(Task):
         if train.method == "full":
             return
         for parameter in base:
-            parameter.requires_grad_(False).data = parameter.data.to(self.device.dtype)
+            parameter.requires_grad_(False)
+            parameter.data = parameter.data.to(self.device.dtype)
         if train.method == "lora":
             add_adapter(self.model, train.lora)
         for parameter in head:
@@ -137,7 +140,7 @@ class ClassifierTask(Task):
         return {EVALUATION: json.dumps(self.report, ensure_ascii=False).encode()} if self.report else {}
 
     def export(self, weights: Weights, folder: Path) -> None:
-        """Always a whole model, so that `transformers.pipeline` needs nothing else."""
+        """Writes a whole model, whatever the method, so that `transformers.pipeline` needs nothing else."""
         lora, state = self.recipe.train.lora, {}
         for name, parameter in self.model.named_parameters():
             if ".lora_" in name:

@@ -18,6 +18,8 @@ TOLERANCES = {torch.float32: 5e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
 
 
 class Route(NamedTuple):
+    """The short cuts that a model has been found to allow."""
+
     packs: bool = False
     in_one_kernel: bool = False
     chunks_logits: bool = False
@@ -30,7 +32,10 @@ class Route(NamedTuple):
 
 
 class Decoder(torch.nn.Module):
-    """All use of `net` passes through `forward`, where a sharded model gathers its embeddings and head."""
+    """A causal model with its loss and its generation.
+
+    All use of `net` passes through `forward`, where a sharded model gathers its embeddings and head.
+    """
 
     def __init__(self, net: Any, device: Device) -> None:
         super().__init__()
@@ -42,7 +47,7 @@ class Decoder(torch.nn.Module):
             return action(*arguments)
 
     def loss(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], weights: Sequence[float]) -> torch.Tensor:
-        """`targets` marks the tokens to predict."""
+        """The weighted sum of the cross-entropies of the tokens that `targets` marks."""
         places = [np.flatnonzero(marks) for marks in targets]
         inputs = [row[: at[-1]] for row, at in zip(rows, places, strict=True)]
         lengths = [len(row) for row in inputs] if self.route.packs else [max(map(len, inputs))] * len(inputs)
@@ -111,7 +116,7 @@ class Decoder(torch.nn.Module):
         has_flash = (
             self.device.is_gpu and self.device.dtype != torch.float32 and torch.backends.cuda.flash_sdp_enabled()
         )
-        kernels = [True] * (has_flash and not self.device.deterministic) + [False]
+        kernels = [True, False] if has_flash and not self.device.deterministic else [False]
         chunks = all_agree(gives_the_same(Route(chunks_logits=True)))
         packed = (Route(True, in_one_kernel, chunks) for in_one_kernel in kernels)
         self.route = next((each for each in packed if all_agree(gives_the_same(each))), Route(chunks_logits=chunks))
@@ -134,7 +139,7 @@ class Decoder(torch.nn.Module):
         return result
 
     def _keeps_windows(self, pack: Pack, max_length: int) -> bool:
-        """A few tokens cannot show a window that only the model's own mask would apply."""
+        """Whether packing keeps every attention window. A few tokens cannot show one that only a mask applies."""
         config = self.config.get_text_config()
         windows = [name for name in _WINDOWS if 0 < (getattr(config, name, None) or 0) < max_length]
         return not windows or (windows == ["sliding_window"] and pack.has_met_window)

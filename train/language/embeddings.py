@@ -24,6 +24,8 @@ _POOLINGS: list[Callable[[torch.Tensor], torch.Tensor]] = [
 
 
 class Embeddings:
+    """The frozen model's output for each text, cached, and the head's logits from it."""
+
     def __init__(self, model: Any, session: Session, device: Device) -> None:
         self.model, self.device, self.cache = model, device, _cache(model, session, device)
         self.token = int(model.config.pad_token_id == 0)
@@ -31,7 +33,7 @@ class Embeddings:
         self._find_pooling()
 
     def _find_pooling(self) -> None:
-        """Whichever makes the head give the whole model's own logits."""
+        """Chooses the pooling that makes the head give the whole model's own logits."""
         row = np.arange(5, 12)
         with torch.no_grad(), self.device.autocast():
             self.model.eval()

@@ -28,6 +28,8 @@ Span = tuple[int, int]
 
 
 class Encoder:
+    """A model's tokenizer, and the most tokens that a sample may have."""
+
     def __init__(self, folder: Path, data: Data) -> None:
         from transformers import AutoConfig, AutoTokenizer
 
@@ -49,6 +51,8 @@ def cannot_load(error: Exception) -> SpotfitError:
 
 
 class LabelEncoder(Encoder):
+    """Turns a labelled text into its tokens and the numbers of its labels."""
+
     def __init__(self, folder: Path, data: Data, labels: Sequence[str]) -> None:
         super().__init__(folder, data)
         self.max_length = min(self.max_length, self.tokenizer.model_max_length)
@@ -66,6 +70,8 @@ class LabelEncoder(Encoder):
 
 
 class ReplyEncoder(Encoder):
+    """Turns a chat, a prompt with its completion, or plain text into tokens, and marks those to predict."""
+
     def __init__(self, folder: Path, data: Data) -> None:
         super().__init__(folder, data)
         tokenizer = self.tokenizer
@@ -79,7 +85,7 @@ class ReplyEncoder(Encoder):
         self.end_tokens = self._end_tokens()
 
     def _end_tokens(self) -> list[int]:
-        """Those at which a reply stops. A base model's own end token is often not its template's."""
+        """The tokens at which a reply stops. A base model's own end token is often not its template's."""
         turns = [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Yes."}]
         try:
             ids, targets = self._tokens({"messages": turns})
@@ -131,7 +137,7 @@ class ReplyEncoder(Encoder):
             raise BadSample(NOT_RENDERED) from error
 
     def _chat(self, example: Example) -> tuple[str, list[Span]]:
-        """Rendered again with a stand-in for each reply, the template shows where replies lie, with no markers."""
+        """The chat's text, and where its replies lie. Rendering it again with a stand-in for each reply shows that."""
         messages, tools, first = example["messages"], example.get("tools"), example.get("first", 0)
         blanked = [
             {"role": "assistant", "content": _STAND_IN} if at >= first and is_trained(message) else message

@@ -39,7 +39,7 @@ def chunked_loss(model: Any, hidden: torch.Tensor, targets: torch.Tensor, weight
 
 
 class _Chunked(torch.autograd.Function):
-    """It takes each chunk's gradients at once, so that its logits are neither kept nor computed again."""
+    """The loss, with each chunk's gradients taken at once, so that its logits are neither kept nor computed again."""
 
     @staticmethod
     def forward(context: Any, head: Head, chunks: list[Any], hidden: torch.Tensor, *trained: Any) -> torch.Tensor:

@@ -14,7 +14,7 @@ PADDING_WORTH_A_PASS = {"cpu": 48, "cuda": 2048}
 
 
 def packs(samples: Sequence[TextSample], most_samples: int, most_tokens: float) -> list[list[TextSample]]:
-    """As few as the limits allow, and about equal in tokens."""
+    """Groups to be packed into one row each: as few as the limits allow, and about equal in tokens."""
     count = max(-(-len(samples) // most_samples), int(-(-sum(sample.size for sample in samples) // most_tokens)))
     groups: list[list[TextSample]] = [[] for _ in range(min(count, len(samples)))]
     sizes = [0.0] * len(groups)
@@ -25,6 +25,7 @@ def packs(samples: Sequence[TextSample], most_samples: int, most_tokens: float) 
 
 
 def by_length(samples: Sequence[TextSample], most_samples: int, place: torch.device) -> list[list[TextSample]]:
+    """Groups of samples of like length, so that little padding is needed."""
     groups: list[list[TextSample]] = []
     padding = 0
     for sample in sorted(samples, key=lambda sample: -sample.size):

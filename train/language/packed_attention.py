@@ -16,7 +16,7 @@ _UNSUPPORTED = ("s_aux", "position_bias", "alibi")
 
 @dataclass
 class Pack:
-    """It travels to the attention layers as a keyword of the model's forward pass."""
+    """Where the samples lie in a packed row. It reaches the attention layers as a keyword of the forward pass."""
 
     lengths: list[int]
     starts: torch.Tensor

@@ -11,6 +11,8 @@ MOST_PRINTED = 20
 
 
 class Scorecard:
+    """Counts one process's right and wrong labels over a validation pass."""
+
     def __init__(self, labels: Sequence[str], is_multi_label: bool) -> None:
         self.labels, self.is_multi_label = list(labels), is_multi_label
         self.has_matrix = not is_multi_label and len(labels) <= MOST_IN_A_MATRIX
@@ -26,7 +28,7 @@ class Scorecard:
             self.pairs.update(zip(wanted.argmax(1).tolist(), given.argmax(1).tolist(), strict=True))
 
     def report(self, total: Callable[[Sequence[float]], list[float]]) -> dict[str, Any]:
-        """`total` sums over the processes."""
+        """The content of evaluation.json. `total` sums over the processes."""
         numbers = range(len(self.labels))
         texts, exact = map(int, total([self.texts, self.exact]))
         right, given, wanted = (np.array(total(row.tolist()), int) for row in self.counts)
@@ -57,7 +59,8 @@ def report_text(report: dict[str, Any]) -> str:
     if len(classes := report["classes"]) > MOST_PRINTED:
         return f"{lines[0]} model/evaluation.json has each class."
     rows, width = report["confusion"].get("rows"), max(map(len, classes))
-    lines.append(f"  {'':{width}}     F1  texts" + "  taken for each class" * bool(rows))
+    heading = f"  {'':{width}}     F1  texts"
+    lines.append(f"{heading}  taken for each class" if rows else heading)
     for at, (label, scores) in enumerate(classes.items()):
         taken = "".join(f"{count:7}" for count in rows[at]) if rows else ""
         lines.append(f"  {label:{width}}  {scores['f1']:.3f}{scores['texts']:7}{taken}")

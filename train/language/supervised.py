@@ -49,6 +49,8 @@ USUAL_TARGETS = 256  # in a sample
 
 
 class CausalTask(Task):
+    """Trains a decoder, or a LoRA on it, on the tokens that the encoder marks as targets."""
+
     metric_names = ("tokens",)
 
     def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
@@ -72,9 +74,10 @@ class CausalTask(Task):
         earlier = run_output(source, scratch) if source.kind == "adapter" else None
         if train.lora.quantize:
             net = load_in_4_bits(kind, self.folder, train.lora.quantize, self.device)
-        else:
-            dtype = self.device.dtype if train.method == "lora" else torch.float32 if earlier else "auto"
-            net = load_model(kind, self.folder, dtype)
+        elif train.method == "lora":
+            net = load_model(kind, self.folder, self.device.dtype)
+        else:  # an adapter is merged in fp32, where its small changes are not rounded away
+            net = load_model(kind, self.folder, torch.float32 if earlier else "auto")
         self.generation = net.generation_config
         own = self.generation.eos_token_id
         ends = [*self.encoder.end_tokens, *(own if isinstance(own, list) else [own])]

@@ -46,6 +46,7 @@ def load_in_4_bits(kind: Any, folder: Path, quantization: str, device: Device) -
 
 
 def blocks_of(model: Any) -> list[torch.nn.Module]:
+    """The model's repeated layers: its largest list of modules."""
     lists = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
     return list(max(lists, key=lambda each: sum(map(torch.numel, each.parameters())), default=()))
 
@@ -56,7 +57,7 @@ def recompute_activations(model: Any) -> None:
 
 
 def add_adapter(model: Any, lora: Lora, **settings: Any) -> Any:
-    """Returns peft's config."""
+    """Adds LoRA to the blocks' linear layers, or to `lora.targets`, and returns peft's config."""
     linear = {name: module for name, module in model.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)}
     inside = {module for block in blocks_of(model) for module in block.modules()}
     usual = [name for name, module in linear.items() if module in inside and name.rpartition(".")[2] not in _ROUTERS]
@@ -70,7 +71,9 @@ def add_adapter(model: Any, lora: Lora, **settings: Any) -> Any:
     for name, parameter in model.named_parameters():
         if ".lora_" in name:  # peft's own start, made afresh in fp32 so that it is the same on any device
             start = torch.rand(parameter.shape, generator=generator) * 2 - 1
-            parameter.data = (start * ("lora_A" in name) / math.sqrt(parameter.shape[1])).to(parameter.device)
+            if "lora_B" in name:
+                start.zero_()
+            parameter.data = (start / math.sqrt(parameter.shape[1])).to(parameter.device)
     return config
 
 
@@ -95,7 +98,7 @@ def stored_buffers(model: Any) -> Weights:
 
 
 def save_model(model: Any, weights: Weights, dtype: torch.dtype, folder: Path) -> None:
-    """`weights` stand in for the model's own, which go on training."""
+    """Writes a transformers folder. `weights` stand in for the model's own, which go on training."""
     cast = {name: each.to(dtype) if each.is_floating_point() else each for name, each in weights.items()}
     model.save_pretrained(folder, state_dict=cast)
     config = json.loads((folder / CONFIG).read_text())

@@ -17,19 +17,21 @@ from train.gpu.preflight import Hardware, find_hardware
 from train.launch.node_messages import Begin, End, NodeMessage, Restart, StopRequest
 from train.launch.nodes import Link, Place, join_leader
 from train.launch.preparation import empty_work_folder, take_work_folder
-from train.launch.processes import StartWorkers, reported
+from train.launch.processes import StartWorkers, WorkerGroup, reported
 from train.launch.stop_requests import StoppedEarly, StopRequests
-from train.launch.watcher import tell_supervisor
+from train.launch.watcher import SignOfLife, tell_supervisor
 from train.session import Outcome, Session
 
 POLL_SECONDS = 0.1
 
 
 def follow(job: Job, place: Place, start_workers: StartWorkers) -> None:
+    """Trains the job on a node that is not the first. It returns only if the run has finished."""
     stops = StopRequests()
     with on_stop_signals(stops.on_signal), contextlib.ExitStack() as cleanup:
         try:
-            cleanup.callback((link := join_leader(job, place)).close)
+            link = join_leader(job, place)
+            cleanup.callback(link.close)
         except StoppedEarly as stopped:
             raise stopped.as_error() from None
         stops.interrupts_at_once = False
@@ -49,29 +51,19 @@ def _one_start(job: Job, link: Link, place: Place, start_workers: StartWorkers, 
     try:
         with contextlib.ExitStack() as cleanup:
             hardware, scratch = find_hardware(job.recipe, job.flavour, None), scratch_folder(job.recipe.compute.scratch)
-            cleanup.callback(empty_work_folder, work := take_work_folder(job.recipe, scratch, cleanup))
-            cleanup.callback((workers := start_workers(job.recipe, hardware, work)).kill)
+            work = take_work_folder(job.recipe, scratch, cleanup)
+            cleanup.callback(empty_work_folder, work)
+            workers = start_workers(job.recipe, hardware, work)
+            cleanup.callback(workers.kill)
             if not isinstance(message := _next_message(link), Begin):
                 return message
             attempt = message.session.attempt
-            workers.begin(session := _own_session(message.session, place, hardware, scratch, work))
-            has_spoken, step = False, None
-            while not (last_word := link.receive()):
-                has_ended = workers.wait(POLL_SECONDS)
-                if step != link.last_beat.step:
-                    step = link.last_beat.step
-                    tell_supervisor({"step": step})
-                if (reason := stops.reason()) and not has_spoken:
-                    link.send(StopRequest(reason=reason))
-                    has_spoken = True
-                outcome = reported(session, has_ended)
-                if outcome and outcome.is_orderly:
-                    return _next_message(link)
-                if outcome or has_ended:
-                    fault = outcome or Outcome(state="interrupted", reason=f"A worker on node {place.node} was killed.")
-                    break
-            else:
-                return last_word
+            session = _own_session(message.session, place, hardware, scratch, work)
+            workers.begin(session)
+            ending = _watch(session, workers, link, stops)
+            if not isinstance(ending, Outcome):
+                return ending
+            fault = ending
     except SpotfitError as error:
         fault = Outcome(
             state="interrupted" if isinstance(error, TransientError) else "failed", reason=f"Node {place.node}: {error}"
@@ -80,6 +72,26 @@ def _one_start(job: Job, link: Link, place: Place, start_workers: StartWorkers, 
     while isinstance(message := _next_message(link), Begin):
         pass
     return message
+
+
+def _watch(session: Session, workers: WorkerGroup, link: Link, stops: StopRequests) -> NodeMessage | Outcome:
+    """Waits for the first node's last word, or for a fault of this node's workers."""
+    has_asked_to_stop, step = False, None
+    while not (last_word := link.receive()):
+        has_ended = workers.wait(POLL_SECONDS)
+        if step != link.last_beat.step:
+            step = link.last_beat.step
+            tell_supervisor(SignOfLife(step=step))
+        reason = stops.reason()
+        if reason and not has_asked_to_stop:
+            link.send(StopRequest(reason=reason))
+            has_asked_to_stop = True
+        outcome = reported(session, has_ended)
+        if outcome:
+            return _next_message(link) if outcome.is_orderly else outcome
+        if has_ended:
+            return Outcome(state="interrupted", reason=f"A worker on node {session.node} was killed.")
+    return last_word
 
 
 def _next_message(link: Link) -> NodeMessage:
@@ -103,12 +115,19 @@ def _own_session(session: Session, place: Place, hardware: Hardware, scratch: Pa
     run = RunFolder(session.recipe.run_location)
     if not run.store.names("attempts"):
         raise SpotfitError(f"it cannot see {run.location}.\nSet `output` to a shared folder, or to a bucket.")
-    name = session.checkpoint and f"checkpoints/{session.checkpoint.name}"
-    own = {"shards": list(map(own_copy, session.shards)), "validation": list(map(own_copy, session.validation))}
-    places = {
-        "scratch": scratch,
-        "work": work,
-        "logs": work,
-        "checkpoint": name and run.fetch(name, work / "resume" / name)[1],
-    }
-    return session.model_copy(update=own | places | {"gpus": hardware.gpus, "node": place.node})
+    checkpoint = None
+    if session.checkpoint:
+        name = f"checkpoints/{session.checkpoint.name}"
+        _, checkpoint = run.fetch(name, work / "resume" / name)
+    return session.model_copy(
+        update={
+            "shards": [own_copy(shard) for shard in session.shards],
+            "validation": [own_copy(shard) for shard in session.validation],
+            "scratch": scratch,
+            "work": work,
+            "logs": work,
+            "checkpoint": checkpoint,
+            "gpus": hardware.gpus,
+            "node": place.node,
+        }
+    )

@@ -20,7 +20,10 @@ MOST_BYTES_HASHED = 4 * 10**9
 
 
 def freeze(kind: DataKind, dataset: Dataset, table: Shard | None) -> Frozen:
-    """Stages and checks the first window, so that bad data is refused before a run folder exists."""
+    """What the first start fixes about the data.
+
+    It stages and checks the first window, so that bad data is refused before a run folder exists.
+    """
     recipe, windows = kind.recipe, dataset.windows(0)
     window = dataset.open(0, 0, windows)
     dataset.indexer.check_together((shard.rows, shard.notes) for shard in window.shards.values())
@@ -34,16 +37,14 @@ def freeze(kind: DataKind, dataset: Dataset, table: Shard | None) -> Frozen:
         raise SpotfitError("\n".join([*warnings[:3], str(error)])) from None
 
     sizes = [sum(dataset.shards[visit.shard].file.size for visit in visits) for visits in windows]
-    steps_per_epoch = max(1, round(len(window.batches) * sum(sizes) / max(1, sizes[0])))
+    epoch_bytes, window_bytes = sum(sizes), max(1, sizes[0])
+    steps_per_epoch = max(1, round(len(window.batches) * epoch_bytes / window_bytes))
     usable = sum(len(shard.usable) for shard in window.shards.values())
-    log.info(
-        "Data: %s in %s, %s an epoch.",
-        counted(usable, "sample")
-        if window.is_last
-        else f"about {round(len(window.row_of) * sum(sizes) / max(1, sizes[0])):,} samples",
-        counted(len({shard.name for shard in dataset.shards}), "shard"),
-        counted(steps_per_epoch, "step"),
-    )
+    samples = counted(usable, "sample")
+    if not window.is_last:
+        samples = f"about {round(len(window.row_of) * epoch_bytes / window_bytes):,} samples"
+    shards = counted(len({shard.name for shard in dataset.shards}), "shard")
+    log.info("Data: %s in %s, %s an epoch.", samples, shards, counted(steps_per_epoch, "step"))
     hashes = sum(shard.file.size for shard in dataset.shards) <= MOST_BYTES_HASHED
     frozen = Frozen(
         window=dataset.window_size,
@@ -95,6 +96,7 @@ def _digest(shard: Shard) -> str | None:
 
 
 def check_unchanged(frozen: Frozen, shards: Sequence[Shard], table: Shard | None, run: str) -> None:
+    """Refuses to resume on data that differs from what the first start froze."""
     before = {(file.name, file.part): file for file in [*frozen.shards, *filter(None, [frozen.metadata])]}
     now = {(shard.name, shard.part): shard for shard in [*shards, *filter(None, [table])]}
 

@@ -32,6 +32,7 @@ class Place(NamedTuple):
 
 
 def own_place(nodes: int) -> Place:
+    """This launcher's place, as Slurm or the SSH target has put it in the environment."""
     if nodes == 1:
         return Place()
     host, _, port = os.environ.get("SPOTFIT_LEADER", "").rpartition(":")
@@ -89,6 +90,7 @@ class Link:
 
 
 def join_leader(job: Job, place: Place) -> Link:
+    """Connects to the first node, and waits until it admits this one."""
     deadline = time.monotonic() + JOIN_SECONDS
     while True:
         try:
@@ -113,6 +115,7 @@ class Followers:
         self.stop_reason: str | None = None
 
     def gather(self) -> None:
+        """Waits until every other node has joined."""
         if len(self.links) == self.place.nodes - 1:
             return
         address = self.place.host if self.place.host.startswith("127.") else ""

@@ -2,91 +2,43 @@
 
 import contextlib
 import shutil
-import time
 from itertools import count
 from pathlib import Path
 from pkgutil import resolve_name
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.inputs.shards import Shard, find_table
 from spotfit.paths import scratch_folder
-from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
-from spotfit.runfolder.folder import LOCK, RunFolder
 from spotfit.runfolder.job import Job, run_id
 from spotfit.runfolder.records import QUOTE, Frozen
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
-from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locks import take_lock
 from train.data.data_kind import kind_of
 from train.engine.checkpoints import fetch_newest, restore_logs
 from train.gpu.preflight import find_hardware
-from train.launch.frozen_data import check_unchanged, freeze, warn_if_short
+from train.launch.frozen_data import freeze, warn_if_short
 from train.launch.refits import Refits
-from train.session import Progress, Session
+from train.launch.run_state import RunState
+from train.session import Session
 from train.threads import ThreadPool
-
-LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die
 
 
 class Preparation:
     """The way from a job to its session. Making one runs the quick checks; `session()` then does the slow work."""
 
-    def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
-        self.job, self.recipe, self.cleanup = job, job.recipe, cleanup
-        self.run, self.spec = RunFolder(self.recipe.run_location), spec_of(self.recipe)
-        self.bytes_read = 0
-        self.is_locked, self.scratch = False, scratch_folder(self.recipe.compute.scratch)
-        if self.run.path and (self.run.path / LOCK).exists():
-            self._lock_run()
-        stored = self.run.continued_by(self.recipe)
-        self.frozen: Frozen | None = stored[1] if stored else None
-        revisions = self.revisions = dict(self.frozen.dataset_revisions) if self.frozen else {}
-        self.shards = self.spec.data.shards(self.recipe.data.source, revisions)
-        self.table: Shard | None = find_table(self.recipe.data.metadata, revisions)
-        if self.frozen and not self.spec.has_own_loop:
-            check_unchanged(self.frozen, self.shards, self.table, self.run.location)
-        self.finished_at = self._finished_at(stored[0]) if stored else None
-        if self.finished_at is not None:
-            return
-        self.validation = self.spec.data.shards(self.recipe.data.validation, revisions, "data.validation")
+    def __init__(self, job: Job, state: RunState, cleanup: contextlib.ExitStack) -> None:
+        self.job, self.recipe, self.state, self.cleanup = job, job.recipe, state, cleanup
+        self.run, self.spec, self.frozen = state.run, state.spec, state.frozen
+        self.shards, self.table, self.revisions = state.shards, state.table, state.revisions
+        self.scratch = scratch_folder(self.recipe.compute.scratch)
+        self.validation = self.spec.data.shards(self.recipe.data.validation, self.revisions, "data.validation")
         self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)
-        self.model, self.refits = self._find_model(), Refits(self.run, self.recipe, self.hardware)
+        self.model = self._find_model()
+        self.refits = Refits(self.run, self.recipe, self.hardware)
         self.work = take_work_folder(self.recipe, self.scratch, cleanup)
-
-    def _lock_run(self) -> None:
-        if self.is_locked or not self.run.path:
-            return
-        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-        while not (lock := take_lock(self.run.path / LOCK, wait=False)):
-            if time.monotonic() > deadline:
-                raise SpotfitError(
-                    f"{self.run.location} is already running in another process.\nWait for it, or stop it."
-                )
-            time.sleep(0.05)
-        self.cleanup.enter_context(lock)
-        self.is_locked = True
-
-    def _finished_at(self, stored: Recipe) -> int | None:
-        status, model = self.run.read_status(), self.run.read_manifest("model")
-        if not (status and model and status.state == "finished") or changes_the_result(stored, self.recipe):
-            return None
-        if self.spec.has_own_loop:
-            return model.step if model.details["script"] == self.spec.program_digest(self.recipe) else None
-        progress = Progress(step=model.step, position=model.details["position"])
-        self._refuse_shorter(progress)
-        return model.step if progress.is_done(self.recipe.train) else None
-
-    def _refuse_shorter(self, progress: Progress) -> None:
-        train = self.recipe.train
-        if progress.is_past(train) and not self.spec.has_own_loop:
-            length = f"train.steps is {train.steps}" if train.steps else f"train.epochs is {train.epochs}"
-            raise SpotfitError(
-                f"{length}, but {self.run.location} is already past that, at step {progress.step}.\n"
-                "Raise it, take an earlier snapshot with `export --step`, or choose another `name`."
-            )
+        self.bytes_read = 0
 
     def _find_model(self) -> ModelSource:
         model = find_model(self.recipe, self.frozen.model_revision if self.frozen else None)
@@ -98,6 +50,7 @@ class Preparation:
         return model
 
     def session(self) -> Session:
+        """Freezes the data at a first start, claims the run, and fetches the checkpoint to resume from."""
         recipe, run = self.recipe, self.run
         if self.model.kind == "hub" and self.spec.fetcher:
             # It downloads while the data is staged. The workers report any fault.
@@ -106,7 +59,7 @@ class Preparation:
             )
         table = self.table.file if self.table else None
         frozen = self.frozen or self._first_start(recipe)
-        self._lock_run()
+        self.state.lock()
         if not self.frozen:
             if (stored := run.continued_by(recipe)) and stored[1].shards != frozen.shards:
                 raise SpotfitError(f"{run.location} has just been started elsewhere.\nRun this again to take it over.")
@@ -115,7 +68,7 @@ class Preparation:
         if self.job.quote:
             run.store.write(QUOTE, self.job.quote.model_dump_json().encode())
         checkpoint, progress = fetch_newest(run, self.work / "resume")
-        self._refuse_shorter(progress)
+        self.state.refuse_shorter(progress)
         if self.frozen:
             frozen = self._continued(frozen)
             run.write_recipe(recipe, frozen)
@@ -183,5 +136,9 @@ def take_work_folder(recipe: Recipe, scratch: Path, cleanup: contextlib.ExitStac
 def empty_work_folder(folder: Path) -> None:
     """Removes all but the encoders' cache, which stays for the next start on this machine."""
     for entry in folder.iterdir():
-        if entry.name != "encoded":
-            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir() else entry.unlink(missing_ok=True)
+        if entry.name == "encoded":
+            continue
+        if entry.is_dir():
+            shutil.rmtree(entry, ignore_errors=True)
+        else:
+            entry.unlink(missing_ok=True)

@@ -99,6 +99,7 @@ def accelerate_command(
 
 
 def worker_environment(hardware: Hardware, work: Path) -> dict[str, str]:
+    """The workers' variables: this process's own, over Spotfit's defaults, without accelerate's saved settings."""
     defaults = {
         "OMP_NUM_THREADS": str(_threads(hardware)),
         "TOKENIZERS_PARALLELISM": "false",

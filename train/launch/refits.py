@@ -13,6 +13,8 @@ _SETTINGS = {"micro_batch", "activation_checkpointing", "sharding", "precision"}
 
 
 class Refits:
+    """The memory plans that restarts have asked for. They are stored in the run, for each machine and settings."""
+
     def __init__(self, run: RunFolder, recipe: Recipe, hardware: Hardware) -> None:
         machine = ([gpu.name for gpu in hardware.gpus], hardware.processes, recipe.compute.nodes)
         key = xxhash.xxh3_64_hexdigest(repr((machine, recipe.train.model_dump(include=_SETTINGS))).encode())

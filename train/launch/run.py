@@ -8,6 +8,7 @@ from pathlib import Path
 
 from spotfit.console import counted, live_line, log, on_stop_signals, size_text
 from spotfit.errors import SpotfitError, TransientError
+from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
@@ -18,6 +19,7 @@ from train.launch.node_messages import Begin, Restart
 from train.launch.nodes import Followers, own_place
 from train.launch.preparation import Preparation, empty_work_folder
 from train.launch.processes import StartWorkers, WorkerGroup, reported, worker_group_of
+from train.launch.run_state import RunState
 from train.launch.stop_requests import StoppedEarly, StopRequests
 from train.launch.trials import Trials
 from train.launch.watcher import Watcher
@@ -51,16 +53,17 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
     with on_stop_signals(stops.on_signal), contextlib.ExitStack() as cleanup:
         try:
             followers.gather()
-            preparation = Preparation(job, cleanup)
-            run = preparation.run
-            if preparation.finished_at is not None:
+            state = RunState(job.recipe, cleanup)
+            run, finished_at = state.run, state.finished_at()
+            if finished_at is not None:
                 log.info(
                     "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
                     run.location,
-                    preparation.finished_at,
+                    finished_at,
                 )
-                _serve(run, job.recipe, preparation.scratch)
+                _serve(run, job.recipe, scratch_folder(job.recipe.compute.scratch))
                 return False
+            preparation = Preparation(job, state, cleanup)
             cleanup.callback(empty_work_folder, preparation.work)
             if job.recipe.train.trial_minutes:
                 Trials(preparation.session(), preparation.hardware, start_workers, stops.reason).run_all(run)
@@ -72,7 +75,8 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
         except StoppedEarly as stopped:
             raise stopped.as_error() from None
 
-        watcher, followers.attempt = Watcher(session, run), session.attempt
+        watcher = Watcher(session, run)
+        followers.attempt = session.attempt
         cleanup.callback(watcher.ended.set)
         followers.tell(Begin(session=session))
         workers.begin(session)
@@ -116,6 +120,7 @@ def _serve(run: RunFolder, recipe: Recipe, scratch: Path) -> None:
 def _supervise(
     session: Session, workers: WorkerGroup, watcher: Watcher, stops: StopRequests, followers: Followers
 ) -> Outcome:
+    """Watches the workers, the other nodes and the requests to stop, until this start has an outcome."""
     with live_line() as show:
         while True:
             has_ended = workers.wait(POLL_SECONDS)
@@ -143,6 +148,7 @@ def _supervise(
 
 
 def _pass_on(session: Session, reason: str) -> None:
+    """Asks the workers to save and stop."""
     if not (session.work / STOP).exists():
         hint = " Ctrl-C again stops at once." if reason == "SIGINT" else ""
         log.info("Stopping after this step, to save (%s).%s", reason.removeprefix(FINAL), hint)
@@ -151,6 +157,7 @@ def _pass_on(session: Session, reason: str) -> None:
 
 
 def _announce(outcome: Outcome, watcher: Watcher) -> None:
+    """Says how the run ended. Any ending but a finished run is raised as an error."""
     status, location = watcher.status, watcher.run.location
     if status.skipped:
         counts = ", ".join(f"{count:,} × {reason}" for reason, count in status.skipped.items())

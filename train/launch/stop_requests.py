@@ -11,6 +11,8 @@ DEFAULT_GRACE_SECONDS = 600  # whoever stops the machine sets the real limit
 
 
 class StopRequests:
+    """Collects the requests to stop, and times the grace that follows the first."""
+
     def __init__(self) -> None:
         self.signals: list[str] = []
         self.asked_at: float | None = None
@@ -40,7 +42,7 @@ class StopRequests:
 
 
 class StoppedEarly(BaseException):
-    """Like KeyboardInterrupt, it passes through every retry."""
+    """A stop before training began. Like KeyboardInterrupt, it passes through every retry."""
 
     def as_error(self) -> TransientError:
         return TransientError("Stopped before training began.\nRun the same command again to go on.")

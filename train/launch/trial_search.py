@@ -18,11 +18,13 @@ def search(
     run: Callable[[dict[str, Any]], Trial],
     has_time: Callable[[], bool],
 ) -> None:
-    """`share` is a process's part of the batch. `axes` gives other keys their values to try."""
+    """Fills `tuning` with trials. `share` is a process's part of the batch; `axes` has other keys' values to try."""
 
     def attempt(settings: dict[str, Any]) -> Trial:
-        tuning.trials.append(trial := run(settings))
-        if (trial.samples_per_second or 0) > WORTH_A_CHANGE * ((tuning.best and tuning.best.samples_per_second) or 0):
+        trial = run(settings)
+        tuning.trials.append(trial)
+        best_speed = tuning.best.samples_per_second if tuning.best else None
+        if (trial.samples_per_second or 0) > WORTH_A_CHANGE * (best_speed or 0):
             tuning.best = trial
         return trial
 
@@ -55,4 +57,5 @@ def search(
 def _halves(size: int) -> Iterator[int]:
     yield size
     while size > 1:
-        yield (size := (size + 1) // 2)
+        size = (size + 1) // 2
+        yield size

@@ -25,16 +25,22 @@ ENDLESS = 10**9
 
 
 class Trials:
+    """The timed trials of `tune`, within their budget of minutes."""
+
     def __init__(
         self, session: Session, hardware: Hardware, start_workers: StartWorkers, is_stopped: Callable[[], object]
     ) -> None:
         self.session, self.hardware, self.start_workers, self.is_stopped = session, hardware, start_workers, is_stopped
         budget = 60 * (session.recipe.train.trial_minutes or 0)
-        self.deadline, self.timed_seconds, self.shortest = time.monotonic() + budget, max(1, budget * SHARE_TIMED), 0.0
+        self.deadline = time.monotonic() + budget
+        self.timed_seconds = max(1, budget * SHARE_TIMED)
+        self.shortest = 0.0
+        """The seconds of the quickest trial so far. None starts with less time left."""
 
     def run_all(self, run: RunFolder) -> None:
         session = self.session
-        run.write_status(status := Status(state="running", attempt=session.attempt, processes=session.processes))
+        status = Status(state="running", attempt=session.attempt, processes=session.processes)
+        run.write_status(status)
         tuning = Tuning(gpu=session.gpus[0].name if session.gpus else None, processes=session.processes)
         share = -(-session.recipe.train.batch_size // session.processes)
         search(tuning, share, self._axes(), self._run, lambda: time.monotonic() + self.shortest < self.deadline)

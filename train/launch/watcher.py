@@ -9,13 +9,15 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from spotfit.console import duration_text, log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
 from spotfit.report.history import History
 from spotfit.report.page import REPORT_PAGE, report_page
 from spotfit.runfolder.folder import RunFolder, Superseded
-from spotfit.runfolder.records import LOGS, METRICS, Status
+from spotfit.runfolder.records import LOGS, METRICS, State, Status
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.store import replacing
 from train.session import REPORT, Report, Session
@@ -24,13 +26,26 @@ HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
 FIRST_PAGE_SECONDS, PAGE_SECONDS = 5, 30
 
 
-def tell_supervisor(progress: dict[str, float]) -> None:
+class SignOfLife(BaseModel):
+    """What a remote machine's supervisor learns of the run. While it stays the same, the run counts as stalled."""
+
+    step: int
+    total_steps: int | None = None
+    seconds_left: float | None = None
+    activity: int | None = None
+    """Of a script, which need not count steps."""
+
+
+def tell_supervisor(sign: SignOfLife) -> None:
+    """Leaves the progress where a remote machine's supervisor looks for signs of life."""
     if folder := os.environ.get("SPOTFIT_SUPERVISOR"):
         with contextlib.suppress(OSError), replacing(Path(folder, "progress.json")) as partial:
-            partial.write_text(json.dumps(progress))
+            partial.write_text(sign.model_dump_json(exclude_none=True))
 
 
 class Watcher:
+    """Follows the workers' logs, and publishes the run's status and report from a background thread."""
+
     def __init__(self, session: Session, run: RunFolder) -> None:
         self.session, self.run = session, run
         step = session.progress.step
@@ -73,23 +88,24 @@ class Watcher:
         seconds = sum(each["step_seconds"] for each in self.recent) or 1e-6
         losses = [each["loss"] for each in self.recent if each["loss"] is not None]
         seconds_left = max(0, self.total_steps - last["step"]) * seconds / len(self.recent)
-        tell_supervisor({"step": last["step"], "total_steps": self.total_steps, "seconds_left": seconds_left})
+        tell_supervisor(SignOfLife(step=last["step"], total_steps=self.total_steps, seconds_left=seconds_left))
         parts = [
             f"step {last['step']:,}/{max(self.total_steps, last['step']):,}",
             f"epoch {last['epoch'] + 1}",
             f"loss {sum(losses) / len(losses):.4f}" if losses else "no loss",
             f"{sum(each['samples'] for each in self.recent) / seconds:.1f} samples/s",
             f"data wait {sum(each['data_wait'] for each in self.recent) / seconds:.0%}",
-            *([f"GPU {last['gpu_utilization']}%"] if "gpu_utilization" in last else []),
-            f"{duration_text(seconds_left)} left",
         ]
+        if "gpu_utilization" in last:
+            parts.append(f"GPU {last['gpu_utilization']}%")
+        parts.append(f"{duration_text(seconds_left)} left")
         return " | ".join(parts)
 
     def _follow_script(self, report: Report | None) -> None:
         """Passes on a script's signs of life. It prints its own progress, and need not count steps."""
         if report and (report.step, report.activity) != self.told:
             self.status.step, self.told = report.step, (report.step, report.activity)
-            tell_supervisor({"step": report.step, "activity": report.activity})
+            tell_supervisor(SignOfLife(step=report.step, activity=report.activity))
 
     def _new_lines(self) -> list[bytes]:
         if not self.metrics.exists():
@@ -146,7 +162,7 @@ class Watcher:
             log.warning("%s cannot be written: %s", REPORT_PAGE, error)
         self.page_due = time.monotonic() + max(PAGE_SECONDS, 50 * (time.monotonic() - started))
 
-    def end(self, state: Any, reason: str | None) -> None:
+    def end(self, state: State, reason: str | None) -> None:
         self.ended.set()
         self.thread.join()
         self.progress_line()

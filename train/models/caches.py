@@ -33,9 +33,11 @@ def room_for_caches(device: Device, folder: Path, processes: int) -> dict[Place,
 def choose_place(
     setting: Place | Literal["auto"], size: int, passes: float, room: dict[Place, int], processes: int
 ) -> tuple[Place, str]:
-    """The place, and why."""
+    """Where a cache of `size` bytes goes, if each entry is used `passes` times, and why."""
+    if setting == "gpu" and not room["gpu"]:
+        setting = "ram"
     if setting != "auto":
-        return "ram" if setting == "gpu" and not room["gpu"] else setting, "as data.cache asks"
+        return setting, "as data.cache asks"
     if passes <= 1:
         return "none", "each is used once"
     # Processes swap samples from one epoch to the next, so they need a cache that they share.
@@ -46,7 +48,10 @@ def choose_place(
 
 
 class OutputCache:
-    """Keys must hold all that decides a value, beyond what `folder`'s name does. When full, it takes no more."""
+    """Tensors by key, on the GPU, in RAM or on disk. When it is full, it takes no more.
+
+    A key must hold all that decides its value, beyond what `folder`'s name does.
+    """
 
     def __init__(self, place: Place, capacity: int, folder: Path, device: Device) -> None:
         self.place, self.room, self.folder, self.device = place, capacity, folder, device

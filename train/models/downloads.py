@@ -14,6 +14,7 @@ from spotfit.storage.store import replacing
 
 
 def run_output(source: ModelSource, scratch: Path) -> Path:
+    """An earlier run's `model` folder, on this machine."""
     with locked(scratch / "models" / f"{source.revision}.lock"):
         return RunFolder(source.location).fetch("model", scratch / "models" / str(source.revision))[1]
 
@@ -21,7 +22,10 @@ def run_output(source: ModelSource, scratch: Path) -> Path:
 def hub_files(
     source: ModelSource, index: str, choose: Callable[[list[str]], list[str]], choice: object
 ) -> dict[str, Path]:
-    """`choice` tells this `choose` from others, so that a whole copy needs no network."""
+    """The files of a Hub model that `choose` picks, downloaded, by name.
+
+    `choice` tells this `choose` from others, so that a whole copy needs no network.
+    """
     from huggingface_hub import HfApi, constants, snapshot_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(source.location, index, revision=source.revision)

@@ -9,6 +9,7 @@ from train.gpu.device import Device
 
 
 def speed_up(model: Any, device: Device, is_compiled: bool) -> None:
+    """Gives the model's LoRA layers, and on a CPU its frozen linear ones, their faster forward pass."""
     uses_onednn = not device.is_gpu and device.dtype == torch.float32 and not is_compiled
     for module in model.modules():
         if hasattr(module, "lora_A"):
@@ -18,7 +19,7 @@ def speed_up(model: Any, device: Device, is_compiled: bool) -> None:
 
 
 def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """peft scales and adds in two passes over the output, and keeps an fp32 copy of the input."""
+    """A LoRA layer in one pass over the output. peft takes two, and keeps an fp32 copy of the input."""
     rows = inputs.flatten(0, -2)
     outputs, narrow = layer.base_layer(rows), layer.lora_A.default(layer.lora_dropout.default(rows))
     add = torch.addmm if outputs._is_view() else torch.Tensor.addmm_  # a 4-bit layer's may not be changed in place
@@ -36,7 +37,7 @@ def _frozen_forward(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tenso
 
 
 class _FrozenLinear(torch.autograd.Function):
-    """Through oneDNN, which on AMD cores is a tenth faster than MKL on a block's layers, and twice on the head."""
+    """A frozen linear layer in oneDNN, which on AMD cores beats MKL by a tenth in a block, and twice in the head."""
 
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

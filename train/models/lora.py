@@ -10,16 +10,16 @@ from spotfit.recipe.schema import Lora
 
 
 def inject_lora(model: Any, lora: Lora, layers: Sequence[str], usual: Sequence[str], **settings: Any) -> Any:
-    """`usual` are the endings that `targets: auto` means. Returns peft's config. The caller fills the new weights."""
+    """Adds LoRA layers, whose weights the caller fills, and returns peft's config.
+
+    `layers` names all linear layers, and `usual` the endings that `targets: auto` means.
+    """
     from peft import LoraConfig, inject_adapter_in_model
 
-    targets = usual if lora.targets == "auto" else lora.targets
-    for target in targets if lora.targets != "auto" else ():
-        if not any(f".{name}".endswith(f".{target}") for name in layers):
-            hint = did_you_mean(target, [*usual, *(name.split(".", 2)[-1] for name in layers)])
-            raise SpotfitError(
-                f"train.lora.targets: the model has no layer {target}.{hint}\nSet it to auto, or name linear layers."
-            )
+    targets = usual
+    if lora.targets != "auto":
+        targets = lora.targets
+        _check_targets(targets, layers, usual)
     chosen = [name for name in layers if f".{name}".endswith(tuple(f".{target}" for target in targets))]
     config = LoraConfig(
         r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=chosen, **settings
@@ -28,7 +28,17 @@ def inject_lora(model: Any, lora: Lora, layers: Sequence[str], usual: Sequence[s
     return config
 
 
+def _check_targets(targets: Sequence[str], layers: Sequence[str], usual: Sequence[str]) -> None:
+    for target in targets:
+        if not any(f".{name}".endswith(f".{target}") for name in layers):
+            hint = did_you_mean(target, [*usual, *(name.split(".", 2)[-1] for name in layers)])
+            raise SpotfitError(
+                f"train.lora.targets: the model has no layer {target}.{hint}\nSet it to auto, or name linear layers."
+            )
+
+
 def continue_lora(trained: dict[str, torch.nn.Parameter], earlier: dict[str, torch.Tensor]) -> None:
+    """Starts the trained weights from an earlier adapter's."""
     if {name: each.shape for name, each in trained.items()} != {name: each.shape for name, each in earlier.items()}:
         raise SpotfitError(
             "model: the earlier run's adapter has another rank or other targets than train.lora.\n"

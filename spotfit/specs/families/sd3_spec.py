@@ -83,6 +83,8 @@ TINY_SHAPE = _shape(1.13e6, 2, 128, vae_parameters=0.36e6, clip_parameters=0.06e
 
 
 class Sd3Spec(FamilySpec):
+    """The parts, sizes and single files of SD3 and SD3.5."""
+
     title = "Stable Diffusion 3 and 3.5"
     trainer = "train.diffusion.families.sd3.sd3_family:Sd3"
     pipeline = "StableDiffusion3Pipeline"

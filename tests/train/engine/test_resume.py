@@ -15,7 +15,7 @@ from spotfit.storage.store import Folder
 from tests.support import data, runs
 from tests.support.runs import assert_same_run, lines, train, weights
 from train.engine.checkpoint_interval import checkpoint_interval
-from train.engine.checkpoint_writer import Writer
+from train.engine.checkpoint_writer import CheckpointWriter
 from train.engine.saver import Saver
 
 BUSY = ("data.window=1", "data.caption_dropout=0.2", "train.schedule=cosine", "train.steps=9")
@@ -134,11 +134,11 @@ def test_a_full_disk_loses_nothing_that_was_committed(after_step, monkeypatch):
 
 
 def test_training_goes_on_while_a_save_is_written_and_the_save_holds_its_own_step(after_step, monkeypatch):
-    settings, write, gate = (*BUSY, "checkpoint.every_steps=2"), Writer._write_checkpoint, threading.Event()
+    settings, write, gate = (*BUSY, "checkpoint.every_steps=2"), CheckpointWriter._write_checkpoint, threading.Event()
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "_write_checkpoint", lambda *arguments: gate.wait(60) and write(*arguments))
+        patch.setattr(CheckpointWriter, "_write_checkpoint", lambda *arguments: gate.wait(60) and write(*arguments))
         after_step.update({("no wait", step): True for step in range(2, 6)} | {5: gate.set})
-        patch.setattr(Writer, "is_due", lambda self, step: step == 2)
+        patch.setattr(CheckpointWriter, "is_due", lambda self, step: step == 2)
         crashed(after_step, 6, *settings)
     assert saved_steps() == [2]
     assert_same_run(train(*settings), train(*settings, "name=unbroken"))
@@ -206,7 +206,7 @@ def test_a_folder_that_is_no_run_is_never_written_to():
 
 
 def test_a_second_writer_is_refused_while_the_first_lives(monkeypatch):
-    monkeypatch.setattr("train.launch.preparation.LOCK_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("train.launch.run_state.LOCK_PATIENCE_SECONDS", 0)
     run = train("train.steps=1")
     with locked(run / LOCK), pytest.raises(SpotfitError, match="already running"):
         train("train.steps=2")

@@ -39,11 +39,14 @@ def main() -> None:
         time.sleep(0.02)
     orders = json.loads((work / ORDERS).read_text())
     os.environ.update(orders["env"])
-    os.chdir(folder := os.path.dirname(orders["file"]))
-    sys.argv, sys.path[:0] = [orders["file"], *orders["args"]], [folder]
+    folder = os.path.dirname(orders["file"])
+    os.chdir(folder)
+    sys.path.insert(0, folder)
+    sys.argv = [orders["file"], *orders["args"]]
     threading.Thread(target=_signal_on_stop, args=[Path(os.environ["SPOTFIT_STOP_FILE"])], daemon=True).start()
     # `accelerate launch` would hide the exit status behind a traceback of its own.
-    (partial := work / f".exit-{os.getpid()}").write_text(json.dumps(_run(orders["file"]), default=str))
+    partial = work / f".exit-{os.getpid()}"
+    partial.write_text(json.dumps(_run(orders["file"]), default=str))
     partial.replace(work / f"exit-{os.environ.get('LOCAL_RANK', '0')}.json")
 
 

@@ -31,6 +31,8 @@ from train.threads import ThreadPool
 
 
 class ScriptGroup(Accelerate):
+    """The `WorkerGroup` that runs a user's script."""
+
     def __init__(self, recipe: Recipe, hardware: Hardware, work: Path) -> None:
         own = Path(os.environ.get("SPOTFIT_SCRIPT_VENV", work), "bin/python")
         precision = choose(recipe.train, hardware.gpus).precision.replace("fp32", "no")
@@ -44,7 +46,10 @@ class ScriptGroup(Accelerate):
             precision=precision,
             stdout=subprocess.PIPE,
         )
-        self.processes, self.activity, self.reported = hardware.processes, 0, (-1, -1)
+        self.processes = hardware.processes
+        self.activity = 0
+        """It grows with each sign of life: output, a logged line or a changed file."""
+        self.reported: Report | None = None
         self.uploader = ThreadPool(1)
         self.saving: Future[None] | None = None
         threading.Thread(target=self._relay, daemon=True).start()
@@ -81,9 +86,10 @@ class ScriptGroup(Accelerate):
     def wait(self, seconds: float) -> bool:
         has_ended, work = super().wait(seconds), self.session.work
         self.activity += self.metrics.collect() + self.saved.has_changed()
-        if self.reported != (now := (self.metrics.step, self.activity)):
-            self.reported = now
-            Report(processes=self.session.processes, total_steps=0, step=now[0], activity=now[1]).write(work / REPORT)
+        report = Report(processes=self.session.processes, total_steps=0, step=self.metrics.step, activity=self.activity)
+        if report != self.reported:
+            report.write(work / REPORT)
+            self.reported = report
         stop = (work / STOP).read_text() if (work / STOP).exists() else None
         if self.saving and self.saving.done():
             if error := self.saving.exception():

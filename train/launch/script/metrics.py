@@ -13,6 +13,8 @@ TELEMETRY_SECONDS = 10
 
 
 class ScriptMetrics:
+    """Follows the file that a script logs to, and copies its new lines into the run."""
+
     def __init__(self, session: Session) -> None:
         self.own, self.joined = session.work / "script-metrics.jsonl", session.logs / METRICS
         self.own.touch()
@@ -24,7 +26,8 @@ class ScriptMetrics:
         """How many lines the script has added."""
         with self.own.open("rb") as file:
             file.seek(self.read_to)
-            text = (added := file.read())[: added.rfind(b"\n") + 1]
+            added = file.read()
+        text = added[: added.rfind(b"\n") + 1]  # whole lines only
         self.read_to += len(text)
         lines: list[dict[str, Any]] = []
         for line in text.splitlines():
@@ -36,7 +39,8 @@ class ScriptMetrics:
         if not lines and self.gpu and time.monotonic() - self.written_at > TELEMETRY_SECONDS:
             lines = [{"step": self.step}]
         if lines:
-            telemetry, self.written_at = self.gpu.since_last_step() if self.gpu else {}, time.monotonic()
+            telemetry = self.gpu.since_last_step() if self.gpu else {}
+            self.written_at = time.monotonic()
             with self.joined.open("a") as joined:
                 joined.writelines(
                     json.dumps(line | telemetry | {"time": round(time.time(), 3)}) + "\n" for line in lines

@@ -21,6 +21,8 @@ Listing = dict[str, tuple[int, int]]
 
 
 class SavedFolder:
+    """The folder in SPOTFIT_OUTPUT: restored at a start, watched, and committed as checkpoints and as the model."""
+
     def __init__(self, session: Session) -> None:
         self.session, self.run = session, RunFolder(session.recipe.run_location)
         self.path, self.staging = session.work / "saved", session.work / "saving"
@@ -32,7 +34,7 @@ class SavedFolder:
         self.changed_at = time.monotonic()
 
     def _listing(self) -> Listing:
-        """Without logs, which never come to rest and are of use at any length."""
+        """Each file's size and time. Logs are left out: they never come to rest, and are of use at any length."""
         found = {}
         with contextlib.suppress(FileNotFoundError):
             for name in walk(str(self.path)):
@@ -46,7 +48,7 @@ class SavedFolder:
         return has_changed
 
     def is_due(self, script: int) -> bool:
-        """`script` is the process whose children may still be writing."""
+        """Whether there is a new state that has come to rest. `script` is the process whose children write it."""
         if self.seen == self.committed or time.monotonic() - self.changed_at < QUIET_SECONDS:
             return False
         with contextlib.suppress(psutil.Error):
@@ -56,7 +58,7 @@ class SavedFolder:
         return False
 
     def checkpoint(self, step: int) -> None:
-        """Leaves it for later if the script writes meanwhile."""
+        """Commits a copy of the folder. If the script writes meanwhile, that is left for later."""
         before = self._listing()
         shutil.rmtree(self.staging, ignore_errors=True)
         with contextlib.suppress(shutil.Error, FileNotFoundError):

@@ -15,6 +15,8 @@ from train.models.caches import Tensors
 
 
 class Sd3TextEncoders(PromptEncoder):
+    """Encodes a caption as the CLIPs' and T5's sequences, and the CLIPs' pooled vector."""
+
     def __init__(self, folder: Path, device: Device, width: int, t5_length: int) -> None:
         self.width, self.t5_length = width, t5_length
         self.has_t5 = bool(json.loads((folder / INDEX).read_text())["text_encoder_3"][0])

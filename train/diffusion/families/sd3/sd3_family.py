@@ -22,6 +22,8 @@ POSITIONS = "pos_embed.pos_embed"
 
 
 class Sd3(Family):
+    """A transformer with joint attention over picture and text, trained by flow matching."""
+
     text: Sd3TextEncoders
     lora_targets = ("to_q", "to_k", "to_v", "to_out.0", "add_q_proj", "add_k_proj", "add_v_proj", "to_add_out")
 

@@ -1,0 +1,71 @@
+"""What a start finds before it changes anything: the stored run, its data, and whether it has finished."""
+
+import contextlib
+import time
+
+from spotfit.errors import SpotfitError
+from spotfit.inputs.shards import find_table
+from spotfit.recipe.changes import changes_the_result
+from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.folder import LOCK, RunFolder
+from spotfit.specs.task_spec import spec_of
+from spotfit.storage.locks import take_lock
+from train.launch.frozen_data import check_unchanged
+from train.session import Progress
+
+LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die
+
+
+class RunState:
+    """A recipe's run as it is stored, if it is. Making one refuses a recipe or data that cannot continue it."""
+
+    def __init__(self, recipe: Recipe, cleanup: contextlib.ExitStack) -> None:
+        self.recipe, self.cleanup = recipe, cleanup
+        self.run, self.spec = RunFolder(recipe.run_location), spec_of(recipe)
+        self.is_locked = False
+        if self.run.path and (self.run.path / LOCK).exists():
+            self.lock()
+        stored = self.run.continued_by(recipe)
+        self.stored_recipe = stored[0] if stored else None
+        self.frozen = stored[1] if stored else None
+        self.revisions = dict(self.frozen.dataset_revisions) if self.frozen else {}
+        self.shards = self.spec.data.shards(recipe.data.source, self.revisions)
+        self.table = find_table(recipe.data.metadata, self.revisions)
+        if self.frozen and not self.spec.has_own_loop:
+            check_unchanged(self.frozen, self.shards, self.table, self.run.location)
+
+    def lock(self) -> None:
+        """Keeps other processes from starting a local run, until the cleanup."""
+        if self.is_locked or not self.run.path:
+            return
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while not (lock := take_lock(self.run.path / LOCK, wait=False)):
+            if time.monotonic() > deadline:
+                raise SpotfitError(
+                    f"{self.run.location} is already running in another process.\nWait for it, or stop it."
+                )
+            time.sleep(0.05)
+        self.cleanup.enter_context(lock)
+        self.is_locked = True
+
+    def finished_at(self) -> int | None:
+        """The run's last step, if the recipe asks for nothing more."""
+        if not self.stored_recipe:
+            return None
+        status, model = self.run.read_status(), self.run.read_manifest("model")
+        if not (status and model and status.state == "finished") or changes_the_result(self.stored_recipe, self.recipe):
+            return None
+        if self.spec.has_own_loop:
+            return model.step if model.details["script"] == self.spec.program_digest(self.recipe) else None
+        progress = Progress(step=model.step, position=model.details["position"])
+        self.refuse_shorter(progress)
+        return model.step if progress.is_done(self.recipe.train) else None
+
+    def refuse_shorter(self, progress: Progress) -> None:
+        train = self.recipe.train
+        if progress.is_past(train) and not self.spec.has_own_loop:
+            length = f"train.steps is {train.steps}" if train.steps else f"train.epochs is {train.epochs}"
+            raise SpotfitError(
+                f"{length}, but {self.run.location} is already past that, at step {progress.step}.\n"
+                "Raise it, take an earlier snapshot with `export --step`, or choose another `name`."
+            )
