@@ -19,6 +19,10 @@ def ids():
     return data.shards("shards", [7, 1, 5], ((32, 32), (32, 32), (64, 24)))
 
 
+def module_of(process):
+    return process.cmdline()[process.cmdline().index("-m") + 1]
+
+
 def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one():
     Path("train.py").write_text("raise SystemExit('the user has a train.py too')")
     # 13 samples in batches of 4 end on a batch of one, which leaves a rank with nothing.
@@ -29,9 +33,10 @@ def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one
     assert_close(Path("runs/run"), train("name=one", "train.epochs=2"))
 
 
-def test_workers_die_with_their_launcher_and_the_same_command_resumes():
+def test_one_worker_starts_by_accelerate_launch_dies_with_the_command_and_the_same_command_resumes():
     process = start_training("train", sets=[ENDLESS, "checkpoint.every_steps=2"], until_step=9)
     family = psutil.Process(process.pid).children(recursive=True)
+    assert list(map(module_of, family)) == ["train.launch", "accelerate.commands.launch", "train"]
     process.kill()
     process.communicate()
     runs.wait_for(lambda: not any(map(runs.is_alive, family)), seconds=30)
@@ -46,7 +51,7 @@ def test_workers_die_with_their_launcher_and_the_same_command_resumes():
 def test_sigterm_stops_all_ranks_at_one_step_and_fewer_go_on(whom):
     process = start_training("train", sets=[ENDLESS, "compute.processes=2"])
     family = psutil.Process(process.pid).children(recursive=True)
-    for each in [process, *family * (whom == "every process")]:
+    for each in [process, *family] if whom == "every process" else [process]:
         each.send_signal(signal.SIGTERM)
     said = process.communicate()[1]
     state = runs.status("runs/run")
@@ -63,7 +68,7 @@ def test_any_process_that_is_killed_ends_them_all(victim):
     settings = ["compute.processes=2", "checkpoint.every_steps=2"]
     process = start_training("train", sets=[ENDLESS, *settings], until_step=7)
     family = psutil.Process(process.pid).children(recursive=True)
-    [each for each in family if each.cmdline()[each.cmdline().index("-m") + 1] == victim][-1].kill()
+    [each for each in family if module_of(each) == victim][-1].kill()
     said = process.communicate(timeout=60)[1]
     assert process.returncode == 75, said
     runs.wait_for(lambda: not any(map(runs.is_alive, family)), seconds=30)
