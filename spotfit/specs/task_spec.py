@@ -56,6 +56,10 @@ class TaskSpec(ABC):
     def reads_text(self) -> bool:
         return self.data.is_tokenised
 
+    def is_tiny_model(self, model: str) -> bool:
+        """Whether that value of `model` names a small model that the trainer builds itself, and so is no path."""
+        return bool(self.models.tiny(model)) if self.models else model == "tiny"
+
     def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
         """The recipe's settings as typed, with the defaults that only this task has."""
         return settings
