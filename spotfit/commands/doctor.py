@@ -10,6 +10,7 @@ from typing import Literal
 from spotfit.backends.backend import Backend
 from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_classes
 from spotfit.backends.cloud.ssh_access import find_key
+from spotfit.backends.logins import usable_backends
 from spotfit.backends.machine_choice import MachineChoice, cheapest_backend
 from spotfit.backends.machines import smallest_machine
 from spotfit.backends.proposals import Demand, find_proposals
@@ -145,7 +146,8 @@ def _registry(recipe: Recipe) -> str:
 def _tool_checks(target: str | None) -> list[Check]:
     """A check of each program that any backend needs. Its absence is a fault only if the target may use it."""
     tools = dict.fromkeys(tool for kind in backend_classes() for tool in kind.tools)
-    needed = {tool for kind in backend_classes() if target in (kind.name, CHEAPEST) for tool in kind.tools}
+    candidates = [*(usable_backends() or BACKENDS)] if target == CHEAPEST else [target]
+    needed = {tool for kind in backend_classes() if kind.name in candidates for tool in kind.tools}
     return [_check(tool.name, tool in needed, tool.find) for tool in tools]
 
 
