@@ -58,6 +58,7 @@ class PriceRow(BaseModel):
         return find_machine(self.cloud, self.instance)
 
     def offer(self) -> Offer:
+        """The offer of a backend's machine at this price, or else of the machine that the row itself describes."""
         if machine := self.machine:
             return machine.offer(self.region, self.price_per_hour, self.spot, self.source, self.date)
         return Offer(
@@ -200,7 +201,7 @@ def _own_rows(named: str | None) -> list[PriceRow]:
     path = Path(named or OWN_MACHINES).expanduser()
     if not named and not path.exists():
         return []
-    fix = "Write a list, as in `- {instance: my-box, gpu: RTX4090, gpus: 2, price_per_hour: 0.7}`."
+    fix = "Write a list, as in `- {instance: my-pc, gpu: RTX4090, gpus: 2, price_per_hour: 0.7}`."
     try:
         entries = yaml.safe_load(decode_text(path.read_bytes())) or []
         rows = [PriceRow.model_validate({"source": str(path), **entry}) for entry in entries]

@@ -46,6 +46,7 @@ class Chain(Executor):
             _current.reset(token)
 
     def normalize(self, tasks: Any) -> list[Call]:
+        """Invoke's hook between parsing and running: here the flags are shared, and the chain is noted."""
         calls = super().normalize(tasks)
         names = [call.task.name for call in calls]
         readers = [call for call in calls if "set_" in call.kwargs]  # the tasks that read a recipe

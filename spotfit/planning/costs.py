@@ -69,6 +69,8 @@ class Option:
 
 
 class _Estimate(NamedTuple):
+    """The whole job in one case."""
+
     start_hours: float
     hours: float
     cost: float
@@ -104,6 +106,7 @@ def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = 
 def _estimate(
     workload: Workload, setup: Setup, offer: Offer, nodes: int, seconds_a_step: float, case: Conditions
 ) -> _Estimate:
+    """Adds the start, what evictions lose, and the disks, storage and transfer to the time of the steps."""
     shape, trained = workload.shape, trained_parameters(workload.shape, setup)
     model_gb = 2 * (shape.parameters + shape.encoder_parameters()) / 1e9
     checkpoint_gb = (4 * trained + memory_parts(shape, setup)["optimizer"].size * setup.shards) / 1e9

@@ -6,6 +6,8 @@ from spotfit.planning.measured import Measured
 
 
 class _Record(BaseModel):
+    """A part of the plan, which nothing changes once it is made."""
+
     model_config = ConfigDict(frozen=True)
 
 

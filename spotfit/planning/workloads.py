@@ -42,6 +42,8 @@ class Workload:
 
 
 class _Survey(NamedTuple):
+    """The size of a recipe's data."""
+
     samples: float
     """In an epoch."""
     row_tokens: float

@@ -142,11 +142,14 @@ class Account:
 
     @contextlib.contextmanager
     def _beating(self):
+        """Inside, each group that comes to want a VM gets a first heartbeat, as if one had booted."""
         done, heard = threading.Event(), self.wanting()
 
         def watch():
             while not done.wait(0.2):
-                for label in self.wanting() - heard if self.beats else ():
+                if not self.beats:
+                    continue
+                for label in self.wanting() - heard:
                     heard.add(label)
                     self.beat(label)
 

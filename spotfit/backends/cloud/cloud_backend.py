@@ -127,6 +127,7 @@ class CloudBackend(Backend):
         return Charge(self.name, launch.name, region, what, launch.price_per_hour * len(group.vms))
 
     def remove_everything(self, yes: bool) -> None:
+        """Also removes groups that no record knows of, the stored images and the base stack. The buckets stay."""
         account = self.account
         launches = [launch for launch in self.launches() if not launch.ended]
         groups = account.tagged_groups() | {each.label: each.region for each in account.leftovers()}

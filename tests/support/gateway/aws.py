@@ -32,6 +32,8 @@ def _refusal(status, code, message):
 
 
 class Aws(Part):
+    """AWS's part of the gateway. Its attributes are the faults that a test can turn on."""
+
     hosts, metadata_paths = r"service-quotas|autoscaling|ec2|iam|.*\.amazonaws\.com", "latest"
 
     def __init__(self, world):
@@ -108,9 +110,12 @@ class Aws(Part):
         return self.own_reply(action, arguments) or request.pass_on(self.moto)
 
     def resource(self, service, region, arguments):
+        """The ARN that a call is about, against which the VM's role is checked."""
         if service == "ssm":
             return f"arn:aws:ssm:{region}:{ACCOUNT}:parameter{arguments['Name']}"
-        for group in self.groups() if service == "autoscaling" else ():
+        if service != "autoscaling":
+            return "*"
+        for group in self.groups():
             names = (group["AutoScalingGroupName"], *(vm["InstanceId"] for vm in group["Instances"]))
             if arguments.get("AutoScalingGroupName", arguments.get("InstanceId")) in names:
                 return group["AutoScalingGroupARN"]

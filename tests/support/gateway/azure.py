@@ -19,6 +19,8 @@ METADATA_VERSIONS = {
 
 
 class Azure(Part):
+    """Azure's part of the gateway. It hands Resource Manager's requests to `Manager`."""
+
     hosts = (
         r"management\.azure\.com|\w+\.(vault\.azure\.net|azurecr\.io|(\w+\.)?blob\.(core\.windows|storage\.azure)\.net)"
     )
@@ -37,7 +39,10 @@ class Azure(Part):
         with self.lock:
             if "boot_script" not in variables:
                 return self._base(variables)
-            self.sets.apply(variables) if arguments[0] == "apply" else self.sets.destroy(variables["name"])
+            if arguments[0] == "apply":
+                self.sets.apply(variables)
+            else:
+                self.sets.destroy(variables["name"])
         return {}
 
     def _base(self, variables):
@@ -73,8 +78,9 @@ class Azure(Part):
             reply = {"access_token": token, "expires_on": "4000000000", "resource": resource, "token_type": "Bearer"}
             return 200, reply, ("Content-Type", "application/json")
         # A freeze of this VM and the eviction of another are always on the list.
-        event = self.world.event
-        listed = [("Freeze", "vm_0"), ("Preempt", "vm_1"), *[(event, "vm_0")] * bool(event)]
+        listed = [("Freeze", "vm_0"), ("Preempt", "vm_1")]
+        if self.world.event:
+            listed.append((self.world.event, "vm_0"))
         return 200, {"Events": [{"EventType": kind, "Resources": [vm], "NotBefore": ""} for kind, vm in listed]}
 
     def api(self, request):

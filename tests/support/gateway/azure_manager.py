@@ -33,11 +33,15 @@ VERSIONS = {
 
 
 class Refusal(Exception):
+    """An error reply, in Azure's form."""
+
     def __init__(self, status, code, message):
         self.reply = status, {"error": {"code": code, "message": message}}, ("Content-Type", "application/json")
 
 
 class Route(NamedTuple):
+    """One operation of Resource Manager, with the right that it needs."""
+
     method: str
     path: str
     """A pattern for what follows the subscription. Its groups go to the handler."""
@@ -69,14 +73,17 @@ def body_of(request, *, required, optional=()):
 
 
 def checked(document, *, required, optional=()):
-    for name in set(required) - set(document):
-        raise Refusal(400, "InvalidRequestContent", f"Required property '{name}' not found in JSON.")
-    for name in set(document) - {*required, *optional}:
-        raise Refusal(400, "InvalidRequestContent", f"Could not find member '{name}' on object.")
+    """The document, if it has every required member and no unknown one."""
+    if missing := set(required) - set(document):
+        raise Refusal(400, "InvalidRequestContent", f"Required property '{min(missing)}' not found in JSON.")
+    if unknown := set(document) - {*required, *optional}:
+        raise Refusal(400, "InvalidRequestContent", f"Could not find member '{min(unknown)}' on object.")
     return document
 
 
 class Manager:
+    """Resource Manager: it checks a request's token, right and API version, and then calls its route's handler."""
+
     def __init__(self):
         self.routes = []
         self.rights = {"user": OWNER, "vm": role_in_the_stack("end"), "timer": role_in_the_stack("timer")}
@@ -115,7 +122,9 @@ class Manager:
             if route.method == request.command and (found := re.fullmatch(route.path, path, re.I)):
                 self._check(request, route, path)
                 status, body, *headers = route.handler(request, *found.groups())
-                return status, body, *headers, *[("Content-Type", "application/json")] * bool(body != "")
+                if body != "":
+                    headers.append(("Content-Type", "application/json"))
+                return status, body, *headers
         return None
 
     def _check(self, request, route, path):
@@ -125,5 +134,5 @@ class Manager:
             self.authorize(request, route.action, path)
         if (version := request.query["api-version"]) not in VERSIONS[route.service]:
             raise Refusal(400, "NoRegisteredProviderFound", f"No provider found for API version '{version}'.")
-        for name in set(request.query) - {"api-version", *route.options}:
-            raise Refusal(400, "InvalidParameter", f"The query parameter '{name}' is not supported.")
+        if unknown := set(request.query) - {"api-version", *route.options}:
+            raise Refusal(400, "InvalidParameter", f"The query parameter '{min(unknown)}' is not supported.")

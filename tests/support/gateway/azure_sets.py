@@ -20,6 +20,8 @@ REFUSED_IN_THE_APPLY = "SkuNotAvailable|PlatformImageNotFound"
 
 
 class ScaleSets:
+    """The routes for each launch's four resources, and the state behind them."""
+
     def __init__(self, world, manager):
         self.world, self.manager = world, manager
         self.beside = {AUTOSCALE: {}, PREFIXES: {}, TIMERS: {}}  # by kind and label: the run stack's variables
@@ -147,7 +149,9 @@ class ScaleSets:
         properties = {"provisioningState": provisioning.partition("/")[0].title()}
         if request.query.get("$expand") == "instanceView":
             statuses = [{"code": f"ProvisioningState/{provisioning}", "message": "See the code."}]
-            properties["instanceView"] = {"statuses": statuses + [{"code": f"PowerState/{power}"}] * bool(power)}
+            if power:
+                statuses.append({"code": f"PowerState/{power}"})
+            properties["instanceView"] = {"statuses": statuses}
         return 200, {"value": [{"instanceId": str(self.deleted[label]), "properties": properties}]}
 
     def delete_vms(self, request, label):
@@ -160,7 +164,7 @@ class ScaleSets:
         return 202, "", ("Retry-After", "1")
 
     def addresses(self, request, label):
-        return 200, {"value": [{"properties": {"ipAddress": "127.0.0.1"}}] * bool(self._instance(label))}
+        return 200, {"value": [{"properties": {"ipAddress": "127.0.0.1"}}] if self._instance(label) else []}
 
     def diagnostics(self, request, label, instance):
         if not self._instance(label) or int(instance) != self.deleted[label]:

@@ -22,6 +22,8 @@ GUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 class Subscription:
+    """The routes for the subscription as a whole, and the state behind them."""
+
     def __init__(self, world, manager):
         self.world, self.manager = world, manager
         self.state, self.offer = "Enabled", "PayAsYouGo_2014-09-01"

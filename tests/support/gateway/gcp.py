@@ -26,6 +26,8 @@ def rights_of_the_vm():
 
 
 class Gcp(Part):
+    """Google's part of the gateway. It hands each request to `Compute` or `Services`."""
+
     hosts, metadata_paths = r".*\.googleapis\.com", "computeMetadata"
 
     def __init__(self, world):

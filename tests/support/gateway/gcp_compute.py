@@ -24,6 +24,8 @@ def instance(name, machine, zone, labels, status="RUNNING", address="127.0.0.1")
 
 
 class Compute:
+    """Compute Engine's routes, and the state behind them."""
+
     def __init__(self, world):
         self.world = world
         self.instances, self.disks, self.images = {}, {}, {}  # by name: those that no group owns
@@ -150,7 +152,12 @@ class Compute:
 
     def delete_group(self, _, *which):
         name = self.find(*which)
-        return self.operate("delete", name, lambda: self.world.ignores_delete or self.world.groups.pop(name))
+
+        def delete():
+            if not self.world.ignores_delete:
+                del self.world.groups[name]
+
+        return self.operate("delete", name, delete)
 
     def vm(self, zone, name):
         return self.named({vm["name"]: vm for vm in self.all_instances() if vm["zone"].endswith(f"/{zone}")}, name)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Refusal(Exception):
+    """An error reply, in Google's form."""
+
     def __init__(self, status, message, reason="invalid"):
         super().__init__(message)
         self.reply = status, {"error": {"code": status, "message": message, "errors": [{"reason": reason}]}}

@@ -15,6 +15,8 @@ BUCKET_FIELDS = "name location labels versioning iamConfiguration hierarchicalNa
 
 
 class Services:
+    """The routes of every Google API but Compute Engine, and the state behind them."""
+
     def __init__(self, google):
         self.google, self.world = google, google.world
         self.has_billing = True

@@ -12,6 +12,8 @@ from tests.support.gateway.requests import DIGEST, METADATA_HOST, NOT_FOUND, Req
 
 
 class Gateway:
+    """One loopback server for all three clouds. Tests set its attributes to cause faults, and read what was asked."""
+
     def __init__(self):
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), Request)
         self.server.world, self.url = self, f"http://127.0.0.1:{self.server.server_port}"
@@ -64,7 +66,8 @@ class Gateway:
         if request.on("POST tofu"):
             return self._tofu(json.loads(request.body))
         if request.on("POST hooks.test/.*"):
-            return 200, str(self.webhooks.append(json.loads(request.body)))
+            self.webhooks.append(json.loads(request.body))
+            return 200, "ok"
         if request.host in self.registries:
             return request.pass_on(self.registries[request.host], kept_headers=["Docker-Content-Digest"])
         if request.on("HEAD ghcr.io/v2/(.*)/manifests/.*"):
