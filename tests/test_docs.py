@@ -15,7 +15,7 @@ from spotfit.reference import PAGES
 from tests.support import data, runs
 from tests.support.runs import ROOT
 
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -40,6 +40,13 @@ def test_links_lead_to_files_and_headings_that_exist():
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
                 assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], page.name
+
+
+def test_the_source_files_that_the_manual_names_exist():
+    pattern = r"`((?:spotfit|train|tests|infra|docker|patches)/[\w./-]*)`"
+    named = {path for page in MANUAL for path in re.findall(pattern, page.read_text())}
+    assert len(named) > 30
+    assert [path for path in named if not (ROOT / path).exists()] == []
 
 
 def test_every_command_and_recipe_key_in_the_manual_exists():
