@@ -38,6 +38,6 @@ else
   start="cd '$home' && python3 -m vm '$home/config.json' >>log 2>&1"
   echo "crontab -l | grep -v '# $label\$' | crontab -" >"$home/disable"
   { crontab -l 2>/dev/null | grep -v "# $label\$" || true; echo "@reboot $start # $label"; } | crontab - 2>/dev/null ||
-    echo "Warning: this box offers neither systemd as root nor cron, so after a reboot run \`train\` again." >&2
+    echo "Warning: this host offers neither systemd as root nor cron, so after a reboot run \`train\` again." >&2
   setsid sh -c "$start" </dev/null >/dev/null 2>&1 &
 fi

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 from spotfit.backends.backend_records import Charge, Failure, Lack, NoVm, Promises, Quota, Registry, Storage, Tool
 from spotfit.backends.catalogue import CATALOGUE
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.backends.rental_records import Grants, LaunchRequest, Proposal, StagedLaunch
 from spotfit.console import confirm, counted, log
 from spotfit.errors import SpotfitError

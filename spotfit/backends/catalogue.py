@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.planning.offers import Offer
 
 CATALOGUE = "gpuhunt"

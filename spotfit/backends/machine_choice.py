@@ -7,7 +7,7 @@ from typing import Self
 from spotfit.backends.backend import Backend
 from spotfit.backends.backend_registry import backend_classes
 from spotfit.backends.logins import usable_backends
-from spotfit.backends.machines import Machine, matching_machines, smallest_machine
+from spotfit.backends.machine_kinds import Machine, matching_machines, smallest_machine
 from spotfit.backends.price_lists import best_offers, bundled_offers, todays_offers
 from spotfit.backends.proposals import has_quota
 from spotfit.backends.rental_records import Place

@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from spotfit.backends.backend import Backend
 from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_classes
 from spotfit.backends.catalogue import is_catalogue_local
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.errors import SpotfitError
 from spotfit.inputs.text_encodings import decode_text
 from spotfit.paths import cache_folder

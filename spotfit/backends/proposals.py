@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from spotfit.backends.backend import Backend
 from spotfit.backends.backend_records import Quota
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.backends.price_lists import hourly_price, named_regions
 from spotfit.backends.rental_records import Place, Proposal
 from spotfit.console import log

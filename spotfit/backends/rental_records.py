@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.image.remote_build import RemoteBuild
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.launch_records import Launch, recipe_digest
@@ -50,6 +50,23 @@ class Proposal:
         """The most dollars that it can cost, in whichever place and on whichever machine it lands."""
         own = (place.price * self.hours_at(place.price)[0] for place in self.places)
         return max(*own, *(each.most for each in self.fallbacks), 0)
+
+    def new_launch(self, place: Place, number: int) -> Launch:
+        """The record of a launch in that place, with a deadline that counts from now. The caller adds the run."""
+        recipe, now = self.recipe, time.time()
+        hours, _ = self.hours_at(place.price)
+        return Launch(
+            name=recipe.name,
+            number=number,
+            run_location="",
+            recipe_digest=recipe_digest(recipe),
+            created=now,
+            where=f"{self.machine.cloud}: {self.machine} in {place.region}",
+            region=place.region,
+            price_per_hour=place.price,
+            budget_usd=recipe.compute.budget_usd,
+            deadline=(now + 3600 * hours) // 60 * 60,  # Google's scheduler counts in minutes
+        )
 
     def __str__(self) -> str:
         first, *others = self.places
@@ -109,21 +126,10 @@ class LaunchRequest:
         return self.shipment.job(self.model, self.image, self.flavour, env, quote=self.quote, build=build)
 
     def new_launch(self) -> Launch:
-        """The record of this launch, with a deadline that counts from now."""
-        recipe, machine, shipment, now = self.proposal.recipe, self.proposal.machine, self.shipment, time.time()
-        hours, _ = self.proposal.hours_at(self.place.price)
-        return Launch(
-            name=recipe.name,
-            number=self.number,
-            run_location=shipment.recipe.run_location.replace(shipment.root, shipment.root_from_here, 1),
-            recipe_digest=recipe_digest(recipe),
-            created=now,
-            where=f"{machine.cloud}: {machine} in {self.place.region}",
-            region=self.place.region,
-            price_per_hour=self.place.price,
-            budget_usd=recipe.compute.budget_usd,
-            deadline=now + 3600 * hours,
-        )
+        """The record of this launch."""
+        shipment, launch = self.shipment, self.proposal.new_launch(self.place, self.number)
+        launch.run_location = shipment.recipe.run_location.replace(shipment.root, shipment.root_from_here, 1)
+        return launch
 
 
 @dataclass(frozen=True)

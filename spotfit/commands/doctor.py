@@ -12,7 +12,7 @@ from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_c
 from spotfit.backends.cloud.ssh_access import find_key
 from spotfit.backends.logins import usable_backends
 from spotfit.backends.machine_choice import MachineChoice, cheapest_backend
-from spotfit.backends.machines import smallest_machine
+from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.backends.proposals import Demand, find_proposals
 from spotfit.commands.flags import print_json
 from spotfit.commands.target_names import CHEAPEST, LOCAL, NATIVE, SLURM, SSH_PREFIX, target_name

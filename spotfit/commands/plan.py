@@ -83,7 +83,7 @@ def _recipe_workload(recipe: Recipe, offline: bool) -> Workload:
 def _glance(recipe: Recipe, offline: bool) -> Findings | None:
     """Real token counts, where the trainer and the data are at hand."""
     is_here = all(os.path.exists(source.path) for source in recipe.data.source)
-    needs_hub = recipe.model != "tiny" and not os.path.isabs(recipe.model)
+    needs_hub = not spec_of(recipe).is_tiny_model(recipe.model) and not os.path.isabs(recipe.model)
     if recipe.reads_text and is_here and not (offline and needs_hub):
         with contextlib.suppress(SystemExit, SpotfitError):
             return glance_at(recipe)

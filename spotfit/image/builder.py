@@ -98,7 +98,9 @@ class Image(ImageSource):
         """
         if self.engine.version()["Arch"] == "amd64":
             return dict(self.arguments)
-        log.info("This machine builds for amd64 by emulation. For a cloud or a box, image.build: remote is faster.")
+        log.info(
+            "This machine builds for amd64 by emulation. For a cloud or an SSH host, image.build: remote is faster."
+        )
         try:
             return self.arguments | {"BASE": amd64_only(self.base, "image.base")}
         except SpotfitError:  # a private or local base, which only the engine can read

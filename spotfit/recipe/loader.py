@@ -149,7 +149,7 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
         return location if "://" in location else os.path.normpath(base / os.path.expanduser(location))
 
     def place_model(model: str) -> str:
-        if model in ("tiny", NO_MODEL):
+        if model == NO_MODEL or recipe.rules.is_tiny_model(model):
             return model
         is_file = model.endswith((".safetensors", ".ckpt"))
         # `runs/cats` looks like a Hub id, but its first part is a folder here.

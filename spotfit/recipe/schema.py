@@ -17,7 +17,9 @@ from spotfit.recipe.templates import parse_template
 
 
 def _as_list(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _as_arguments(value: Any) -> Any:
@@ -30,7 +32,9 @@ def _folded(value: Any) -> Any:
 
 def _four_bits(value: Any) -> Any:
     word = str(value).strip().lower()
-    return "nf4" if word in ("4", "4bit", "4-bit", "int4", "true") else None if word in ("none", "false") else word
+    if word in ("4", "4bit", "4-bit", "int4", "true"):
+        return "nf4"
+    return None if word in ("none", "false") else word
 
 
 def _yes_or_no(value: Any) -> Any:
@@ -57,6 +61,8 @@ BASE_MODEL_KEY = ("sd3", "base")  # the section and the key that name the base o
 
 
 class Section(BaseModel):
+    """A mapping in a recipe. It cannot be changed, and refuses a key that it does not know."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
@@ -394,7 +400,7 @@ class Image(Section):
     name: Text | None = None
     """A public image of this version of Spotfit, to run in place of one that is built."""
     build: Annotated[Literal["auto", "here", "remote"], Folded] = "auto"
-    """Where the image for a cloud or an SSH box is built. `remote` is on that machine, and needs no Docker here.
+    """Where the image for a cloud or an SSH host is built. `remote` is on that machine, and needs no Docker here.
     `auto` is `here` if a Docker engine answers."""
     flavour: Annotated[Literal["auto"] | Flavour, Folded] = "auto"
     """`cu126` is for V100s and drivers before 580. `auto` follows this machine's GPU."""
@@ -422,6 +428,8 @@ class TaskRules(Protocol):
     @property
     def reads_text(self) -> bool: ...
 
+    def is_tiny_model(self, model: str) -> bool: ...
+
     def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]: ...
 
     def with_absolute_paths(self, settings: dict[str, Any], absolute: Callable[[str], str]) -> dict[str, Any]: ...
@@ -437,6 +445,8 @@ def _rules_of(task: str) -> TaskRules:
 
 
 class Recipe(Section):
+    """All the settings of one run. `load_recipe` reads one from a file."""
+
     name: Text
     """The run's folder under `output`. Default: the recipe file's name."""
     task: Annotated[TaskName, Folded] = DEFAULT_TASK

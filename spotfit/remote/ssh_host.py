@@ -10,7 +10,7 @@ from spotfit.remote.remote_run import RemoteRun
 from spotfit.storage.ssh import SshHost
 from spotfit.storage.store import open_store
 
-BILL = "Spotfit cannot stop this box's bill. If you rent it, end it yourself once the run has ended."
+BILL = "Spotfit cannot stop this host's bill. If you rent it, end it yourself once the run has ended."
 
 
 def addresses_in(target: str) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from spotfit.backends.backend import Backend
 from spotfit.backends.backend_registry import backend_class
 from spotfit.backends.machine_choice import MachineChoice
-from spotfit.backends.machines import matching_machines
+from spotfit.backends.machine_kinds import matching_machines
 from spotfit.backends.proposals import Demand, regions_for
 from spotfit.backends.rental_records import Grants
 from spotfit.backends.rented_run import RentedRun

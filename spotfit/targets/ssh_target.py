@@ -189,7 +189,7 @@ class Ssh:
         out.mkdir(parents=True, exist_ok=True)
         launch = self._describe(1, self.host.path or "/home/USER/spotfit", self.recipe.image.name or "IMAGE", "")
         (out / f"{launch.name}-boot.sh").write_text(launch.variables["boot_script"])
-        log.info("Wrote the script that the box would run to %s.", out)
+        log.info("Wrote the script that the host would run to %s.", out)
 
     def start(self) -> SshRun:
         """Returns the run's launch, with its supervisor running. The run must not have finished."""

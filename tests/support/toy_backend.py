@@ -17,7 +17,7 @@ from typing import Self
 
 from spotfit.backends.backend import Backend
 from spotfit.backends.backend_records import Charge, Failure, NotLoggedIn, NoVm, Promises, Storage
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.backends.rental_records import StagedLaunch
 from spotfit.paths import BUNDLE
 from spotfit.planning.offers import Offer

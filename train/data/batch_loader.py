@@ -174,7 +174,8 @@ class Loader:
         """The windows from `start` on. Each is staged while the one before it trains."""
 
         def upcoming() -> Iterator[tuple[int, int, list[list[Visit]]]]:
-            for epoch in count(start.epoch) if epochs is None else range(start.epoch, epochs):
+            numbers = count(start.epoch) if epochs is None else range(start.epoch, epochs)
+            for epoch in numbers:
                 windows = self.dataset.windows(epoch)
                 first = start.window if epoch == start.epoch else 0
                 yield from ((epoch, number, windows) for number in range(first, len(windows)))

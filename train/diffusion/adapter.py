@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from spotfit.inputs.pipeline_files import ADAPTER_FILE
 from spotfit.recipe.schema import Lora, Recipe
-from train.diffusion.exports import comfyui_file, halved, save_weights
+from train.diffusion.exported_files import comfyui_file, halved, save_weights
 from train.models.caches import Tensors
 from train.models.lora import continue_lora, inject_lora
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from spotfit.backends.aws.aws_provider import Aws
 from spotfit.backends.cloud.cloud_backend import CloudBackend
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 
 
 class AwsBackend(CloudBackend):

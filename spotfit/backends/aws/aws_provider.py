@@ -11,7 +11,7 @@ from spotfit.backends.aws.aws_api import LOGIN, TRANSIENT_CODES, call
 from spotfit.backends.aws.aws_rights import denied_rights
 from spotfit.backends.backend_records import Failure, Lack, NotLoggedIn, Quota
 from spotfit.backends.cloud.provider import Provider, Rental, missing_library
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.remote.launch_records import Group, Launch
 

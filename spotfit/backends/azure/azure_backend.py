@@ -4,7 +4,7 @@ from pathlib import Path
 
 from spotfit.backends.azure.azure_provider import Azure
 from spotfit.backends.cloud.cloud_backend import CloudBackend
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 
 
 class AzureBackend(CloudBackend):

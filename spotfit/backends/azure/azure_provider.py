@@ -15,7 +15,7 @@ from spotfit.backends.azure.scale_sets import AUTOSCALE, RUNS, SETS, ScaleSets
 from spotfit.backends.azure.subscription import Subscription, needs
 from spotfit.backends.backend_records import Failure, Lack, NotLoggedIn, Quota
 from spotfit.backends.cloud.provider import BOOT_DISK_GB, Leftover, Provider, Rental, utc_text
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.errors import SpotfitError
 from spotfit.remote.launch_records import Group, Launch
 from spotfit.storage.locations import azure_account

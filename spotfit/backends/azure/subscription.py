@@ -8,7 +8,7 @@ from typing import Any
 
 from spotfit.backends.azure.azure_api import COMPUTE, RESOURCES, ROLE_SECONDS, Api
 from spotfit.backends.backend_records import Lack, Quota
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError, first_few
 from spotfit.remote.launch_records import poll_seconds

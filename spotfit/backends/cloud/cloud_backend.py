@@ -16,7 +16,7 @@ from spotfit.backends.cloud.example_roots import write_example_roots
 from spotfit.backends.cloud.launches import describe_launch
 from spotfit.backends.cloud.provider import Provider
 from spotfit.backends.cloud.tofu import TofuFailed, check_tofu
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.backends.rental_records import Grants, LaunchRequest, Proposal, StagedLaunch
 from spotfit.console import confirm, counted, log
 from spotfit.errors import SpotfitError

@@ -1,47 +1,38 @@
 """A launch as the variables of its run stack, for a real start or a dry run."""
 
-import time
-
 from spotfit.backends.cloud.account import Base
 from spotfit.backends.cloud.provider import Provider, Rental, utc_text
 from spotfit.backends.rental_records import Place, Proposal
 from spotfit.remote.boot_script import boot_script, vm_config
-from spotfit.remote.launch_records import Launch, recipe_digest
+from spotfit.remote.launch_records import Launch
 
 VM_HOME = "/var/lib/spotfit"
 
 
 def describe_launch(
-    provider: Provider, base: Base, offer: Proposal, place: Place, number: int, image: str, entry: tuple[str, list[str]]
+    provider: Provider,
+    base: Base,
+    proposal: Proposal,
+    place: Place,
+    number: int,
+    image: str,
+    entry: tuple[str, list[str]],
 ) -> Launch:
-    """A new launch of the offer. `entry` is the SSH key, and the address ranges that may use it."""
-    recipe, machine, now = offer.recipe, offer.machine, time.time()
-    hours, cause = offer.hours_at(place.price)
-    deadline = (now + 3600 * hours) // 60 * 60  # Cloud Scheduler counts in minutes
+    """A new launch of the proposal. `entry` is the SSH key, and the address ranges that may use it."""
+    recipe, machine, launch = proposal.recipe, proposal.machine, proposal.new_launch(place, number)
+    assert launch.deadline
     public_key, ssh_from = entry
-    launch = Launch(
-        name=recipe.name,
-        number=number,
-        run_location="",
-        recipe_digest=recipe_digest(recipe),
-        created=now,
-        where=f"{provider.name}: {machine} in {place.region}",
-        region=place.region,
-        price_per_hour=place.price,
-        budget_usd=recipe.compute.budget_usd,
-        deadline=deadline,
-    )
     launch.secret = provider.secret_name(launch.label)
     own = provider.vm_settings(launch, base.home, base.outputs)
     config = vm_config(provider.name, launch, recipe, image, own)
-    config.deadline_cause = cause
+    _, config.deadline_cause = proposal.hours_at(place.price)
     launch.variables = {
         "account": provider.account,
         "name": launch.label,
         "region": place.region,
         "instance": machine.name,
         "spot": recipe.compute.spot,
-        "deadline": utc_text(deadline),
+        "deadline": utc_text(launch.deadline),
         "ssh_from": ssh_from,
         "disk_gb": provider.disk_gb(machine),
         "vm_image": recipe.compute.vm_image,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, Self
 
 from spotfit.backends.backend_records import Failure, Lack, NotLoggedIn, Quota
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.remote.launch_records import Group, Launch
 
 BOOT_DISK_GB = 128

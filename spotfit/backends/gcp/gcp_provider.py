@@ -8,7 +8,7 @@ from spotfit.backends.backend_records import Failure, Lack, Quota
 from spotfit.backends.cloud.provider import Provider, Rental
 from spotfit.backends.gcp import project_setup
 from spotfit.backends.gcp.gcp_api import STORAGE, Project, last_part, public_address
-from spotfit.backends.machines import Machine
+from spotfit.backends.machine_kinds import Machine
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.remote.launch_records import Group, Launch

@@ -3,7 +3,7 @@
 import pytest
 
 from spotfit.backends.backend_registry import BACKENDS, backend_class
-from spotfit.backends.machines import smallest_machine
+from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.errors import SpotfitError
 from spotfit.planning.cards import CARDS
 from spotfit.recipe.schema import Compute

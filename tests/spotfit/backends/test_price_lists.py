@@ -12,7 +12,7 @@ from spotfit.backends.aws.aws_backend import AwsBackend
 from spotfit.backends.azure.azure_backend import AzureBackend
 from spotfit.backends.backend_registry import backend_class, backend_classes
 from spotfit.backends.gcp.gcp_backend import GcpBackend
-from spotfit.backends.machines import smallest_machine
+from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.backends.price_lists import bundled_offers, hourly_price, known_offers, todays_offers
 from spotfit.commands.plan import find_plan
 from spotfit.errors import SpotfitError

@@ -64,7 +64,7 @@ def test_a_run_survives_a_dropped_connection_and_a_reboot(host, engine, monkeypa
     subprocess.run(["/bin/sh", "-c", at_reboot.removeprefix("@reboot")], env=host.env, check=True)
     assert following.wait(120) == 0, Path("said").read_text()
 
-    assert "cannot stop this box's bill" in Path("said").read_text()
+    assert "cannot stop this host's bill" in Path("said").read_text()
     assert not [
         line
         for line in host.calls()

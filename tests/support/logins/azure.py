@@ -8,7 +8,7 @@ from spotfit.backends.azure.azure_provider import Azure
 from spotfit.backends.cloud.account import Base
 from spotfit.backends.cloud.launches import describe_launch
 from spotfit.backends.cloud.ssh_access import EXAMPLE_KEY
-from spotfit.backends.machines import smallest_machine
+from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.backends.rental_records import Place, Proposal
 from tests.support import data, runs
 from tests.support.gateway import TOKEN

@@ -10,7 +10,7 @@ from spotfit.backends.aws.aws_backend import AwsBackend
 from spotfit.backends.aws.aws_provider import Aws
 from spotfit.backends.backend_records import Failure
 from spotfit.backends.cloud.account import CloudAccount
-from spotfit.backends.machines import smallest_machine
+from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.backends.proposals import Demand, find_proposals
 from spotfit.errors import TransientError
 from tests.support import runs

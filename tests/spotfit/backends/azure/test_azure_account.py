@@ -6,7 +6,7 @@ import pytest
 
 from spotfit.backends.azure.azure_backend import AzureBackend
 from spotfit.backends.azure.azure_provider import Azure
-from spotfit.backends.machines import smallest_machine
+from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.backends.proposals import has_quota
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Compute

@@ -9,7 +9,7 @@ from diffusers import SD3Transformer2DModel
 from safetensors.torch import load_file
 
 from spotfit.recipe.schema import Recipe
-from train.diffusion.exports import comfyui_file, halved, save_weights
+from train.diffusion.exported_files import comfyui_file, halved, save_weights
 from train.diffusion.families.sd3.blocks import use_lean_blocks
 from train.diffusion.families.sd3.sd3_encoders import Sd3TextEncoders
 from train.diffusion.family import Family
