@@ -78,7 +78,8 @@ def with_webdataset(shard: Path) -> int:
 
 def with_spotfit(shard: Path) -> int:
     """With an empty scratch folder, so that it indexes the shard again."""
-    recipe = Recipe.model_validate({"data": {"source": str(shard), "resolution": RESOLUTION}})
+    data = {"source": str(shard), "resolution": RESOLUTION}
+    recipe = Recipe.model_validate({"name": "loader", "model": "tiny", "data": data})
     with tempfile.TemporaryDirectory() as scratch:
         shards = spec_of(recipe).data.shards(recipe.data.source)
         dataset = Pictures(recipe, Path(scratch)).dataset(shards, batch_size=BATCH)

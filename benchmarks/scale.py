@@ -50,7 +50,7 @@ def write_table(path: Path, rows: int) -> str:
 def load(settings: dict[str, object], epochs: int) -> tuple[int, float, float]:
     """The samples, the seconds, and the process's peak memory in MB."""
     raw_mode()
-    recipe = Recipe.model_validate({"data": {"resolution": 64, **settings}})
+    recipe = Recipe.model_validate({"name": "scale", "model": "tiny", "data": {"resolution": 64, **settings}})
     data, started = recipe.data, time.perf_counter()
     with tempfile.TemporaryDirectory() as scratch:
         shards, table = spec_of(recipe).data.shards(data.source), find_table(data.metadata, {})
