@@ -98,9 +98,7 @@ class Image(ImageSource):
         """
         if self.engine.version()["Arch"] == "amd64":
             return dict(self.arguments)
-        log.info(
-            "This machine builds for amd64 by emulation. For a remote run, image.build: remote is faster."
-        )
+        log.info("This machine builds for amd64 by emulation. For a remote run, image.build: remote is faster.")
         try:
             return self.arguments | {"BASE": amd64_only(self.base, "image.base")}
         except SpotfitError:  # a private or local base, which only the engine can read
