@@ -23,6 +23,7 @@ from train.engine.loop import Trainer
 from train.engine.worker import work
 from train.launch.preparation import Preparation
 from train.launch.run_state import RunState
+from train.libraries import forbid_hub_kernels
 
 WIDER = {"num_layers": 4, "attention_head_dim": 64, "num_attention_heads": 6, "caption_projection_dim": 384}
 
@@ -77,6 +78,7 @@ def main(arguments: list[str] | None = None) -> None:
     add_options(parser)
     parser.set_defaults(pictures=48)
     options = parser.parse_args(arguments)
+    forbid_hub_kernels()
     print("| Transformer | A step in the loop, ms | Bare, ms | Overhead |\n|---|---|---|---|")
     print(f"| {options.model or 'tiny'} | {measure(options)} |")
     if not options.model:

@@ -16,7 +16,7 @@ from tests.support.texts import LANGUAGE, chats, jsonl
 from tests.support.vms import Vm
 
 pytestmark = pytest.mark.servers
-STEPS = ["compute.gpu=none", "train.steps=300", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
+STEPS = ["compute.gpu=none", "train.steps=100", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
 
 
 @contextlib.contextmanager

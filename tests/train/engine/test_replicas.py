@@ -31,7 +31,7 @@ def test_gradients_are_exchanged_once_a_step_while_the_backward_pass_still_runs(
     data.shards("shards", [8])
     data.files("inject", {"sitecustomize.py": SPY})
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
-    runs.invoke("train", sets=["compute.processes=2", "train.micro_batch=1"])
+    runs.invoke("train", sets=["compute.processes=2", "train.micro_batch=1", "train.precision=bf16"])
     passes = [json.loads(line) for line in Path("passes.jsonl").read_text().splitlines()]
     assert ["c10d::allreduce_" in names for names in passes] == [False, True, False, True]
     for names in passes[1::2]:

@@ -12,7 +12,8 @@ from tests.support import data, runs
 from tests.support.runs import weights
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
-STEPS = ["train.steps=150", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
+# A LoRA's checkpoints are small, which spares the emulators.
+STEPS = ["train.method=lora", "train.steps=150", "checkpoint.every_steps=5", "checkpoint.snapshot_every=0"]
 
 
 def wait_on(vm, condition):
@@ -106,8 +107,8 @@ def test_a_run_stopped_by_its_budget_has_a_model_and_a_higher_one_continues_it(g
     words, all_sets = gcp.arguments("train", "--yes", sets=[*sets, "train.steps=100000", "compute.budget_usd=1"])
     following = subprocess.Popen(runs.command(*words, sets=all_sets), stderr=open("said", "w"))  # noqa: SIM115
     runs.wait_for(lambda: any(group["wanted"] for group in gcp.gateway.groups.values()) or following.poll())
-    # At $2 an hour the budget lasts 1800 s, of which a quarter is kept for saving. The trainer needs 15 to 30 to start.
-    vm = gcp.boot(uptime=1310)
+    # At $2 an hour the budget lasts 1800 s, of which a quarter is kept for saving. The trainer needs 15 to 40 to start.
+    vm = gcp.boot(uptime=1295)
     assert following.wait(300) == 75, vm.log()
     assert "with a higher limit continues it" in Path("said").read_text()
     assert not gcp.gateway.groups
