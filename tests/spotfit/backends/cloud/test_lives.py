@@ -21,10 +21,14 @@ def wait_on(vm, condition):
     assert condition(), vm.log()
 
 
-def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, monkeypatch, tmp_path):
+def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, web, monkeypatch, tmp_path):
+    from train.diffusion.families.sd3.tiny_sd3 import tiny_model
+
+    web.publish("models/me/sd3", tiny_model())  # each VM would build `tiny` again
+    settings = [*STEPS, "model=me/sd3"]
     monkeypatch.setenv("HF_TOKEN", "hf_very_secret")
     account.sets.pop(0)  # build the image, in place of a published one
-    with account.starting("build", "push", "train", "--yes", "--detach", sets=STEPS) as train:
+    with account.starting("build", "push", "train", "--yes", "--detach", sets=settings) as train:
         first = account.boot()
     assert "$2.00 an hour" in train.said
     assert engine.push_login["password"]
@@ -54,7 +58,7 @@ def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, monkeypat
     assert run.group().wanted == 0, third.log()
 
     # Another machine, with the login and nothing else.
-    unbroken = runs.train(*STEPS, "name=unbroken")
+    unbroken = runs.train(*settings, "name=unbroken")
     monkeypatch.setenv("SPOTFIT_CACHE", str(tmp_path / "other-cache"))
     os.mkdir("elsewhere")
     os.chdir("elsewhere")
