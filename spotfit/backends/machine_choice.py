@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from spotfit.backends.backend import Backend
@@ -14,7 +15,7 @@ from spotfit.backends.rental_records import Place
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.planning.costs import Option, option_for
-from spotfit.planning.measured import measured_for
+from spotfit.planning.measured import Measured, measured_for
 from spotfit.planning.options import rank
 from spotfit.planning.workloads import Workload, recipe_workload
 from spotfit.recipe.schema import Recipe
@@ -44,6 +45,11 @@ class MachineChoice:
             log.warning("Whether it fits is not checked. %s", str(error).splitlines()[0])
         return cls(recipe, recipe_workload(recipe, shape, found, offline) if shape else None, offline)
 
+    @cached_property
+    def measured(self) -> list[Measured]:
+        """The speeds that this work has reached. Finding them reads every run beside this one."""
+        return measured_for(self.recipe)
+
     def forecast(self, machine: Machine, place: Place) -> Option | None:
         """The whole job on this machine at this price. None if it cannot be sized, or may not fit."""
         if not self.workload:
@@ -59,7 +65,7 @@ class MachineChoice:
         offers = [offer for offer in offers if offer.instance in allowed]
         if not self.offline:  # in a bundled table, on demand may stand in for spot
             offers = [offer for offer in offers if offer.spot == allowed[offer.instance].is_spot(compute)]
-        options = rank(self.workload, offers, measured_for(self.recipe)) if self.workload else []
+        options = rank(self.workload, offers, self.measured) if self.workload else []
         return [(allowed[option.offer.instance], option) for option in options if option.fits]
 
     def machines(self, backend: type[Backend]) -> list[Machine]:
@@ -88,7 +94,7 @@ class MachineChoice:
 
     def _option(self, workload: Workload, machine: Machine, place: Place) -> Option:
         offer = machine.offer(place.region, place.price, machine.is_spot(self.recipe.compute))
-        return option_for(workload, offer, measured_for(self.recipe))
+        return option_for(workload, offer, self.measured)
 
 
 def cheapest_backend(recipes: Sequence[Recipe], offline: bool) -> str:
