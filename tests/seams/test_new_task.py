@@ -24,10 +24,7 @@ RECIPE = {
 @pytest.fixture
 def spotfit(tmp_path):
     """Runs the command of a copy of the project, to which the toy has been added."""
-    tree = tmp_path / "tree"
-    for name in ("spotfit", "train", "patches", "recipes"):
-        shutil.copytree(runs.ROOT / name, tree / name)
-    shutil.copy(runs.ROOT / "tasks.py", tree)
+    tree = runs.copy_of_the_source(tmp_path / "tree")
     toy = Path(__file__).with_name("toy_task")
     assert not [path for path in toy.rglob("*.py") if (tree / path.relative_to(toy)).exists()]
     shutil.copytree(toy, tree, dirs_exist_ok=True)

@@ -1,6 +1,7 @@
 """Trains and inspects, in this process for speed or through the real command."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -153,6 +154,14 @@ def invoke(*arguments, sets=(), ok=True, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == ok, done.stderr
     return done
+
+
+def copy_of_the_source(tree):
+    """A tree that the commands run from, and that a test may add to."""
+    for folder in ("spotfit", "train", "infra", "docker", "patches", "recipes"):
+        shutil.copytree(ROOT / folder, tree / folder, ignore=shutil.ignore_patterns("__pycache__", ".terraform"))
+    shutil.copy(ROOT / "tasks.py", tree)
+    return tree
 
 
 def wait_for(condition, seconds=180, pause=0.02):

@@ -22,11 +22,7 @@ WORK = "import os; print('at work'); open(os.environ['SPOTFIT_OUTPUT'] + '/weigh
 @pytest.fixture
 def spotfit(tmp_path):
     """Runs a command line in a copy of the source tree that has the toy, and returns all that it printed."""
-    tree = tmp_path / "tree"
-    for folder in ("spotfit", "train", "infra", "docker", "patches", "recipes"):
-        shutil.copytree(ROOT / folder, tree / folder, ignore=shutil.ignore_patterns("__pycache__", ".terraform"))
-    shutil.copy(ROOT / "tasks.py", tree)
-
+    tree = runs.copy_of_the_source(tmp_path / "tree")
     toy = data.files(tree / "spotfit/backends/toy", {"__init__.py": ""})
     shutil.copy(ROOT / "tests/support/toy_backend.py", toy)
     registry = tree / "spotfit/backends/backend_registry.py"
