@@ -120,7 +120,6 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
     if target == CHEAPEST:  # which says nothing of where the run has landed
         target = None
     remote: RemoteRun | None = None
-    """Its last launch. None for a run that is only a folder."""
     if target and target.startswith(SSH_PREFIX):
         remote = _on_ssh_hosts(name, target)
     elif target == SLURM:

@@ -10,7 +10,7 @@ import json
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
-SSH_PROVIDER = "box"  # as stored configs name it
+SSH_PROVIDER = "box"
 """The `provider` of a host that is reached by SSH, as stored launches spell it."""
 
 R = TypeVar("R", bound="Record")
