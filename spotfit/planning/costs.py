@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spotfit.planning.cards import card_in
-from spotfit.planning.fit_estimate import fitted, misfit, needed_bytes
+from spotfit.planning.fit_estimate import fitted, needed_bytes
 from spotfit.planning.measured import Measured
 from spotfit.planning.memory import memory_parts, trained_parameters
+from spotfit.planning.misfits import misfit
 from spotfit.planning.offers import Offer
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import Workload

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from spotfit.planning.costs import Option
-from spotfit.planning.fit_estimate import fitted, misfit
+from spotfit.planning.fit_estimate import fitted
 from spotfit.planning.measured import Measured
 from spotfit.planning.memory import memory_parts, total_bytes, trained_parameters
+from spotfit.planning.misfits import misfit
 from spotfit.planning.plan_record import (
     FitSettings,
     MachineFit,

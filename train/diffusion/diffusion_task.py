@@ -54,7 +54,7 @@ class DiffusionTask(Task):
         self.family: Family = resolve_name(spec.trainer)(self.pipeline, self.recipe, device)
         self.model, self.vae, self.text = self.family.denoiser, self.family.vae, self.family.text
         self._choose_trained(earlier_adapter(session.model, session.scratch))
-        speed_up(self.model, device, self.recipe.train.compile)
+        speed_up(self.model, device, bool(self.recipe.train.compile))
         self.encoded = EncodedSamples(self.vae, self.text, session, device)
         # These are encoded once, before the denoiser takes its memory, so previews never need the encoders.
         self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts
@@ -63,10 +63,8 @@ class DiffusionTask(Task):
             for prompt in ("", *self.preview_prompts)
         }
         self.text.park()
-        self.sharding = put_on_device(self.model.train(), self.family.blocks(), session, device)
-        if self.recipe.train.compile:
-            for block in self.family.blocks():
-                block.compile()
+        self.blocks = self.family.blocks()
+        self.sharding = put_on_device(self.model.train(), self.blocks, session, device)
 
     def _choose_trained(self, earlier: Path | None) -> None:
         """Adds the adapter, if there is to be one. `earlier` is the adapter of a run that this one starts from."""

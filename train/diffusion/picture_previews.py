@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from train.diffusion.family import Family
-from train.gpu.device import is_out_of_memory
+from train.gpu.gpu_errors import is_out_of_memory
 from train.models.caches import Tensors
 
 

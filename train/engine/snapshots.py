@@ -14,7 +14,7 @@ from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
 from train.engine.stepper import Stepper
-from train.gpu.device import is_out_of_memory
+from train.gpu.gpu_errors import is_out_of_memory
 from train.session import Progress, Session
 
 AUTO_SNAPSHOTS = 5

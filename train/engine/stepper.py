@@ -18,7 +18,8 @@ from train.engine.model_shards import own_part, sharded_like
 from train.engine.optimizers import learning_rate, make_optimizer
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
-from train.gpu.device import Device, is_out_of_memory
+from train.gpu.device import Device
+from train.gpu.gpu_errors import is_out_of_memory
 from train.session import Session
 
 MAX_NON_FINITE_STEPS = 5

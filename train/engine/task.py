@@ -32,6 +32,8 @@ class Task(ABC):
     """Its parameters that require a gradient are trained and checkpointed. They are fp32."""
     nominal_count: float
     """About what the counts of a global batch add up to. It keeps fp16 gradients in range."""
+    blocks: Sequence[torch.nn.Module] = ()
+    """The model's repeated layers, which are compiled one by one."""
     sharding: Sharding = "none"
     metric_names: tuple[str, ...] = ()
 

@@ -2,15 +2,13 @@
 
 import signal
 import threading
-import traceback
 from collections.abc import Callable
 from pkgutil import resolve_name
 
 import torch
 
 from spotfit.console import counted, log
-from spotfit.errors import SpotfitError, TransientError, explain_os_error
-from spotfit.specs.fit_policy import nothing_fits
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.engine.checkpoint_tensors import load_checkpoint
@@ -22,8 +20,9 @@ from train.engine.saver import Saver
 from train.engine.stepper import NeedsRefit, Stepper
 from train.engine.task import Task
 from train.engine.trackers import trackers_for
+from train.engine.worker_faults import outcome_of
 from train.gpu.choices import Choices, choose
-from train.gpu.device import is_lost_device, is_out_of_memory, set_up
+from train.gpu.device import set_up
 from train.libraries import quieten
 from train.session import STOP, Outcome, Session
 
@@ -38,17 +37,7 @@ def work(session: Session) -> Outcome:
     except SpotfitError as error:
         return Outcome(state="interrupted" if isinstance(error, TransientError) else "failed", reason=str(error))
     except Exception as error:
-        if is_out_of_memory(error):
-            advice = nothing_fits(session.recipe, session.model, "outside a micro-batch")
-            return Outcome(state="failed", reason=str(advice))
-        if is_lost_device(error):
-            cause = str(error).strip().split("\n")[0]
-            reason = f"A GPU or another process was lost ({cause}).\nRun the same command again to resume."
-            return Outcome(state="interrupted", reason=reason, is_secondary=True)
-        if isinstance(error, OSError):
-            return Outcome(state="failed", reason=explain_os_error(error))
-        traceback.print_exc()
-        return Outcome(state="failed", reason=f"{type(error).__name__}: {error}")
+        return outcome_of(error, session)
 
 
 def _train(session: Session) -> Outcome:
@@ -65,6 +54,9 @@ def _train(session: Session) -> Outcome:
     if session.nodes > 1:
         check_network(ranks, session.nodes)
     task = task_class(session, device, ranks)
+    if recipe.train.compile:
+        for block in task.blocks:
+            block.compile(dynamic=True)
     stepper = Stepper(task, session, device, ranks)
     if session.checkpoint:
         load_checkpoint(stepper, session.checkpoint)

@@ -57,11 +57,9 @@ class ClassifierTask(Task):
             merge_adapter(self.model, run_output(session.model, session.scratch))
         self.buffers = stored_buffers(self.model)
         self._choose_trained()
-        speed_up(self.model, device, train.compile)
+        speed_up(self.model, device, bool(train.compile))
         put_on_device(self.model.train(), (), session, device)
-        if train.compile:
-            for block in blocks_of(self.model):
-                block.compile(dynamic=True)
+        self.blocks = blocks_of(self.model)
         self.embeddings = Embeddings(self.model, session, device) if train.method == "head" else None
         self.scorecard = Scorecard(self.labels, self.is_multi_label)
         self.report: dict[str, Any] | None = None

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from spotfit.errors import SpotfitError
-from train.gpu.device import Device, is_out_of_memory
+from train.gpu.device import Device
+from train.gpu.gpu_errors import is_out_of_memory
 from train.language.logits import chunked_loss, head_of, summed_loss
 from train.language.micro_batches import padded
 from train.language.packed_attention import PACKED, Pack, attention_by

@@ -59,14 +59,12 @@ class CausalTask(Task):
         self.folder = fetch_decoder(session.model, self.recipe, session.scratch)
         self.encoder = ReplyEncoder(self.folder, self.recipe.data)
         self.net = self._load(session.model, session.scratch)
-        speed_up(self.net, device, train.compile)
+        speed_up(self.net, device, bool(train.compile))
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
-        self.sharding = put_on_device(self.model, blocks_of(self.net), session, device)
+        self.blocks = blocks_of(self.net)
+        self.sharding = put_on_device(self.model, self.blocks, session, device)
         self.model.find_route(self.encoder.max_length, ranks.all_agree)
         log.info("%s", self.model.route)
-        if train.compile:
-            for block in blocks_of(self.net):
-                block.compile(dynamic=True)
         self.questions = self._questions(session.frozen.preview_rows)
 
     def _load(self, source: ModelSource, scratch: Path) -> Any:

@@ -9,7 +9,8 @@ from spotfit.gpus import find_gpus
 from spotfit.recipe.schema import Train
 from tests.support import data, runs
 from train.gpu.choices import choose
-from train.gpu.device import is_out_of_memory, set_up
+from train.gpu.device import set_up
+from train.gpu.gpu_errors import is_out_of_memory
 from train.gpu.probe import probe
 from train.gpu.telemetry import GpuSampler
 
