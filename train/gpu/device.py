@@ -31,9 +31,20 @@ class Device:
     def is_gpu(self) -> bool:
         return self.place.type == "cuda"
 
+    def send(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor on this device. A plain copy to a GPU would first wait for all the work that is queued there."""
+        return send(tensor, self.place)
+
     def release_memory(self) -> None:
         if self.is_gpu:
             torch.cuda.empty_cache()
+
+
+def send(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
+    """`Device.send`, for code that knows only the place."""
+    if place.type == "cuda" and not tensor.is_cuda:
+        return tensor.pin_memory().to(place, non_blocking=True)
+    return tensor.to(place)
 
 
 def set_up(accelerator: Accelerator, choices: Choices, deterministic: bool | None) -> Device:
