@@ -29,7 +29,7 @@ def tiny_model(tokenizers_only: bool = False) -> Path:
         if not folder.exists():
             shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
             if tokenizers_only:
-                for name, tokenizer in _tokenizers().items():
+                for name, tokenizer in tiny_tokenizers().items():
                     tokenizer.save_pretrained(partial / name)
                 (partial / "model_index.json").write_text("{}")
             else:
@@ -47,7 +47,7 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> A
     torch.set_num_threads(1)  # the same weights on any number of cores
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(0)
-        tokenizers = _tokenizers()
+        tokenizers = tiny_tokenizers()
         settings = {
             "sample_size": 8,
             "num_layers": 2,
@@ -73,7 +73,7 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> A
     return pipeline
 
 
-def _tokenizers() -> dict[str, Any]:
+def tiny_tokenizers() -> dict[str, Any]:
     from tokenizers.pre_tokenizers import ByteLevel
     from transformers import CLIPTokenizer, T5Tokenizer
 

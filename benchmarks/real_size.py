@@ -1,0 +1,196 @@
+"""The shipped recipes with models of their real size, whose weights are random or hollow, and data to match.
+
+A hollow file is a header and a hole: it reads as zeros, and takes no disk. Nothing here needs the network.
+"""
+
+import json
+import os
+import struct
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from spotfit.recipe import Recipe, load_recipe
+from spotfit.recipe.loader import SHIPPED
+from spotfit.specs.families.sd3_spec import MEDIUM, MEDIUM_3_5
+from train.diffusion.families.sd3.tiny_sd3 import tiny_tokenizers
+from train.language.tiny_text import byte_tokenizer
+
+STORED_AS = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
+
+
+def _write_weights(model: Any, dtype: torch.dtype, path: Path, is_hollow: bool) -> None:
+    """Writes the tensors of a model on the meta device, one at a time. Tied ones are stored once."""
+    own = dict(model.named_parameters()) | dict(model.named_buffers())
+    tensors = {name: each for name, each in model.state_dict().items() if name in own}
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    size = 0
+    for name, tensor in tensors.items():
+        start, size = size, size + tensor.numel() * dtype.itemsize
+        header[name] = {"dtype": STORED_AS[dtype], "shape": list(tensor.shape), "data_offsets": [start, size]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    generator = torch.Generator().manual_seed(0)
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        if is_hollow:
+            file.truncate(file.tell() + size)
+            return
+        for name, tensor in tensors.items():
+            if tensor.ndim > 1:
+                values = torch.randn(tensor.shape, generator=generator).mul_(0.02)
+            else:  # a norm's scale, or a bias
+                values = torch.full(tensor.shape, float(name.endswith("weight")))
+            file.write(values.to(dtype).view(torch.uint8).numpy().data)
+
+
+def _write_transformers(kind: Any, config: Any, dtype: torch.dtype, folder: Path, is_hollow: bool) -> None:
+    with torch.device("meta"):
+        model = kind(config)
+    config.dtype, config.architectures = dtype, [kind.__name__]
+    config.save_pretrained(folder)
+    _write_weights(model, dtype, folder / "model.safetensors", is_hollow)
+
+
+def _write_diffusers(kind: Any, folder: Path, is_hollow: bool, **settings: Any) -> None:
+    with torch.device("meta"):
+        model = kind(**settings)
+    model.save_config(folder)
+    _write_weights(model, torch.float16, folder / "diffusion_pytorch_model.safetensors", is_hollow)
+
+
+def _write_sd3(folder: Path, is_hollow: bool, **transformer: Any) -> None:
+    import diffusers
+
+    sizes = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536}
+    _write_diffusers(diffusers.SD3Transformer2DModel, folder / "transformer", is_hollow, **sizes, **transformer)
+    _write_diffusers(
+        diffusers.AutoencoderKL,
+        folder / "vae",
+        is_hollow,
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=[128, 256, 512, 512],
+        layers_per_block=2,
+        latent_channels=16,
+        sample_size=1024,
+        use_quant_conv=False,
+        use_post_quant_conv=False,
+        scaling_factor=1.5305,
+        shift_factor=0.0609,
+    )
+    for part, width, layers, activation in (
+        ("text_encoder", 768, 12, "quick_gelu"),
+        ("text_encoder_2", 1280, 32, "gelu"),
+    ):
+        clip = transformers.CLIPTextConfig(
+            hidden_size=width,
+            projection_dim=width,
+            intermediate_size=4 * width,
+            num_hidden_layers=layers,
+            num_attention_heads=width // 64,
+            hidden_act=activation,
+            eos_token_id=2,
+        )
+        _write_transformers(transformers.CLIPTextModelWithProjection, clip, torch.float16, folder / part, is_hollow)
+    t5 = transformers.T5Config(d_model=4096, d_ff=10240, num_layers=24, num_heads=64, feed_forward_proj="gated-gelu")
+    _write_transformers(transformers.T5EncoderModel, t5, torch.float16, folder / "text_encoder_3", is_hollow)
+    diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0).save_pretrained(folder / "scheduler")
+    index = {
+        "_class_name": "StableDiffusion3Pipeline",
+        "transformer": ["diffusers", "SD3Transformer2DModel"],
+        "vae": ["diffusers", "AutoencoderKL"],
+        "scheduler": ["diffusers", "FlowMatchEulerDiscreteScheduler"],
+        "text_encoder": ["transformers", "CLIPTextModelWithProjection"],
+        "text_encoder_2": ["transformers", "CLIPTextModelWithProjection"],
+        "text_encoder_3": ["transformers", "T5EncoderModel"],
+    }
+    for name, tokenizer in tiny_tokenizers().items():
+        tokenizer.save_pretrained(folder / name)
+        index[name] = ["transformers", type(tokenizer).__name__]
+    (folder / "model_index.json").write_text(json.dumps(index))
+
+
+def _write_text_model(architecture: str, dtype: torch.dtype, folder: Path, is_hollow: bool, **sizes: Any) -> None:
+    kind = getattr(transformers, architecture)
+    _write_transformers(kind, kind.config_class(**sizes, bos_token_id=1, eos_token_id=0), dtype, folder, is_hollow)
+    byte_tokenizer(is_causal=architecture.endswith("CausalLM")).save_pretrained(folder)
+
+
+# By Hub id. The tokenizers are the tiny models': they make a token of each byte.
+MODELS: dict[str, Callable[[Path, bool], None]] = {
+    MEDIUM: partial(_write_sd3, pos_embed_max_size=192),
+    MEDIUM_3_5: partial(_write_sd3, pos_embed_max_size=384, qk_norm="rms_norm", dual_attention_layers=[*range(13)]),
+    "Qwen/Qwen2.5-7B-Instruct": partial(
+        _write_text_model,
+        "Qwen2ForCausalLM",
+        torch.bfloat16,
+        vocab_size=152064,
+        hidden_size=3584,
+        intermediate_size=18944,
+        num_hidden_layers=28,
+        num_attention_heads=28,
+        num_key_value_heads=4,
+    ),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": partial(
+        _write_text_model,
+        "LlamaForCausalLM",
+        torch.bfloat16,
+        vocab_size=49152,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        max_position_embeddings=8192,
+        tie_word_embeddings=True,
+    ),
+    "distilbert/distilbert-base-uncased": partial(_write_text_model, "DistilBertModel", torch.float32),
+}
+
+
+def model_folder(name: str, root: Path, is_hollow: bool) -> Path:
+    """A folder under `root` with a model of that Hub id's size. One that is there already is used again."""
+    folder = root / ("hollow" if is_hollow else "random") / name.rpartition("/")[2]
+    if not folder.exists():
+        (unfinished := folder.with_name(f"{folder.name}.{os.getpid()}")).mkdir(parents=True)
+        MODELS[name](unfinished, is_hollow)
+        unfinished.rename(folder)
+    return folder
+
+
+def write_data(recipe: Recipe, folder: Path, samples: int) -> Path:
+    """Samples that take the most memory that the recipe allows: square pictures, or rows of `data.max_length`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    chance = np.random.default_rng(0)
+    if recipe.task == "sd3":
+        for number in range(samples):
+            colours = Image.fromarray(chance.integers(0, 256, (8, 8, 3), np.uint8))
+            colours.resize((recipe.data.resolution,) * 2).save(folder / f"{number}.jpg")
+            (folder / f"{number}.txt").write_text(f"a photo of {number}")
+        return folder
+    # The planner takes a token to be four bytes, so rows this long are `data.max_length` to it too.
+    letters = chance.integers(ord("a"), ord("z") + 1, (samples, 4 * recipe.data.max_length), np.uint8)
+    rows: list[dict[str, str]] = [{"text": row.tobytes().decode()} for row in letters]
+    if recipe.task == "text-classification":
+        rows = [row | {"label": f"class {number % 3}"} for number, row in enumerate(rows)]
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder / "rows.jsonl"
+
+
+def real_size_recipe(
+    name: str, models: Path, work: Path, is_hollow: bool, settings: Sequence[str] = (), batches: int = 2
+) -> Recipe:
+    """A shipped recipe with `settings`, on a model of its size in `models`. Its data and its run go into `work`."""
+    shipped = load_recipe(SHIPPED / f"{name}.yaml", settings)
+    samples = round(batches * shipped.train.batch_size / (1 - shipped.data.holdout))
+    places = [f"data.source={write_data(shipped, work / 'data', samples)}", f"output={work / 'runs'}"]
+    if shipped.model in MODELS:  # the demo's is built by the trainer
+        places.append(f"model={model_folder(shipped.model, models, is_hollow)}")
+    return load_recipe(SHIPPED / f"{name}.yaml", [*settings, *places, f"compute.scratch={work / 'scratch'}"])
