@@ -59,7 +59,7 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
 
     docker = _check("docker", target == LOCAL or (can_build_there and build == "here"), _docker)
     has_docker = docker.state == "ok"
-    checks = [loads, docker, _check("trainer", False, _trainer), _check("gpu", False, _gpu)]
+    checks = [loads, docker, _check("trainer", False, lambda: _trainer(recipe)), _check("gpu", False, _gpu)]
     if has_docker and find_gpus():
         checks.append(_check("container toolkit", target in (None, LOCAL), _toolkit))
     checks += [_check("hub login", False, _hub_login), _check("disk", False, lambda: _disk(recipe))]
@@ -104,8 +104,8 @@ def _toolkit() -> str:
     return "Docker can pass GPUs on."
 
 
-def _trainer() -> str:
-    if not has_trainer():
+def _trainer(recipe: Recipe | None) -> str:
+    if not has_trainer(recipe):
         raise SpotfitError(
             f"{sys.executable} lacks the trainer or the patch.\nRun `make setup`, or let --on native install its own."
         )

@@ -28,23 +28,23 @@ from spotfit.targets.target import (
     pass_on_exit,
 )
 
-TRAINER_MODULES = (
-    "torch",
-    "accelerate",
-    "datasets",
-    "diffusers",
-    "transformers",
-    "peft",
-    "simplejpeg",
-    "cv2",
-    "duckdb",
-)
+TRAINER_MODULES = ("torch", "accelerate", "datasets", "diffusers", "transformers", "peft", "simplejpeg", "cv2")
 
 
-def has_trainer() -> bool:
-    """Whether this interpreter has the trainer's packages and the patch."""
+def missing_modules(recipe: Recipe | None = None) -> list[str]:
+    """The trainer's modules that this interpreter lacks. A few are needed only by a recipe that uses them."""
+    needed = list(TRAINER_MODULES)
+    if recipe and recipe.data.metadata:
+        needed.append("duckdb")
+    if recipe and (recipe.train.lora.quantize or recipe.train.optimizer == "adamw8bit"):
+        needed.append("bitsandbytes")
+    return [name for name in needed if not find_spec(name)]
+
+
+def has_trainer(recipe: Recipe | None = None) -> bool:
+    """Whether this interpreter has the patch, and the packages that the trainer needs for the recipe."""
     check = [sys.executable, str(BUNDLE / "patches/apply.py"), "--check"]
-    return all(map(find_spec, TRAINER_MODULES)) and not subprocess.run(check, capture_output=True).returncode
+    return not missing_modules(recipe) and not subprocess.run(check, capture_output=True).returncode
 
 
 class Native:
@@ -72,7 +72,7 @@ class Native:
     @cached_property
     def starts_at_once(self) -> bool:
         """Whether the trainer can run without an installation first."""
-        return has_trainer()
+        return has_trainer(self.recipe)
 
     def build(self) -> None:
         if not self.dry_run:

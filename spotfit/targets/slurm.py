@@ -206,7 +206,7 @@ class Slurm:
         code = installer.code(requirements)
         if self.recipe.slurm.python:
             python = self.recipe.slurm.python
-        elif not self.login.host and has_trainer():
+        elif not self.login.host and has_trainer(self.recipe):
             python = sys.executable
         else:
             python = installer.python(code, self.flavour)

@@ -93,7 +93,7 @@ class Account:
 
     def train(self, *sets, detach=True):
         """`train --yes` in this process, with no glance at the data, for speed."""
-        self.monkeypatch.setattr("spotfit.targets.native.has_trainer", lambda: False)
+        self.monkeypatch.setattr("spotfit.targets.native.has_trainer", lambda recipe: False)
         with self._beating():
             checked_request(["train"], None, [*self.sets, *sets], self.cloud, Options(yes=True, detach=detach)).train()
 

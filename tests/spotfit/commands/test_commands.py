@@ -104,7 +104,7 @@ def test_doctor_checks_the_registry_login(spotfit, engine):
 
 def test_an_interpreter_without_the_trainer_installs_one_copy(spotfit, monkeypatch, tmp_path):
     monkeypatch.setenv("SPOTFIT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("spotfit.targets.native.has_trainer", lambda: False)
+    monkeypatch.setattr("spotfit.targets.native.has_trainer", lambda recipe: False)
     data.files("bin", {"bash": '#!/bin/sh\necho "$1 $3" >>installs\n[ -e works ] && mkdir -p "$2"\n'})
     os.chmod("bin/bash", 0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")

@@ -52,7 +52,7 @@ def test_another_clouds_store_needs_a_login_to_send(monkeypatch):
 
 
 def test_without_the_trainer_the_start_of_a_shard_is_still_checked(web, monkeypatch):
-    monkeypatch.setattr("spotfit.targets.native.has_trainer", lambda: False)
+    monkeypatch.setattr("spotfit.targets.native.has_trainer", lambda recipe: False)
     data.tar("shards/good.tar.gz", data.pairs("ab"), "w:gz")
     data.tar("shards/text.tar", {"a.txt": "no picture"})
     web.serve("shards")
