@@ -19,12 +19,40 @@ def speed_up(model: Any, device: Device, is_compiled: bool) -> None:
 
 
 def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """A LoRA layer in one pass over the output. peft takes two, and keeps an fp32 copy of the input."""
-    rows = inputs.flatten(0, -2)
-    outputs, narrow = layer.base_layer(rows), layer.lora_A.default(layer.lora_dropout.default(rows))
-    add = torch.addmm if outputs._is_view() else torch.Tensor.addmm_  # a 4-bit layer's may not be changed in place
+    """A LoRA layer in one pass over the output, and one over the input's gradient.
+
+    peft takes two over each, and keeps an fp32 copy of the input.
+    """
+    rows, kind, is_compiling = inputs.flatten(0, -2), inputs.device.type, torch.compiler.is_compiling()
+    if torch.is_autocast_enabled(kind):  # or each of the two layers would cast a copy of its own
+        rows = rows.to(torch.get_autocast_dtype(kind))
+    down, dropout = layer.lora_A.default.weight.to(rows.dtype), layer.lora_dropout.default
+    if rows.requires_grad and isinstance(dropout, torch.nn.Identity) and not is_compiling:
+        rows, narrow = _Narrowed.apply(rows, down)
+    else:
+        narrow = dropout(rows) @ down.T
+    outputs = layer.base_layer(rows)
+    # A 4-bit layer's output is a view, which may not be changed in place. The compiler cannot ask, and has no need to.
+    add = torch.addmm if is_compiling or outputs._is_view() else torch.Tensor.addmm_
     wide = layer.lora_B.default.weight.T.to(outputs.dtype)
     return add(outputs, narrow.to(outputs.dtype), wide, alpha=layer.scaling["default"]).view(*inputs.shape[:-1], -1)
+
+
+class _Narrowed(torch.autograd.Function):
+    """Gives the rows themselves, for the base layer, and their product with LoRA's first matrix.
+
+    Both gradients so arrive here, where one is multiplied into the other. Autograd would make each, and then add them.
+    """
+
+    @staticmethod
+    def forward(context: Any, rows: torch.Tensor, down: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        context.save_for_backward(rows, down)
+        return rows, rows @ down.T
+
+    @staticmethod
+    def backward(context: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        (rows, down), (of_rows, of_narrow) = context.saved_tensors, of_outputs
+        return of_rows.addmm_(of_narrow, down), of_narrow.T @ rows  # only the base layer has had `of_rows`
 
 
 def _suits_onednn(layer: torch.nn.Module) -> bool:
