@@ -9,6 +9,7 @@ from spotfit.console import log, size_text
 from spotfit.gpus import Gpu
 from spotfit.recipe.schema import Sharding
 from spotfit.specs.fit_policy import state_bytes
+from train.engine.connections import connect_mesh
 from train.gpu.device import Device
 from train.session import Session
 
@@ -38,6 +39,7 @@ def put_on_device(
 
     shape = (session.nodes, each_node) if sharding == "node" and session.nodes > 1 else (session.processes,)
     mesh = init_device_mesh(device.place.type, shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])
+    connect_mesh(mesh, device.place)
     precision = MixedPrecisionPolicy(device.dtype, torch.float32, cast_forward_inputs=False)
     for module in (*blocks, model):
         _own_copies(each for each in module.parameters() if not is_sharded(each))

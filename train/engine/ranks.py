@@ -17,6 +17,7 @@ from accelerate.utils import (
 
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Precision
+from train.engine.connections import connect_replicas
 
 # A rank may wait this long for another that is downloading. A dead one is noticed at once, by the launcher.
 COLLECTIVE_TIMEOUT = timedelta(hours=3)
@@ -56,6 +57,8 @@ class Ranks:
             raise SpotfitError(
                 f"{expected} processes were started, but this one sees {self.count}.\nUnset any ACCELERATE_ variables."
             )
+        if self.count > 1:
+            connect_replicas(self.device)
 
     def total(self, values: Sequence[float]) -> list[float]:
         return self._reduced(values, "sum")
