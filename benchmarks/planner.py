@@ -197,7 +197,7 @@ def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
         validation=[],
     )
     AcceleratorState._reset_state(True)  # it keeps one precision for a whole process
-    choices = choose(recipe.train, find_gpus()[:1])
+    choices = choose(recipe.train, find_gpus()[:1], spec_of(recipe).reads_text)
     accelerator = make_accelerator(choices.precision, torch.cuda.is_available())
     ranks, device = Ranks(accelerator), set_up(accelerator, choices, deterministic=False)
     task_class = resolve_name(str(spec_of(recipe).trainer))

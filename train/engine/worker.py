@@ -48,7 +48,7 @@ def _train(session: Session) -> Outcome:
     if session.model.kind == "tiny" and spec.fetcher:
         # It is built now: once the processes have joined, transformers saves only on the first.
         resolve_name(spec.fetcher)(session.model, recipe, session.scratch)
-    choices = choose(recipe.train, session.gpus)
+    choices = choose(recipe.train, session.gpus, spec.reads_text)
     accelerator = make_accelerator(choices.precision, bool(session.gpus), trackers_for(session))
     ranks, device = Ranks(accelerator, session.processes), set_up(accelerator, choices, recipe.train.deterministic)
     if session.nodes > 1:

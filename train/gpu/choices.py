@@ -20,13 +20,15 @@ class Choices:
     attention: Literal["flash", "memory-efficient", "cpu"]
     tf32: bool
     why: str
+    cudnn_attention: bool = False
+    """Whether torch may take cuDNN's attention in place of flash attention."""
 
     def __str__(self) -> str:
         text = f"{self.precision} ({self.why}), {self.attention} attention"
         return f"{text}, TF32" if self.tf32 else text
 
 
-def choose(train: Train, gpus: Sequence[Gpu]) -> Choices:
+def choose(train: Train, gpus: Sequence[Gpu], reads_text: bool = False) -> Choices:
     """The best choices that every one of the GPUs supports, unless the recipe names a precision."""
     asked = None if train.precision == "auto" else train.precision
     if not gpus:
@@ -39,7 +41,10 @@ def choose(train: Train, gpus: Sequence[Gpu]) -> Choices:
     best, has = _best_precision(oldest)
     why = "as train.precision asks" if asked else f"capability {oldest.capability[0]}.{oldest.capability[1]} {has}"
     precision = asked or best
-    return Choices(precision, "flash" if is_modern and precision != "fp32" else "memory-efficient", is_modern, why)
+    if not is_modern or precision == "fp32":
+        return Choices(precision, "memory-efficient", is_modern, why)
+    # cuDNN plans anew for each shape. Pictures have a few; text has another in each batch and at each new token.
+    return Choices(precision, "flash", True, why, cudnn_attention=not reads_text)
 
 
 def _best_precision(gpu: Gpu) -> tuple[Precision, str]:

@@ -56,7 +56,7 @@ def set_up(accelerator: Accelerator, choices: Choices, deterministic: bool | Non
     if on_gpu:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = choices.tf32
         torch.backends.cuda.enable_flash_sdp(choices.attention == "flash")
-        torch.backends.cuda.enable_cudnn_sdp(choices.attention == "flash" and not deterministic)
+        torch.backends.cuda.enable_cudnn_sdp(choices.cudnn_attention and not deterministic)
         torch.use_deterministic_algorithms(deterministic)
         if fraction := allocation_cap(platform.release(), *torch.cuda.mem_get_info(place)):
             torch.cuda.set_per_process_memory_fraction(fraction, place)

@@ -1,18 +1,21 @@
 """GPU decisions, from descriptions of devices as NVML gives them."""
 
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pynvml
 import pytest
+import torch
 
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for
 from spotfit.recipe.schema import Train
+from spotfit.specs.task_spec import spec_of
 from tests.support import runs
 from train.gpu import preflight
 from train.gpu.choices import choose
-from train.gpu.device import allocation_cap
+from train.gpu.device import allocation_cap, set_up
 from train.gpu.telemetry import Bottleneck, GpuSampler
 from train.models.caches import choose_place
 
@@ -71,6 +74,29 @@ def test_precision_and_attention_follow_the_device(gpus, wanted):
     choices = choose(Train(), gpus)
     assert (choices.precision, choices.attention, choices.tf32) == wanted
     assert ("capability" if gpus else "CPU") in str(choices)
+
+
+@pytest.mark.parametrize(
+    ("task", "gpu", "deterministic", "is_allowed"),
+    [
+        ("sd3", A100, False, True),
+        ("sd3", A100, True, False),
+        ("sd3", T4, False, False),
+        ("causal-lm", A100, False, False),
+        ("text-classification", A100, False, False),
+    ],
+)
+def test_only_pictures_may_use_cudnns_attention(task, gpu, deterministic, is_allowed, monkeypatch):
+    switches = {}
+    for name in ("enable_cudnn_sdp", "enable_flash_sdp"):
+        monkeypatch.setattr(torch.backends.cuda, name, partial(switches.__setitem__, name))
+    monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu.memory, gpu.memory))
+    monkeypatch.setattr("train.gpu.device.allocation_cap", lambda *_: None)
+    recipe = runs.recipe(f"task={task}")
+    choices = replace(choose(recipe.train, [gpu], spec_of(recipe).reads_text), tf32=False)
+    set_up(SimpleNamespace(device=torch.device("cuda"), autocast=print), choices, deterministic)
+    assert switches == {"enable_cudnn_sdp": is_allowed, "enable_flash_sdp": gpu is A100}
 
 
 def test_bf16_on_a_t4_is_refused():
