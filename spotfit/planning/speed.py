@@ -44,12 +44,16 @@ class Layout(NamedTuple):
         return min(inside, RDMA_GBPS if self.has_rdma else ETHERNET_GBPS)
 
 
-def operations_a_token(shape: Shape, setup: Setup) -> float:
-    """The floating-point operations that training takes for each token, forward and backward."""
+def model_operations_a_token(shape: Shape, setup: Setup) -> float:
+    """The trained model's floating-point operations for each token, forward and backward, with none recomputed."""
     passes = {"full": 3, "lora": 2, "head": 1}[setup.method]
     attention = 4 * shape.layers * shape.width * setup.length * (1 if setup.method == "head" else 3)
-    encoding = shape.encoder_operations() / setup.length / FP32
-    return 2 * passes * shape.active_parameters() + attention + encoding
+    return 2 * passes * shape.active_parameters() + attention
+
+
+def operations_a_token(shape: Shape, setup: Setup) -> float:
+    """The floating-point operations that training takes for each token, those of the frozen encoders included."""
+    return model_operations_a_token(shape, setup) + shape.encoder_operations() / setup.length / FP32
 
 
 def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:
