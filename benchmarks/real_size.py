@@ -7,15 +7,17 @@ import json
 import os
 import struct
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
 from PIL import Image
 
+from spotfit.paths import usable_cores
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.loader import SHIPPED
 from spotfit.specs.families.sd3_spec import MEDIUM, MEDIUM_3_5
@@ -23,10 +25,26 @@ from train.diffusion.families.sd3.tiny_sd3 import tiny_tokenizers
 from train.language.tiny_text import byte_tokenizer
 
 STORED_AS = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
+QWEN_7B = "Qwen/Qwen2.5-7B-Instruct"
+SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DISTILBERT = "distilbert/distilbert-base-uncased"
+MOST_THREADS = 16
+
+
+class Sd3Sizes(NamedTuple):
+    """The sizes of the parts of an SD3 pipeline. Every attention head is 64 wide."""
+
+    layers: int = 24
+    width: int = 1536
+    vae_widths: tuple[int, ...] = (128, 256, 512, 512)
+    clip_widths: tuple[int, int] = (768, 1280)
+    clip_layers: tuple[int, int] = (12, 32)
+    t5_width: int = 4096
+    t5_layers: int = 24
 
 
 def _write_weights(model: Any, dtype: torch.dtype, path: Path, is_hollow: bool) -> None:
-    """Writes the tensors of a model on the meta device, one at a time. Tied ones are stored once."""
+    """Writes the tensors of a model on the meta device, a few at a time. Tied ones are stored once."""
     own = dict(model.named_parameters()) | dict(model.named_buffers())
     tensors = {name: each for name, each in model.state_dict().items() if name in own}
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
@@ -36,18 +54,24 @@ def _write_weights(model: Any, dtype: torch.dtype, path: Path, is_hollow: bool) 
         header[name] = {"dtype": STORED_AS[dtype], "shape": list(tensor.shape), "data_offsets": [start, size]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    generator = torch.Generator().manual_seed(0)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
-        if is_hollow:
-            file.truncate(file.tell() + size)
-            return
-        for name, tensor in tensors.items():
-            if tensor.ndim > 1:
-                values = torch.randn(tensor.shape, generator=generator).mul_(0.02)
-            else:  # a norm's scale, or a bias
-                values = torch.full(tensor.shape, float(name.endswith("weight")))
-            file.write(values.to(dtype).view(torch.uint8).numpy().data)
+        body = file.tell()
+        file.truncate(body + size)
+
+    def fill(seed: int, name: str) -> None:
+        if len(shape := tensors[name].shape) > 1:
+            values = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).mul_(0.02)
+        else:  # a norm's scale, or a bias
+            values = torch.full(shape, float(name.endswith("weight")))
+        with path.open("r+b") as part:
+            part.seek(body + header[name]["data_offsets"][0])
+            part.write(values.to(dtype).view(torch.uint8).numpy().data)
+
+    if not is_hollow:
+        # torch draws on one core, and a GPU that waits for billions of numbers is billed.
+        with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
+            list(pool.map(fill, range(len(tensors)), tensors))
 
 
 def _write_transformers(kind: Any, config: Any, dtype: torch.dtype, folder: Path, is_hollow: bool) -> None:
@@ -65,18 +89,27 @@ def _write_diffusers(kind: Any, folder: Path, is_hollow: bool, **settings: Any) 
     _write_weights(model, torch.float16, folder / "diffusion_pytorch_model.safetensors", is_hollow)
 
 
-def _write_sd3(folder: Path, is_hollow: bool, **transformer: Any) -> None:
+def _write_sd3(sizes: Sd3Sizes, folder: Path, is_hollow: bool, **transformer: Any) -> None:
     import diffusers
 
-    sizes = {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536}
-    _write_diffusers(diffusers.SD3Transformer2DModel, folder / "transformer", is_hollow, **sizes, **transformer)
+    _write_diffusers(
+        diffusers.SD3Transformer2DModel,
+        folder / "transformer",
+        is_hollow,
+        num_layers=sizes.layers,
+        num_attention_heads=sizes.width // 64,
+        caption_projection_dim=sizes.width,
+        joint_attention_dim=sizes.t5_width,
+        pooled_projection_dim=sum(sizes.clip_widths),
+        **transformer,
+    )
     _write_diffusers(
         diffusers.AutoencoderKL,
         folder / "vae",
         is_hollow,
         down_block_types=["DownEncoderBlock2D"] * 4,
         up_block_types=["UpDecoderBlock2D"] * 4,
-        block_out_channels=[128, 256, 512, 512],
+        block_out_channels=list(sizes.vae_widths),
         layers_per_block=2,
         latent_channels=16,
         sample_size=1024,
@@ -85,9 +118,8 @@ def _write_sd3(folder: Path, is_hollow: bool, **transformer: Any) -> None:
         scaling_factor=1.5305,
         shift_factor=0.0609,
     )
-    for part, width, layers, activation in (
-        ("text_encoder", 768, 12, "quick_gelu"),
-        ("text_encoder_2", 1280, 32, "gelu"),
+    for part, width, layers, activation in zip(
+        ("text_encoder", "text_encoder_2"), sizes.clip_widths, sizes.clip_layers, ("quick_gelu", "gelu"), strict=True
     ):
         clip = transformers.CLIPTextConfig(
             hidden_size=width,
@@ -99,7 +131,13 @@ def _write_sd3(folder: Path, is_hollow: bool, **transformer: Any) -> None:
             eos_token_id=2,
         )
         _write_transformers(transformers.CLIPTextModelWithProjection, clip, torch.float16, folder / part, is_hollow)
-    t5 = transformers.T5Config(d_model=4096, d_ff=10240, num_layers=24, num_heads=64, feed_forward_proj="gated-gelu")
+    t5 = transformers.T5Config(
+        d_model=sizes.t5_width,
+        d_ff=sizes.t5_width * 5 // 2,
+        num_layers=sizes.t5_layers,
+        num_heads=sizes.t5_width // 64,
+        feed_forward_proj="gated-gelu",
+    )
     _write_transformers(transformers.T5EncoderModel, t5, torch.float16, folder / "text_encoder_3", is_hollow)
     diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0).save_pretrained(folder / "scheduler")
     index = {
@@ -125,9 +163,11 @@ def _write_text_model(architecture: str, dtype: torch.dtype, folder: Path, is_ho
 
 # By Hub id. The tokenizers are the tiny models': they make a token of each byte.
 MODELS: dict[str, Callable[[Path, bool], None]] = {
-    MEDIUM: partial(_write_sd3, pos_embed_max_size=192),
-    MEDIUM_3_5: partial(_write_sd3, pos_embed_max_size=384, qk_norm="rms_norm", dual_attention_layers=[*range(13)]),
-    "Qwen/Qwen2.5-7B-Instruct": partial(
+    MEDIUM: partial(_write_sd3, Sd3Sizes(), pos_embed_max_size=192),
+    MEDIUM_3_5: partial(
+        _write_sd3, Sd3Sizes(), pos_embed_max_size=384, qk_norm="rms_norm", dual_attention_layers=[*range(13)]
+    ),
+    QWEN_7B: partial(
         _write_text_model,
         "Qwen2ForCausalLM",
         torch.bfloat16,
@@ -138,7 +178,7 @@ MODELS: dict[str, Callable[[Path, bool], None]] = {
         num_attention_heads=28,
         num_key_value_heads=4,
     ),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": partial(
+    SMOL_135M: partial(
         _write_text_model,
         "LlamaForCausalLM",
         torch.bfloat16,
@@ -151,16 +191,36 @@ MODELS: dict[str, Callable[[Path, bool], None]] = {
         max_position_embeddings=8192,
         tie_word_embeddings=True,
     ),
-    "distilbert/distilbert-base-uncased": partial(_write_text_model, "DistilBertModel", torch.float32),
+    DISTILBERT: partial(_write_text_model, "DistilBertModel", torch.float32),
+}
+# The same architectures, written by the same code, at a size that a CPU trains in seconds.
+_SMALL_SD3 = Sd3Sizes(3, 128, (32, 32, 32, 32), (64, 64), (2, 2), 128, 1)
+_SMALL_DECODER = {
+    "vocab_size": 512,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+_SMALL_ENCODER = {"dim": 128, "hidden_dim": 256, "n_layers": 2, "n_heads": 4}
+SMALL_MODELS: dict[str, Callable[[Path, bool], None]] = {
+    MEDIUM: partial(_write_sd3, _SMALL_SD3),
+    MEDIUM_3_5: partial(_write_sd3, _SMALL_SD3, qk_norm="rms_norm", dual_attention_layers=[0]),
+    QWEN_7B: partial(MODELS[QWEN_7B], **_SMALL_DECODER),
+    SMOL_135M: partial(MODELS[SMOL_135M], **_SMALL_DECODER),
+    DISTILBERT: partial(MODELS[DISTILBERT], **_SMALL_ENCODER),
 }
 
 
-def model_folder(name: str, root: Path, is_hollow: bool) -> Path:
+def model_folder(name: str, root: Path, is_hollow: bool, is_small: bool = False) -> Path:
     """A folder under `root` with a model of that Hub id's size. One that is there already is used again."""
+    if is_small:
+        root /= "small"
     folder = root / ("hollow" if is_hollow else "random") / name.rpartition("/")[2]
     if not folder.exists():
         (unfinished := folder.with_name(f"{folder.name}.{os.getpid()}")).mkdir(parents=True)
-        MODELS[name](unfinished, is_hollow)
+        (SMALL_MODELS if is_small else MODELS)[name](unfinished, is_hollow)
         unfinished.rename(folder)
     return folder
 
@@ -185,12 +245,18 @@ def write_data(recipe: Recipe, folder: Path, samples: int) -> Path:
 
 
 def real_size_recipe(
-    name: str, models: Path, work: Path, is_hollow: bool, settings: Sequence[str] = (), batches: int = 2
+    name: str,
+    models: Path,
+    work: Path,
+    is_hollow: bool,
+    settings: Sequence[str] = (),
+    batches: int = 2,
+    is_small: bool = False,
 ) -> Recipe:
     """A shipped recipe with `settings`, on a model of its size in `models`. Its data and its run go into `work`."""
     shipped = load_recipe(SHIPPED / f"{name}.yaml", settings)
     samples = round(batches * shipped.train.batch_size / (1 - shipped.data.holdout))
     places = [f"data.source={write_data(shipped, work / 'data', samples)}", f"output={work / 'runs'}"]
     if shipped.model in MODELS:  # the demo's is built by the trainer
-        places.append(f"model={model_folder(shipped.model, models, is_hollow)}")
+        places.append(f"model={model_folder(shipped.model, models, is_hollow, is_small)}")
     return load_recipe(SHIPPED / f"{name}.yaml", [*settings, *places, f"compute.scratch={work / 'scratch'}"])
