@@ -8,36 +8,24 @@ import tempfile
 import weakref
 from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from accelerate.state import AcceleratorState
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from benchmarks.by_hand import made_up_batch, stepper_by_hand
 from spotfit.gpus import find_gpus
 from spotfit.planning.cards import CARDS
 from spotfit.planning.memory import total_bytes
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
-from spotfit.runfolder.records import Frozen
 from spotfit.specs.causal_lm import LOGITS_AT_ONCE, DecoderShape, usual_decoder
 from spotfit.specs.cost_model import Setup
-from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
-from train.data.batch_loader import Batch, SampleId
-from train.data.batch_plan import Position
-from train.data.pictures.picture_samples import PictureSample
-from train.data.texts.text_samples import TextSample, Tokens
-from train.engine.ranks import Ranks, make_accelerator
-from train.engine.stepper import Signals, Stepper
-from train.gpu.choices import choose
-from train.gpu.device import set_up
-from train.libraries import forbid_hub_kernels, quieten
-from train.session import Session
+from train.engine.stepper import Signals
+from train.libraries import forbid_hub_kernels
 
 # llm-foundry's table: parameters, length, GPU, checkpointing, tokens a second on each of 8 GPUs.
 FITTED_SPEEDS = (
@@ -156,26 +144,6 @@ def _build(case: Case, folder: Path) -> None:
     byte_tokenizer(case.task == "causal-lm").save_pretrained(folder)
 
 
-def _sample(case: Case, slot: int) -> Any:
-    name, chance = SampleId("", str(slot)), np.random.default_rng(slot)
-    if case.task == "sd3":
-        pixels = chance.integers(0, 255, (case.length, case.length, 3), np.uint8)
-        return PictureSample(
-            slot=slot,
-            id=name,
-            weight=1.0,
-            size=(case.length, case.length),
-            caption=f"a {slot}",
-            drops_caption=False,
-            seed=slot,
-            picture_id=str(slot),
-            pixels=lambda: pixels,
-        )
-    targets = np.arange(case.length) > 0 if case.task == "causal-lm" else np.array([0])
-    tokens = Tokens(chance.integers(2, 250, case.length), targets, case.length)
-    return TextSample(slot=slot, id=name, weight=1, size=case.length, tokens=tokens)
-
-
 def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
     from train.language import logits
 
@@ -185,26 +153,8 @@ def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
     data = {"source": "none", "resolution": case.length, "max_length": case.length, "cache": "none"}
     (folder / "r.yaml").write_text(json.dumps({"task": case.task, "model": "./model", "data": data, "train": train}))
     recipe = load_recipe(folder / "r.yaml", [*case.settings, "sd3.t5_length=77"])
-    frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=1, shards=[], labels=["a", "b"])
-    session = Session.model_construct(
-        recipe=recipe,
-        frozen=frozen,
-        model=find_model(recipe),
-        gpus=[],
-        processes=1,
-        scratch=folder,
-        work=folder,
-        validation=[],
-    )
-    AcceleratorState._reset_state(True)  # it keeps one precision for a whole process
-    choices = choose(recipe.train, find_gpus()[:1], spec_of(recipe).reads_text)
-    accelerator = make_accelerator(choices.precision, torch.cuda.is_available())
-    ranks, device = Ranks(accelerator), set_up(accelerator, choices, deterministic=False)
-    task_class = resolve_name(str(spec_of(recipe).trainer))
-    quieten()
-    task = task_class(session, device, ranks)
-    stepper, samples = Stepper(task, session, device, ranks), [_sample(case, slot) for slot in range(case.batch)]
-    batch = Batch(0, Position(), [sample.id for sample in samples], samples)
+    stepper, batch = stepper_by_hand(recipe, find_gpus()[:1], folder), made_up_batch(recipe)
+    task, device = stepper.task, stepper.device
     modules = [task.model, *(getattr(task, name).modules for name in ("vae", "text") if hasattr(task, name))]
     held = [
         *(each for module in modules for each in module.parameters()),
