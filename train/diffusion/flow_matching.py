@@ -27,4 +27,5 @@ class FlowMatching(Objective):
     def sampler(self, steps: int, latents: torch.Tensor) -> Any:
         scheduler = FlowMatchEulerDiscreteScheduler.from_config(self.config)
         scheduler.set_timesteps(steps, device=latents.device)
+        scheduler.set_begin_index(0)  # or it would search the device's timesteps for it
         return scheduler

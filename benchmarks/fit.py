@@ -1,0 +1,56 @@
+"""Whether what `plan` says fits does run: every shipped recipe, at real size, on a GPU that holds no data.
+
+python -m benchmarks.fit. Each run takes three steps over two epochs, a preview and a save. It fails if a run that
+should fit does not, or if its peak is more than 10% from the plan's.
+"""
+
+import argparse
+import json
+import sys
+
+from spotfit.console import table_text
+from spotfit.paths import usable_cores
+from tests.support.dataless_gpu.backend import restart_with_backend
+
+CARDS = ("T4", "V100", "L4", "A100-40", "A100-80", "H100")
+# By recipe: the machines of several GPUs on which it is tried too. Most of these shard it; the rest hold replicas.
+SEVERAL_GPUS = {
+    "sd3-lora": ("4xT4",),
+    "sd3-full": ("8xV100", "4xL4", "2xA100-40", "8xH100"),
+    "lm-7b-lora": ("4xT4", "8xA100-40"),
+    "lm-7b-full": ("8xA100-40", "4xA100-80", "8xH100"),
+    "lm-125m": ("4xV100",),
+    "classifier": (),
+    "demo": (),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--recipe", nargs="+", choices=SEVERAL_GPUS, default=SEVERAL_GPUS)
+    parser.add_argument("--gpu", nargs="+", help="such as L4 or 8xH100")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--jobs", type=int, default=min(8, usable_cores()))
+    parser.add_argument("--verbose", action="store_true", help="shows each run's log")
+    options = parser.parse_args()
+    restart_with_backend()
+    from benchmarks.fit_runs import Case, Row, run_all
+
+    cases = [
+        Case(recipe, machine, tuple(options.set), options.verbose)
+        for recipe in options.recipe
+        for machine in options.gpu or (*CARDS, *SEVERAL_GPUS[recipe])
+    ]
+    rows = run_all(cases, options.jobs)
+    if options.json:
+        print(json.dumps([row._asdict() for row in rows], indent=1))
+    else:
+        print("The peaks are of tensors alone, on a GPU that holds no data.")
+        print(table_text([Row.heading(), *(row.cells() for row in rows)]))
+    if faults := [f"{row.recipe} on {row.gpu}: {row.fault}" for row in rows if row.fault]:
+        sys.exit("\n".join(faults))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""A whole run on the data-less GPU: the real launcher, loader, loop, previews and saves, in this process."""
+
+import gc
+import shutil
+from types import SimpleNamespace
+
+import psutil
+import safetensors.torch
+import torch
+from accelerate.state import AcceleratorState
+
+from spotfit.runfolder.job import Job
+from tests.support.dataless_gpu.machine import described
+from train.engine.worker import work
+from train.gpu import preflight, telemetry
+from train.launch.run import launch
+
+AMPLE = 1 << 40
+LARGEST_FILE = 1 << 28
+
+
+class InThisProcess:
+    """The first worker. Each start begins with an empty card, as a new process would."""
+
+    def __init__(self, recipe, hardware, work):
+        pass
+
+    def begin(self, session):
+        AcceleratorState._reset_state(True)
+        gc.collect()
+        assert not torch.cuda.memory_allocated(), "an earlier start still holds memory"
+        torch.cuda.reset_peak_memory_stats()
+        work(session).write(session.work / "outcome-0.json")
+
+    def wait(self, seconds):
+        return True
+
+    def kill(self):
+        pass
+
+
+def train(recipe, card, count):
+    """Runs the recipe as though the host had any amount of RAM and disk. Call `plug_in` first."""
+    preflight.find_gpus = lambda: described(card, count)
+    preflight.run_probe = lambda: {"cuda": "12.6", "devices": count, "error": None}
+    telemetry.GpuSampler.since_last_step = lambda sampler: {}
+    psutil.virtual_memory = lambda: SimpleNamespace(total=AMPLE, available=AMPLE)
+    shutil.disk_usage = lambda path: SimpleNamespace(total=AMPLE, free=AMPLE)
+    _leave_out_large_files()
+    launch(Job(recipe=recipe), InThisProcess)
+
+
+def _leave_out_large_files():
+    """A save runs up to the writing of its bytes, which would be gigabytes of zeros."""
+    write = safetensors.torch.serialize_file
+
+    def serialize(tensors, path, metadata=None):
+        is_small = sum(each.data_len for each in tensors.values()) < LARGEST_FILE
+        write(tensors if is_small else {}, path, metadata=metadata)
+
+    safetensors.torch.serialize_file = serialize
