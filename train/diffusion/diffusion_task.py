@@ -54,7 +54,7 @@ class DiffusionTask(Task):
         self.family: Family = resolve_name(spec.trainer)(self.pipeline, self.recipe, device)
         self.model, self.vae, self.text = self.family.denoiser, self.family.vae, self.family.text
         self._choose_trained(earlier_adapter(session.model, session.scratch))
-        speed_up(self.model, device, bool(self.recipe.train.compile))
+        speed_up(self.model, device)
         self.encoded = EncodedSamples(self.vae, self.text, session, device)
         # These are encoded once, before the denoiser takes its memory, so previews never need the encoders.
         self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts

@@ -57,7 +57,7 @@ class ClassifierTask(Task):
             merge_adapter(self.model, run_output(session.model, session.scratch))
         self.buffers = stored_buffers(self.model)
         self._choose_trained()
-        speed_up(self.model, device, bool(train.compile))
+        speed_up(self.model, device)
         put_on_device(self.model.train(), (), session, device)
         self.blocks = blocks_of(self.model)
         self.embeddings = Embeddings(self.model, session, device) if train.method == "head" else None

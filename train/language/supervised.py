@@ -59,7 +59,7 @@ class CausalTask(Task):
         self.folder = fetch_decoder(session.model, self.recipe, session.scratch)
         self.encoder = ReplyEncoder(self.folder, self.recipe.data)
         self.net = self._load(session.model, session.scratch)
-        speed_up(self.net, device, bool(train.compile))
+        speed_up(self.net, device)
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
         self.blocks = blocks_of(self.net)
         self.sharding = put_on_device(self.model, self.blocks, session, device)

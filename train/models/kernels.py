@@ -1,6 +1,7 @@
 """Faster forms of two common layers. Each gives the layer's own result, to rounding."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -8,14 +9,20 @@ import torch
 from train.gpu.device import Device
 
 
-def speed_up(model: Any, device: Device, is_compiled: bool) -> None:
+def speed_up(model: Any, device: Device) -> None:
     """Gives the model's LoRA layers, and on a CPU its frozen linear ones, their faster forward pass."""
-    uses_onednn = not device.is_gpu and device.dtype == torch.float32 and not is_compiled
+    uses_onednn = not device.is_gpu and device.dtype == torch.float32
     for module in model.modules():
         if hasattr(module, "lora_A"):
-            module.forward = partial(_lora_forward, module)
+            module.__class__ = _with_forward(module.__class__, _lora_forward)
         elif uses_onednn and _suits_onednn(module):
-            module.forward = partial(_frozen_forward, module)
+            module.__class__ = _with_forward(module.__class__, _frozen_forward)
+
+
+@cache
+def _with_forward(kind: type, forward: Callable[..., torch.Tensor]) -> type:
+    """A subclass with that forward pass. If each layer held its own, no two blocks could share a compiled graph."""
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
@@ -61,6 +68,8 @@ def _suits_onednn(layer: torch.nn.Module) -> bool:
 
 
 def _frozen_forward(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
+    if torch.compiler.is_compiling():  # the compiler chooses its own kernel
+        return torch.nn.functional.linear(inputs, layer.weight, layer.bias)
     return _FrozenLinear.apply(inputs, layer.weight, layer.bias)
 
 

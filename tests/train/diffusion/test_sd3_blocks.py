@@ -25,7 +25,7 @@ def test_the_lean_pass_gives_diffusers_output_and_gradients(settings, has_adapte
     for parameter in stock.parameters():
         parameter.data.normal_(std=0.2)
     use_lean_blocks(lean := copy.deepcopy(stock))
-    speed_up(lean, Device(torch.device("cpu"), torch.float32, True), is_compiled=False)
+    speed_up(lean, Device(torch.device("cpu"), torch.float32, True))
     inputs, results = (torch.randn(2, 16, 4, 6), torch.randn(2, 5, 12), torch.randn(2, 10), torch.rand(2) * 999), []
     for model in (stock, lean):
         output = model(*inputs).sample

@@ -16,7 +16,7 @@ def peft_and_own(dropout=0.0):
     torch.manual_seed(0)
     stock = torch.nn.Sequential(torch.nn.Linear(WIDTH, 20)).requires_grad_(False)
     inject_lora(stock, Lora(rank=2, alpha=6, dropout=dropout), ["0"], ["0"], init_lora_weights=False)
-    speed_up(own := copy.deepcopy(stock), Device(torch.device("cpu"), torch.bfloat16, True), is_compiled=False)
+    speed_up(own := copy.deepcopy(stock), Device(torch.device("cpu"), torch.bfloat16, True))
     return stock, own
 
 
