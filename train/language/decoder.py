@@ -1,6 +1,7 @@
 """A causal model's loss, by the fastest route that gives this model's own logits."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,27 +9,28 @@ import torch
 
 from spotfit.errors import SpotfitError
 from train.gpu.device import Device
-from train.gpu.gpu_errors import is_out_of_memory
+from train.language.attention_kernels import LOOP, Spans
+from train.language.kernel_trials import difference_from_loop, kernels_of
 from train.language.logits import chunked_loss, head_of, summed_loss
 from train.language.micro_batches import padded
-from train.language.packed_attention import PACKED, Pack, attention_by
+from train.language.model_checks import TOLERANCES, check_finite, objection_of
+from train.language.packed_attention import PACKED, Layer, Pack, attention_by
 
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
-_PROBE_LENGTHS = (9, 6)
-TOLERANCES = {torch.float32: 5e-3, torch.float16: 0.03, torch.bfloat16: 0.15}
+_PROBE_LENGTHS = (9, 9, 6)
 
 
 class Route(NamedTuple):
     """The short cuts that a model has been found to allow."""
 
     packs: bool = False
-    in_one_kernel: bool = False
+    kernel: str = LOOP
+    """What attends to a pack."""
     chunks_logits: bool = False
 
     def __str__(self) -> str:
-        batches = (
-            "Samples are packed" if self.packs else "This model cannot be packed, so samples are grouped by length"
-        )
+        calls = "an attention call for each" if self.kernel == LOOP else f"{self.kernel} attention in one call"
+        batches = f"Samples are packed, with {calls}" if self.packs else "Samples are grouped by length"
         return batches + (", and logits are computed for targets only." if self.chunks_logits else ".")
 
 
@@ -58,79 +60,77 @@ class Decoder(torch.nn.Module):
             [row[at] for row, at in zip(rows, places, strict=True)],
             [np.full(len(at), weight, np.float32) for at, weight in zip(places, weights, strict=True)],
         )
-        picked, wanted, scales = (torch.from_numpy(np.concatenate(each)).to(self.device.place) for each in columns)
+        picked, wanted, scales = map(self._joined, columns)
 
         def summed() -> torch.Tensor:
-            states = self._states(inputs, self.route)[0][picked]
+            states = self._states(inputs, self.route)[picked]
             if self.route.chunks_logits:
                 return chunked_loss(self.net, states, wanted, scales)
             return summed_loss(states.float(), wanted, scales)
 
         return self(summed)
 
-    def _states(self, rows: Sequence[np.ndarray], route: Route) -> tuple[torch.Tensor, Pack | None]:
+    def _states(self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None) -> torch.Tensor:
         """A line for each token, padding included: its last hidden state if logits are chunked, else its logits."""
-        place, pack = self.device.place, None
+        inputs: dict[str, Any]
         if route.packs:
-            pack = Pack.of([len(row) for row in rows], place, route.in_one_kernel)
-            ids = torch.from_numpy(np.concatenate(rows)).to(place)[None]
-            positions = torch.from_numpy(np.concatenate([np.arange(len(row)) for row in rows])).to(place)[None]
-            inputs = {"input_ids": ids, "position_ids": positions, "pack": pack}
+            inputs = {
+                "input_ids": self._joined(rows)[None],
+                "position_ids": self._joined([np.arange(len(row)) for row in rows])[None],
+                "pack": Pack(Spans.of([len(row) for row in rows], self.device.place), route.kernel, layers),
+            }
         else:
-            inputs = {"input_ids": padded(rows, 0, place)}  # no mask: no token sees the padding after it
+            inputs = {"input_ids": padded(rows, 0, self.device.place)}  # no mask: no token sees the padding after it
         output = (self.net.base_model if route.chunks_logits else self.net)(**inputs, use_cache=False)
-        return (output.last_hidden_state if route.chunks_logits else output.logits).flatten(0, 1), pack
+        return (output.last_hidden_state if route.chunks_logits else output.logits).flatten(0, 1)
+
+    def _joined(self, parts: Sequence[np.ndarray]) -> torch.Tensor:
+        return self.device.send(torch.from_numpy(np.concatenate(parts)))
 
     def generate(self, ids: list[int], **settings: Any) -> list[int]:
-        prompt = torch.tensor([ids], device=self.device.place)
+        prompt = self.device.send(torch.tensor([ids]))
         with attention_by(self.config, self.own_attention):
             reply = self(lambda: self.net.generate(prompt, attention_mask=torch.ones_like(prompt), **settings))
         return reply[0, len(ids) :].tolist()
 
     @torch.no_grad()
-    def find_route(self, max_length: int, all_agree: Callable[[bool], bool]) -> None:
-        """Tries each short cut on a few tokens. No list of families could cover every model."""
-        vocabulary = self.config.get_text_config().vocab_size
-        first, other, second = (
-            np.random.default_rng(seed).integers(2, vocabulary, length)
-            for seed, length in enumerate((_PROBE_LENGTHS[0], *_PROBE_LENGTHS))
-        )
-        # Another shape takes other kernels, which round differently. So do experts, whose shapes follow the tokens.
-        rough = TOLERANCES[self.device.dtype]
-        exact = rough if any("expert" in name for name, _ in self.named_parameters()) else 1e-5
+    def find_route(self, max_length: int, all_agree: Callable[[bool], bool]) -> list[str]:
+        """Tries each short cut, since no list of families could cover every model. Warns of each that it gives up."""
         self.eval()
-        plain = self._logits([second], Route())[0]
-        if not _are_alike(self._logits([np.append(second[:3], first[:3])], Route())[0][:3], plain[:3], exact):
-            raise SpotfitError("model: its tokens see those after them, so it is not causal.\nName a decoder.")
+        probe, warnings = _Probe(self, max_length), []
 
-        def gives_the_same(route: Route) -> bool:
-            try:
-                (beside, pack), (beside_other, _) = (self._logits([row, second], route) for row in (first, other))
-            except Exception as error:  # models refuse in every way there is
-                if is_out_of_memory(error):
-                    raise
-                return False
-            beside, beside_other = (each[len(first) :][: len(second)] for each in (beside, beside_other))
-            is_right = _are_alike(beside, beside_other, exact) and _are_alike(beside, plain, rough)
-            return is_right and (not pack or self._keeps_windows(pack, max_length))
+        def passes(trial: Callable[[], str | None], otherwise: str) -> bool:
+            objection = objection_of(trial, self.device)
+            if all_agree(objection is None):
+                return True
+            warnings.append(f"{otherwise}: {(objection or 'its trial failed in another process').rstrip('.')}.")
+            return False
 
-        has_flash = (
-            self.device.is_gpu and self.device.dtype != torch.float32 and torch.backends.cuda.flash_sdp_enabled()
-        )
-        kernels = [True, False] if has_flash and not self.device.deterministic else [False]
-        chunks = all_agree(gives_the_same(Route(chunks_logits=True)))
-        packed = (Route(True, in_one_kernel, chunks) for in_one_kernel in kernels)
-        self.route = next((each for each in packed if all_agree(gives_the_same(each))), Route(chunks_logits=chunks))
-        if self.route.packs:
-            self.config._attn_implementation = PACKED
+        route = Route(chunks_logits=True)
+        if not passes(partial(probe.compare, route), "This model computes logits for every token, in more memory"):
+            route = Route()
+        packed = route._replace(packs=True)
+        if passes(partial(probe.compare, packed), "This model cannot be packed, so it trains more slowly"):
+            route, self.config._attn_implementation = packed, PACKED
+            for kernel in kernels_of(self.device):
+                faster = packed._replace(kernel=kernel)
+                otherwise = f"{kernel.capitalize()} attention cannot take a pack in one call, so a slower way is used"
+                trials = (partial(probe.compare_kernel, faster), partial(probe.compare, faster))
+                if all(passes(trial, otherwise) for trial in trials):
+                    route = faster
+                    break
+        self.route = route
         self.train()
+        return warnings
 
-    def _logits(self, rows: Sequence[np.ndarray], route: Route) -> tuple[torch.Tensor, Pack | None]:
+    def logits(self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None) -> torch.Tensor:
+        """A line for each token, by that route. `layers` collects what a pack meets."""
+
         def compute() -> Any:
             # A fault is returned, not raised: it must not leave a sharded model half-way through a pass.
             try:
-                states, pack = self._states(rows, route)
-                return (head_of(self.net)(states) if route.chunks_logits else states.float()), pack
+                states = self._states(rows, route, layers)
+                return head_of(self.net)(states) if route.chunks_logits else states.float()
             except Exception as error:
                 return error
 
@@ -139,11 +139,56 @@ class Decoder(torch.nn.Module):
                 raise result
         return result
 
-    def _keeps_windows(self, pack: Pack, max_length: int) -> bool:
+
+class _Probe:
+    """A few random tokens and the model's own logits for them. Each comparison says what speaks against a route."""
+
+    def __init__(self, decoder: Decoder, max_length: int) -> None:
+        """Refuses a model that no route could train."""
+        self.decoder, self.max_length, self.config = decoder, max_length, decoder.config.get_text_config()
+        self.first, self.other, self.second = (
+            np.random.default_rng(seed).integers(2, self.config.vocab_size, length)
+            for seed, length in enumerate(_PROBE_LENGTHS)
+        )
+        # Another shape takes other kernels, which round differently. So do experts, whose shapes follow the tokens.
+        self.rough = TOLERANCES[decoder.device.dtype]
+        self.exact = self.rough if any("expert" in name for name, _ in decoder.named_parameters()) else 1e-5
+        self.plain = decoder.logits([self.second], Route())
+        with_another_end = decoder.logits([np.append(self.second[:3], self.first[:3])], Route())
+        check_finite(torch.cat([self.plain, with_another_end]), decoder.device)
+        if not _are_alike(with_another_end[:3], self.plain[:3], self.exact):
+            raise SpotfitError("model: its tokens see those after them, so it is not causal.\nName a decoder.")
+
+    def compare(self, route: Route) -> str | None:
+        layers: set[Layer] = set()
+        beside, beside_other = (
+            self.decoder.logits([row, self.second], route, layers)[len(row) :][: len(self.second)]
+            for row in (self.first, self.other)
+        )
+        if not beside.isfinite().all():
+            return "its logits would be NaN or infinite"
+        if not _are_alike(beside, beside_other, self.exact):
+            return "its samples would see each other"
+        if not _are_alike(beside, self.plain, self.rough):
+            return "its logits would change"
+        if route.packs and not self._keeps_windows(layers):
+            return "its attention would lose its window"
+        return None
+
+    def compare_kernel(self, route: Route) -> str | None:
+        """Tries the kernel alone, as each kind of layer calls it in training. The model's own pass has no gradients."""
+        layers: set[Layer] = set()
+        try:
+            self.decoder.train().logits([self.second], route._replace(kernel=LOOP), layers)  # shows their dropout
+        finally:
+            self.decoder.eval()
+        differences = (difference_from_loop(route.kernel, each, self.decoder.device) for each in layers)
+        return next(filter(None, differences), None)
+
+    def _keeps_windows(self, layers: set[Layer]) -> bool:
         """Whether packing keeps every attention window. A few tokens cannot show one that only a mask applies."""
-        config = self.config.get_text_config()
-        windows = [name for name in _WINDOWS if 0 < (getattr(config, name, None) or 0) < max_length]
-        return not windows or (windows == ["sliding_window"] and pack.has_met_window)
+        windows = [name for name in _WINDOWS if 0 < (getattr(self.config, name, None) or 0) < self.max_length]
+        return not windows or (windows == ["sliding_window"] and any(each.scoring.window for each in layers))
 
 
 def _are_alike(logits: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> bool:

@@ -1,9 +1,11 @@
-"""On a real GPU. The first three need only torch, accelerate, the user's side and the test tools."""
+"""On a real GPU. Only the whole run needs more than torch, accelerate, transformers and the user's side."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from spotfit.gpus import find_gpus
 from spotfit.recipe.schema import Train
@@ -13,6 +15,11 @@ from train.gpu.device import set_up
 from train.gpu.gpu_errors import is_out_of_memory
 from train.gpu.probe import probe
 from train.gpu.telemetry import GpuSampler
+from train.language.attention_kernels import FLASH, KERNELS, MEMORY_EFFICIENT, Scoring, Spans
+from train.language.decoder import Decoder
+from train.language.kernel_trials import difference_from_loop, kernels_of
+from train.language.packed_attention import Layer
+from train.language.tiny_text import tiny_decoder
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_gpus(), reason="no NVIDIA GPU is visible")]
 PLACE = torch.device("cuda", 0)
@@ -59,17 +66,54 @@ def test_a_deterministic_run_resumes_to_the_same_weights(precision):
     assert "gpu_utilization" in runs.lines("runs/run/metrics.jsonl")[-1]
 
 
-def test_packed_attention_in_one_kernel_gives_each_samples_own_gradients():
-    pytest.importorskip("transformers")
-    from train.language.packed_attention import Pack, packed_attention
+def device_for(kernel, dtype):
+    own = own_device()
+    if dtype == torch.bfloat16 != own.dtype or kernel not in kernels_of(device := replace(own, dtype=dtype)):
+        pytest.skip(f"this GPU has no {kernel} attention in {dtype}")
+    return device
 
-    if (device := own_device()).dtype != torch.bfloat16:
-        pytest.skip("this GPU has no flash attention")
-    inputs, gradients = [torch.randn(1, heads, 90, 64, device=PLACE, requires_grad=True) for heads in (8, 2, 2)], []
-    for in_one_kernel in (True, False):
-        with device.autocast():
-            pack = Pack.of([7, 60, 23], PLACE, in_one_kernel)
-            output, _ = packed_attention(None, *inputs, None, pack=pack, sliding_window=16)
-        gradients.append(torch.autograd.grad(output.float().square().sum(), inputs))
-    for fused, plain in zip(*gradients, strict=True):
-        assert (fused - plain).norm() < 0.03 * plain.norm()
+
+@pytest.mark.parametrize("kernel", [FLASH, MEMORY_EFFICIENT])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("window", [None, 20])
+@pytest.mark.parametrize(("heads", "key_heads", "width"), [(12, 12, 64), (28, 4, 128), (4, 1, 256), (8, 8, 100)])
+def test_each_attention_kernel_gives_the_loops_outputs_and_gradients(kernel, dtype, window, heads, key_heads, width):
+    layer = Layer(((heads, width), (key_heads, width), (key_heads, width)), Scoring(1, window))
+    assert difference_from_loop(kernel, layer, device_for(kernel, dtype)) is None
+
+
+def long_pack():
+    inputs = [torch.randn(3000, heads, 64, device=PLACE).half().requires_grad_() for heads in (8, 2, 2)]
+    return inputs, Spans.of([2048, 1, 951], PLACE)
+
+
+@pytest.mark.parametrize("kernel", [FLASH, MEMORY_EFFICIENT])
+def test_each_attention_kernel_repeats_its_gradients_in_deterministic_mode_and_never_waits(kernel):
+    device_for(kernel, torch.float16)
+    (inputs, spans), results = long_pack(), []
+    torch.use_deterministic_algorithms(True)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for _ in range(2):
+            output = KERNELS[kernel](*inputs, spans, Scoring(0.125))
+            results.append(torch.autograd.grad(output, inputs, inputs[0]))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+        torch.use_deterministic_algorithms(False)
+    assert all(map(torch.equal, *results))
+
+
+def test_flash_attention_drops_the_same_weights_in_both_passes():
+    device_for(FLASH, torch.float16)
+    (query, key, value), spans = long_pack()
+    output = KERNELS[FLASH](query, key, value, spans, Scoring(0.125, dropout=0.5))
+    (of_value,) = torch.autograd.grad(output, value, output)
+    # The output is linear in the values, so these are equal only under one mask.
+    assert (of_value.float() * value).sum().item() == pytest.approx(output.float().square().sum().item(), rel=0.02)
+
+
+def test_a_language_model_attends_to_a_pack_in_one_call():
+    net = AutoModelForCausalLM.from_pretrained(tiny_decoder()).to(PLACE)
+    decoder = Decoder(net, device := own_device())
+    assert decoder.find_route(2048, bool) == []
+    assert decoder.route.kernel == kernels_of(device)[0]

@@ -80,7 +80,7 @@ def test_loss_and_gradients_are_the_models_own_in_every_family(family, settings,
 
 def test_changing_one_packed_sample_leaves_the_others_logits_alone():
     decoder = decoder_of(tiny_decoder())
-    one, other = (decoder._logits([first, ROWS[2]], decoder.route)[0] for first in (ROWS[1], ROWS[1][::-1].copy()))
+    one, other = (decoder.logits([first, ROWS[2]], decoder.route) for first in (ROWS[1], ROWS[1][::-1].copy()))
     assert len(one) == 42
     assert torch.equal(one[30:], other[30:])
     assert not torch.equal(one[:30], other[:30])
