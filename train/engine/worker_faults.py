@@ -8,11 +8,11 @@ from spotfit.errors import explain_os_error
 from spotfit.specs.fit_policy import nothing_fits
 from train.gpu.gpu_errors import (
     defect_in,
-    first_line,
     is_lost_gpu,
     is_lost_peer,
     is_out_of_memory,
     is_surely_out_of_memory,
+    reason_for,
 )
 from train.session import Outcome, Session
 
@@ -26,16 +26,13 @@ def outcome_of(error: Exception, session: Session) -> Outcome:
         return Outcome(state="failed", reason=str(advice))
     if isinstance(error, OSError):
         return Outcome(state="failed", reason=explain_os_error(error))
+    said = f"{type(error).__name__}: {error}"
     # cuBLAS and cuDNN say only that they failed, whether an earlier kernel has crashed or the GPU is gone.
-    words = [_lasting_fault(), f"{type(error).__name__}: {error}" if isinstance(error, RuntimeError) else ""]
-    text = "\n".join(words)
+    text = f"{_lasting_fault()}\n{said}" if isinstance(error, RuntimeError) else ""
     if is_lost_gpu(text) or is_lost_peer(text):
-        reason = f"A GPU or another process was lost ({first_line(text)}).\nRun the same command again to resume."
-        return Outcome(state="interrupted", reason=reason, is_secondary=is_lost_peer(text))
+        return Outcome(state="interrupted", reason=reason_for(text), is_secondary=is_lost_peer(text))
     traceback.print_exception(error)
-    if defect := defect_in(text):
-        return Outcome(state="failed", reason=f"{defect.cause} ({first_line(text)}).\n{defect.fix}")
-    return Outcome(state="failed", reason=f"{type(error).__name__}: {error}")
+    return Outcome(state="failed", reason=reason_for(text) if defect_in(text) else said)
 
 
 def _lasting_fault() -> str:

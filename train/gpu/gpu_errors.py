@@ -29,6 +29,7 @@ _LOST_GPU = (
     "CUDA error: unknown error",
     "CUDA driver error: unknown error",
     "CUDA unknown error",
+    "'unknown error'",  # as NCCL quotes it
     "the launch timed out",
     # The GPU or its driver is not ready, as after an update or early in a boot.
     "busy or unavailable",
@@ -40,8 +41,9 @@ _LOST_GPU = (
     "unsupported display driver / cuda driver combination",
 )
 _LOST_PEER = (
-    "NCCL",
-    "ncclRemoteError",
+    "NCCL error",
+    "NCCL communicator",
+    "DistBackendError",
     "Connection closed by peer",
     "Connection reset by peer",
     "DistNetworkError",
@@ -68,6 +70,19 @@ class Defect(NamedTuple):
     fix: str
 
 
+_WRONG_BUILDS = (
+    Defect(
+        ("no kernel image", "invalid device function", "kernel image is invalid", "_ARCH_MISMATCH"),
+        "torch or one of its libraries has no code for this GPU",
+        "Set image.flavour to cu126 for a V100, or to cuda for a newer GPU, and build again. Or choose another GPU.",
+    ),
+    Defect(
+        ("driver version is insufficient", "driver on your system is too old", "the provided PTX", "PTX JIT"),
+        "The NVIDIA driver is too old for this build of torch",
+        "Update the driver, or set image.flavour to cu126.",
+    ),
+)
+# The first that matches counts.
 _DEFECTS = (
     Defect(
         (_ASSERTION,),
@@ -79,16 +94,7 @@ _DEFECTS = (
         "A GPU kernel crashed",
         f"Try a smaller train.micro_batch, and train.compile: false. {_FIND_THE_KERNEL}.",
     ),
-    Defect(
-        ("no kernel image", "invalid device function", "kernel image is invalid", "_ARCH_MISMATCH"),
-        "torch or one of its libraries has no code for this GPU",
-        "Set image.flavour to auto and build again, or choose another GPU. A V100 needs cu126.",
-    ),
-    Defect(
-        ("driver version is insufficient", "driver on your system is too old", "the provided PTX", "PTX JIT"),
-        "The NVIDIA driver is too old for this build of torch",
-        "Update the driver, or set image.flavour to cu126.",
-    ),
+    *_WRONG_BUILDS,
     Defect(
         ("STATUS_NOT_SUPPORTED", "CUBLAS_STATUS_INVALID_VALUE", "CUDNN_STATUS_BAD_PARAM", "no kernel found to launch"),
         "A CUDA library does not support this call on this GPU",
@@ -100,15 +106,15 @@ _DEFECTS = (
         "Set a smaller train.micro_batch.",
     ),
     Defect(
-        ("ncclInvalidUsage", "ncclInvalidArgument"),
-        "NCCL refused its settings",
+        ("ncclInvalidUsage", "ncclInvalidArgument", "ncclUnhandledCudaError"),
+        "NCCL cannot use these GPUs as it is set up",
         "Check the NCCL_ variables, and that each process has a GPU of its own. NCCL_DEBUG=WARN shows more.",
     ),
-)
-_ANY_OTHER = Defect(
-    ("CUDA error", "CUDA driver error", "cuDNN error", "cuDNN Frontend error", "CUBLAS_STATUS_", "Triton Error [CUDA]"),
-    "A call to the GPU failed",
-    f"{_FIND_THE_KERNEL}. If `nvidia-smi` shows a fault, use another machine.",
+    Defect(
+        ("CUDA error", "CUDA driver error", "cuDNN error", "cuDNN Frontend error", "Triton Error [CUDA]"),
+        "A call to the GPU failed",
+        f"{_FIND_THE_KERNEL}. If `nvidia-smi` shows a fault, use another machine.",
+    ),
 )
 
 
@@ -141,7 +147,20 @@ def defect_in(text: str) -> Defect | None:
     """The defect that an error shows. A lost GPU makes sound code fail in every way, so it shows none."""
     if is_lost_gpu(text):
         return None
-    return next((each for each in (*_DEFECTS, _ANY_OTHER) if _has(text, each.signs)), None)
+    return next((each for each in _DEFECTS if _has(text, each.signs)), None)
+
+
+def is_wrong_build(text: str) -> bool:
+    """Whether this torch can never drive this GPU."""
+    return defect_in(text) in _WRONG_BUILDS
+
+
+def reason_for(text: str) -> str:
+    """The cause and the fix of a defect, or of a lost GPU or peer, with the error's own first words."""
+    if defect := defect_in(text):
+        return f"{defect.cause} ({first_line(text)}).\n{defect.fix}"
+    lost = "A GPU was lost" if is_lost_gpu(text) else "Another process was lost"
+    return f"{lost} ({first_line(text)}).\nRun the same command again to resume."
 
 
 def first_line(error: BaseException | str) -> str:

@@ -13,6 +13,7 @@ from spotfit.errors import SpotfitError, TransientError
 from spotfit.gpus import NO_GPU_ADVICE, Gpu, check_flavour, find_gpus, refuse_missing_gpu
 from spotfit.recipe.schema import Flavour, Recipe
 from train.gpu.choices import choose
+from train.gpu.gpu_errors import is_wrong_build, reason_for
 
 MIN_SHARED_MEMORY = 1 << 30  # NCCL's buffers between GPUs; Docker gives 64 MB unless told otherwise
 SHARED_MEMORY = Path("/dev/shm")
@@ -43,6 +44,8 @@ def find_hardware(recipe: Recipe, flavour: Flavour | None, started_on: str | Non
 
     probe = run_probe()
     check_flavour(_flavour_of_torch(probe["cuda"]), gpus)
+    if probe["error"] and is_wrong_build(probe["error"]):
+        raise SpotfitError(reason_for(probe["error"]))
     if probe["error"]:
         raise TransientError(
             f"The {gpus[0].name} is there, but CUDA cannot use it ({probe['error']}).\n"

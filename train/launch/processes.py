@@ -16,7 +16,10 @@ from spotfit.recipe.schema import Recipe
 from spotfit.specs.task_spec import spec_of
 from train.gpu.preflight import Hardware
 from train.launch.nodes import Place, own_place
+from train.launch.worker_output import WorkerOutput
 from train.session import SESSION, Outcome, Session
+
+ABORT = "outcome-abort.json"  # written for a worker that could not write its own
 
 
 class WorkerGroup(Protocol):
@@ -38,24 +41,32 @@ class Accelerate:
     """Workers under `accelerate launch`. They start at once, and import their libraries while data is staged."""
 
     def __init__(self, recipe: Recipe, hardware: Hardware, work: Path, **changes: Any) -> None:
-        """`changes` are for `accelerate_command`, and `stdout`."""
+        """`changes` are for `accelerate_command`."""
         (work / "accelerate.yaml").write_text("compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\n")
-        output = changes.pop("stdout", sys.stderr.fileno())
         self.process = subprocess.Popen(
             accelerate_command(hardware, work, own_place(recipe.compute.nodes), **changes),
             env=worker_environment(hardware, work) | {"SPOTFIT_TRAINER": spec_of(recipe).trainer or ""},
             stdin=subprocess.PIPE,
-            stdout=output,
+            stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # Ctrl-C must reach the launcher alone, which lets the workers save
         )
+        assert self.process.stdout
+        self.work, self.output = work, WorkerOutput(self.process.stdout)
 
     def begin(self, session: Session) -> None:
         session.write(session.work / SESSION)
 
     def wait(self, seconds: float) -> bool:
+        has_ended = self._has_ended_within(seconds)
+        if self.output.abort:
+            self.output.abort.write(self.work / ABORT)
+        return has_ended
+
+    def _has_ended_within(self, seconds: float) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(seconds)
+        self.output.catch_up()
         return self.process.returncode is not None
 
     def kill(self) -> None:
@@ -64,6 +75,7 @@ class Accelerate:
         assert self.process.stdin
         self.process.stdin.close()  # with several workers each has a process group of its own; this ends them
         self.process.wait()
+        self.output.catch_up()  # a traceback comes before the launcher's own last words
 
 
 def worker_group_of(recipe: Recipe) -> StartWorkers:
@@ -136,6 +148,7 @@ def reported(session: Session, has_ended: bool) -> Outcome | None:
     outcomes = [
         Outcome.read(session.work / f"outcome-{rank}.json") for rank in range(session.processes // session.nodes)
     ]
+    outcomes.append(Outcome.read(session.work / ABORT))
     faults = sorted((each for each in outcomes if each and not each.is_orderly), key=lambda each: each.is_secondary)
     if faults and (has_ended or not faults[0].is_secondary):
         return faults[0]

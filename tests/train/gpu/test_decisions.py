@@ -139,6 +139,9 @@ def test_a_gpu_that_cuda_cannot_use_is_never_a_quiet_cpu_run(nvml, monkeypatch):
     assert hardware(monkeypatch, "compute.gpu=none").gpus == []
     with pytest.raises(TransientError, match="CUDA cannot use it"):
         hardware(monkeypatch, error="CUDA unknown error")
+    with pytest.raises(SpotfitError, match="no code for this GPU") as error:
+        hardware(monkeypatch, error="CUDA error: no kernel image is available for execution on the device")
+    assert error.value.exit_status == 1
     with pytest.raises(SpotfitError, match=r"Set image\.flavour to cuda"):
         hardware(monkeypatch, cuda=None)
     with pytest.raises(SpotfitError, match="this machine has 1 GPU"):

@@ -1,5 +1,7 @@
-"""On a real GPU. Only the whole run needs more than torch, accelerate, transformers and the user's side."""
+"""On a real GPU. The whole run is skipped without diffusers."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,6 +47,21 @@ def test_running_out_of_memory_is_recognised():
     with pytest.raises(RuntimeError) as error:
         torch.empty(1 << 42, dtype=torch.uint8, device=PLACE)
     assert is_out_of_memory(error.value)
+
+
+INDEX_OUT_OF_RANGE = """
+import torch
+from train.engine.worker_faults import outcome_of
+try:
+    torch.ones(4, device="cuda")[torch.tensor([9], device="cuda")].item()
+except RuntimeError:
+    print(outcome_of(RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED"), None).reason, flush=True)
+"""
+
+
+def test_the_device_itself_tells_what_a_library_has_failed_on():
+    done = subprocess.run([sys.executable, "-c", INDEX_OUT_OF_RANGE], cwd=runs.ROOT, capture_output=True, text=True)
+    assert "index out of range" in done.stdout, done.stderr
 
 
 def test_telemetry_sees_the_memory_that_torch_holds():

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -99,6 +100,28 @@ def test_one_rank_that_runs_out_of_memory_does_not_hang_the_other(monkeypatch):
     said = invoke("train", sets=["compute.processes=2"], timeout=300).stderr
     assert "The next start has micro-batch 1, sharding none" in said
     assert_close(Path("runs/run"), train("name=one"))
+
+
+ONE_RANKS_KERNEL_CRASHES = """
+import os
+if os.environ.get("RANK") == "1":
+    import torch
+    def crash(self):
+        words = "CUDA error: an illegal memory access was encountered"
+        os.write(2, b"terminate called after throwing an instance of 'c10::DistBackendError'\\n")
+        os.write(2, f"  what():  [Rank 1] Process group watchdog thread terminated with exception: {words}\\n".encode())
+        os._exit(134)
+    torch.Tensor.backward = crash
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_aborts_on_a_crashed_kernel_fails_the_run_for_good(monkeypatch):
+    data.files("inject", {"sitecustomize.py": ONE_RANKS_KERNEL_CRASHES})
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
+    done = subprocess.run(runs.command("train", sets=["compute.processes=2"]), capture_output=True, text=True)
+    assert (done.returncode, runs.status("runs/run")["state"]) == (1, "failed"), done.stderr
+    assert done.stderr.index("watchdog thread") < done.stderr.index("A GPU kernel crashed (")
 
 
 @pytest.mark.slow

@@ -50,6 +50,20 @@ def test_a_script_that_fails_fails_the_run_with_its_own_error():
     assert not Path("runs/run/model").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("raise RuntimeError('CUDA error: an illegal memory access was encountered')", 1),
+        ("raise RuntimeError('CUDA error: uncorrectable ECC error encountered')", 75),
+        ("import os; os.write(2, b'  what():  CUDA error: misaligned address\\n'); os.kill(os.getpid(), 9)", 1),
+    ],
+)
+def test_a_script_is_started_again_after_a_lost_gpu_but_not_after_a_crashed_kernel(code, status):
+    script_recipe(code)
+    assert subprocess.run(runs.command("train"), capture_output=True).returncode == status
+
+
 def test_a_script_goes_to_a_remote_machine_with_only_its_own_files():
     shipment = Shipment(script_recipe("", "data.source=rows.csv"), "s3://bucket", "/scratch")
     fetched = {f"/scratch/{each.path}" for each in shipment.fetched}

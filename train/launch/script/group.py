@@ -1,11 +1,8 @@
 """A script's processes, and all that the launcher does for them: inputs, saves, metrics and the outcome."""
 
-import contextlib
 import json
 import os
-import subprocess
 import sys
-import threading
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -21,6 +18,7 @@ from spotfit.storage.locks import locked
 from spotfit.storage.store import replacing
 from spotfit.storage.transfers import download
 from train.gpu.choices import choose
+from train.gpu.gpu_errors import is_lost_gpu, is_lost_peer
 from train.gpu.preflight import Hardware
 from train.launch.processes import Accelerate
 from train.launch.script.__main__ import ORDERS
@@ -37,29 +35,13 @@ class ScriptGroup(Accelerate):
         own = Path(os.environ.get("SPOTFIT_SCRIPT_VENV", work), "bin/python")
         precision = choose(recipe.train, hardware.gpus).precision.replace("fp32", "no")
         python = str(own) if own.exists() else sys.executable
-        super().__init__(
-            recipe,
-            hardware,
-            work,
-            python=python,
-            module="train.launch.script",
-            precision=precision,
-            stdout=subprocess.PIPE,
-        )
+        super().__init__(recipe, hardware, work, python=python, module="train.launch.script", precision=precision)
         self.processes = hardware.processes
         self.activity = 0
-        """It grows with each sign of life: output, a logged line or a changed file."""
+        """It grows with each sign of life beside output: a logged line or a changed file."""
         self.reported: Report | None = None
         self.uploader = ThreadPool(1)
         self.saving: Future[None] | None = None
-        threading.Thread(target=self._relay, daemon=True).start()
-
-    def _relay(self) -> None:
-        assert self.process.stdout
-        while chunk := os.read(self.process.stdout.fileno(), 1 << 16):
-            self.activity += 1
-            with contextlib.suppress(OSError):
-                os.write(2, chunk)
 
     def begin(self, session: Session) -> None:
         recipe, folder = session.recipe, session.work / "script"
@@ -84,9 +66,10 @@ class ScriptGroup(Accelerate):
             partial.write_text(json.dumps(orders, default=str))
 
     def wait(self, seconds: float) -> bool:
-        has_ended, work = super().wait(seconds), self.session.work
+        has_ended, work = self._has_ended_within(seconds), self.session.work
         self.activity += self.metrics.collect() + self.saved.has_changed()
-        report = Report(processes=self.session.processes, total_steps=0, step=self.metrics.step, activity=self.activity)
+        activity = self.activity + self.output.chunks
+        report = Report(processes=self.session.processes, total_steps=0, step=self.metrics.step, activity=activity)
         if report != self.reported:
             report.write(work / REPORT)
             self.reported = report
@@ -110,11 +93,12 @@ class ScriptGroup(Accelerate):
             self.saving.exception()
         if fault := next((status for status in exits if status not in (0, EXIT_INTERRUPTED)), None):
             what = f"exit status {fault}" if isinstance(fault, int) else fault
-            is_transient = bool(stop) or any(sign in str(fault) for sign in ("CUDA error", "NCCL", "by peer"))
+            is_transient = bool(stop) or is_lost_gpu(str(fault)) or is_lost_peer(str(fault))
             reason = f"{self.session.recipe.script.file} ended with {what}.\nIts output is above."
             return Outcome(state="interrupted" if is_transient else "failed", reason=reason)
         if len(exits) < self.processes and not stop:
-            return Outcome(state="interrupted", reason="The script was killed.\nRun the same command again to resume.")
+            reason = "The script was killed.\nRun the same command again to resume."
+            return self.output.abort or Outcome(state="interrupted", reason=reason)
         is_finished = not stop and not any(exits)
         try:
             if len(exits) == self.processes and self.session.node == 0:  # else a file may be half written

@@ -1,0 +1,62 @@
+"""Passes on what the workers print, and finds in it the cause of an abort.
+
+After a kernel has crashed, a worker often dies inside C++, in NCCL's watchdog or in a tensor's destructor. It then
+writes no outcome, and only its last words tell it from a worker that was killed.
+"""
+
+import contextlib
+import os
+import re
+import select
+import threading
+from typing import IO
+
+from train.gpu.gpu_errors import defect_in, is_lost_gpu, reason_for
+from train.session import Outcome
+
+_LAST_WORDS = re.compile(rb"what\(\): +(?:.*terminated with exception: )?(.*)\n")
+_PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
+_LONGEST_LINE = 4096
+
+
+class WorkerOutput:
+    """Copies the workers' pipe to this process's stderr, from a thread of its own."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self.chunks = 0
+        """It grows whenever they print."""
+        self.abort: Outcome | None = None
+        """How the first worker ended that aborted on a GPU's error."""
+        self._pipe, self._open_line, self._lock = pipe, b"", threading.Lock()
+        os.set_blocking(pipe.fileno(), False)
+        threading.Thread(target=self._relay, daemon=True).start()
+
+    def catch_up(self) -> None:
+        """Takes in all that has been printed so far. The pipe's end may never come: a worker's child can hold it."""
+        with self._lock, contextlib.suppress(BlockingIOError):
+            if not self._pipe.closed and (chunk := os.read(self._pipe.fileno(), _PIPE_BYTES)):
+                self._take(chunk)
+
+    def _relay(self) -> None:
+        arrivals = select.poll()
+        arrivals.register(self._pipe, select.POLLIN)
+        while not any(event & select.POLLHUP for _, event in arrivals.poll()):
+            self.catch_up()
+        self.catch_up()
+        with self._lock:
+            self._pipe.close()
+
+    def _take(self, chunk: bytes) -> None:
+        self.chunks += 1
+        with contextlib.suppress(OSError):  # a closed terminal must not end a run
+            os.write(2, chunk)
+        text = self._open_line + chunk
+        self._open_line = text.rpartition(b"\n")[2][-_LONGEST_LINE:]
+        for words in _LAST_WORDS.findall(text):
+            self.abort = self.abort or _outcome_of_abort(words.decode(errors="replace"))
+
+
+def _outcome_of_abort(words: str) -> Outcome | None:
+    if is_lost_gpu(words):
+        return Outcome(state="interrupted", reason=reason_for(words))
+    return Outcome(state="failed", reason=reason_for(words)) if defect_in(words) else None
