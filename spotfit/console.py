@@ -76,6 +76,14 @@ def live_line() -> Iterator[Callable[[str], None]]:
         log.info("%s", unshown)
 
 
+def count_text(number: float) -> str:
+    """A count to three figures, as in 7.24B."""
+    for unit, scale in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= scale:
+            return f"{number / scale:.3g}{unit}"
+    return f"{number:.3g}"
+
+
 def size_text(size: float) -> str:
     """A number of bytes, as in `1.5 GB`."""
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):

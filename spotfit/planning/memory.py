@@ -1,20 +1,14 @@
 """The memory that training takes on one GPU, by part."""
 
+from spotfit.console import count_text
 from spotfit.specs.cost_model import Part, Setup, Shape
 from spotfit.specs.fit_policy import OPTIMIZER_BYTES
+from spotfit.specs.text_shape import TextShape
 
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
 # Shares of a layer's activations.
 KEPT_WHEN_COMPILED = 0.6
 KEPT_WITHOUT_GRADIENTS = 0.6
-
-
-def count_text(number: float) -> str:
-    """A count to three figures, as in 7.24B."""
-    for unit, scale in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= scale:
-            return f"{number / scale:.3g}{unit}"
-    return f"{number:.3g}"
 
 
 def trained_parameters(shape: Shape, setup: Setup) -> float:
@@ -25,7 +19,9 @@ def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
     """The model's weights that are not trained, as pairs of a count and the bytes that each takes."""
     if setup.method == "full":
         return []
-    unquantized = shape.embedding_parameters if setup.quantized else shape.parameters
+    unquantized = shape.parameters
+    if setup.quantized:
+        unquantized = shape.unquantized_parameters() if isinstance(shape, TextShape) else shape.embedding_parameters
     return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, FOUR_BIT_BYTES)]
 
 

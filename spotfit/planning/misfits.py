@@ -7,6 +7,8 @@ from spotfit.planning.speed import Layout
 from spotfit.planning.workloads import Workload
 from spotfit.specs.cost_model import Setup
 
+_UNQUANTIZED = "train.lora.quantize: null, so that the model can be sharded"
+
 
 def misfit(workload: Workload, layout: Layout, smallest: Setup) -> str:
     """Why it does not fit, and each single change that would make it."""
@@ -22,6 +24,8 @@ def misfit(workload: Workload, layout: Layout, smallest: Setup) -> str:
     }
     if workload.spec.can_quantize:
         changes["a LoRA in 4 bits"] = replace(workload, setup=replace(setup, method="lora", quantized=True))
+    if setup.quantized:
+        changes[_UNQUANTIZED] = _unquantized(workload)
     changes[workload.spec.half_size(shorter.longest)] = shorter
     cures = [name for name, changed in changes.items() if fitted(changed, layout)[1]]
     cures.append(_gpus_that_fit(workload, layout))
@@ -31,6 +35,13 @@ def misfit(workload: Workload, layout: Layout, smallest: Setup) -> str:
 
 def _gpus_that_fit(workload: Workload, layout: Layout) -> str:
     for count in (2, 4, 8):
-        if count > layout.gpus and fitted(workload, layout._replace(each_node=count))[1]:
+        more = layout._replace(each_node=count)
+        if count > layout.gpus and fitted(workload, more)[1]:
             return f"{count} of these GPUs"
+        if count > layout.gpus and workload.setup.quantized and fitted(_unquantized(workload), more)[1]:
+            return f"{count} of these GPUs with {_UNQUANTIZED}"
     return "GPUs with more memory"
+
+
+def _unquantized(workload: Workload) -> Workload:
+    return replace(workload, setup=replace(workload.setup, quantized=False))

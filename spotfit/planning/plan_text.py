@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from spotfit.console import duration_text, size_text, table_text
-from spotfit.planning.memory import count_text
+from spotfit.console import count_text, duration_text, size_text, table_text
 from spotfit.planning.plan_record import Plan, RankedOption
 
 FITTING_SHOWN = 10

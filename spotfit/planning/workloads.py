@@ -10,6 +10,7 @@ from spotfit.runfolder.findings import Findings
 from spotfit.specs.cost_model import Setup, Shape
 from spotfit.specs.data_specs import USUAL_ROW_BYTES
 from spotfit.specs.task_spec import TaskSpec, spec_of
+from spotfit.specs.text_shape import TextShape
 
 # Assumed where the data cannot tell.
 USUAL_SAMPLES = 10_000
@@ -52,7 +53,8 @@ class _Survey(NamedTuple):
 
 def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None, offline: bool = False) -> Workload:
     """The workload of a recipe. `found` is what `inspect` saw of its text, which is better than a guess from sizes."""
-    train, data, notes = recipe.train, recipe.data, []
+    train, data = recipe.train, recipe.data
+    notes = list(shape.notes) if isinstance(shape, TextShape) else []
     try:
         samples, length, size = _survey(recipe, offline)
     except SpotfitError as error:

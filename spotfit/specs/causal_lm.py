@@ -6,7 +6,8 @@ from typing import Any
 from spotfit.errors import SpotfitError
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.data_specs import TextFiles
-from spotfit.specs.text_tasks import TextShape, TextTask, TransformersModels
+from spotfit.specs.text_shape import TextShape, usual_shape
+from spotfit.specs.text_tasks import TextTask, TransformersModels
 
 LOGITS_AT_ONCE = 1 << 27  # on a GPU
 
@@ -22,11 +23,8 @@ class DecoderShape(TextShape):
 
 
 def usual_decoder(parameters: float) -> DecoderShape:
-    """A decoder of the usual proportions. The rule is fitted to GPT-style models of 125M to 70B."""
-    width = 768 * (parameters / 125e6) ** 0.4
-    embeddings = min(50_000 * width, parameters / 2)
-    layers = max(1.0, (parameters - embeddings) / (12 * width**2))
-    return DecoderShape(parameters, layers, width, 3.1 * width, embeddings, key_width=width / 3, vocabulary=128_000)
+    """A decoder of the usual proportions."""
+    return DecoderShape(**vars(usual_shape(parameters)))
 
 
 class Decoders(TransformersModels):

@@ -102,7 +102,8 @@ def _on_hub(model: str, frozen_revision: str | None, models: ModelFormat) -> Mod
             info = HfApi().model_info(repository, revision=revision)
             if models.index not in {file.rfilename for file in info.siblings or ()}:
                 raise models.wrong_kind(model, (info.config or {}).get("model_type") or info.pipeline_tag)
-            return hf_hub_download(repository, models.index, revision=info.sha)
+            # By its name, so that the cache learns which commit that is, and can answer without the Hub.
+            return hf_hub_download(repository, models.index, revision=revision)
         except Exception as error:
             _explain_refusal(model, error)
             cached = try_to_load_from_cache(repository, models.index, revision=revision)

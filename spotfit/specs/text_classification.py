@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.data_specs import TextFiles
-from spotfit.specs.text_tasks import TextShape, TextTask, TransformersModels
+from spotfit.specs.text_shape import TextShape
+from spotfit.specs.text_tasks import TextTask, TransformersModels
 
 
 @dataclass(frozen=True)

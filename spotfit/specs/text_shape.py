@@ -1,0 +1,70 @@
+"""The sizes of a text model, and what its layers cost."""
+
+from dataclasses import dataclass
+
+from spotfit.specs.cost_model import Setup, Shape
+
+
+@dataclass(frozen=True)
+class TextShape(Shape):
+    """The layers of a text model, without the head that its task puts on them.
+
+    With experts, `inner` is the width of all those that one token passes through, shared ones included.
+    """
+
+    key_width: float = 0
+    """Of the keys, or the values, of all heads together."""
+    query_width: float | None = None
+    """Of the queries of all heads together. None if that is the model's width."""
+    vocabulary: float = 0
+    inner_copies: int = 4
+    """How many tensors of the feed-forward's width a layer keeps for the backward pass."""
+    is_gated: bool = True
+    """Whether it has Llama's layers, with RMSNorm and three matrices in the feed-forward, and not BERT's."""
+    has_dropout: bool = False
+    experts: int = 1
+    experts_a_token: int = 1
+    expert_parameters: float = 0
+    """Of the routed experts. transformers fuses a layer's into one tensor, which neither 4 bits nor a LoRA reaches."""
+    has_plain_linears: bool = True
+    """False if its linear layers are of a class of its own, which 4-bit loading passes over."""
+    stored_dtype: str = "bfloat16"
+    """The type of the numbers in its weight files."""
+    adapted_sides: float | None = None
+    """The inputs and outputs of all the layers that a LoRA adapts. None if they are those of a usual dense model."""
+    notes: tuple[str, ...] = ()
+    """Where these sizes come from, and what had to be assumed, for the user."""
+
+    def added_parameters(self, setup: Setup) -> float:
+        if setup.method != "lora":
+            return 0
+        feed_forward = (3 if self.is_gated else 2) * (self.width + self.inner)
+        usual_sides = self.layers * (6 * self.width + 2 * self.key_width + feed_forward)
+        return setup.rank * (self.adapted_sides or usual_sides)
+
+    def active_parameters(self) -> float:
+        return self.parameters - self.expert_parameters * (1 - self.experts_a_token / self.experts)
+
+    def unquantized_parameters(self) -> float:
+        """The parameters that stay in 16 bits when the model is loaded in 4."""
+        if not self.has_plain_linears:
+            return self.parameters
+        return min(self.parameters, self.embedding_parameters + self.expert_parameters)
+
+    def kept_by_a_layer(self, setup: Setup) -> float:
+        value, stream, casts, width = setup.value_bytes, setup.stream_bytes, setup.input_casts, self.width
+        inner = self.inner_copies * self.inner
+        if self.is_gated:  # RMSNorm keeps its input in fp32, and its output if it is trained
+            norms = 2 * width * (4 + (stream if setup.method == "full" else 0))
+            attention = 2 * (self.query_width or width) + 2 * self.key_width
+            return norms + value * ((3 + casts) * width + attention + inner)
+        dropout_masks = 2 * value if self.has_dropout else 0
+        return width * (2 * stream + dropout_masks) + value * ((6 + casts) * width + inner)
+
+
+def usual_shape(parameters: float) -> TextShape:
+    """A model of the usual proportions. The rule is fitted to GPT-style models of 125M to 70B."""
+    width = 768 * (parameters / 125e6) ** 0.4
+    embeddings = min(50_000 * width, parameters / 2)
+    layers = max(1.0, (parameters - embeddings) / (12 * width**2))
+    return TextShape(parameters, layers, width, 3.1 * width, embeddings, key_width=width / 3, vocabulary=128_000)
