@@ -21,6 +21,7 @@ from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.recipe.loader import SHIPPED
 from spotfit.runfolder.records import METRICS
+from spotfit.specs.fit_policy import Fit
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from tests.support.dataless_gpu.machine import plug_in
@@ -101,10 +102,9 @@ def _run(case: Case, models: Path) -> Row:
         try:
             train(recipe, layout.card, layout.gpus)
             peak = torch.cuda.max_memory_allocated()
-            fit = (
-                str(json.loads(Path(recipe.run_location, METRICS).read_text().splitlines()[-1])["micro_batch"])
-                + f" / {setup.micro_batch} {setup.checkpointing} {setup.shards}"
-            )
+            last = json.loads(Path(recipe.run_location, METRICS).read_text().splitlines()[-1])
+            fit = str(Fit(last["micro_batch"], last.get("checkpointing", 0), tokens=last.get("micro_batch_tokens")))
+            fit += f" / {setup.micro_batch} {setup.checkpointing} {setup.shards}"
         except SpotfitError as error:
             if fits or not str(error).startswith("Out of memory"):
                 fault = str(error).splitlines()[0]

@@ -155,7 +155,7 @@ def planned_and_measured(case: Case, folder: Path) -> tuple[float, float]:
     recipe = load_recipe(folder / "r.yaml", [*case.settings, "sd3.t5_length=77"])
     stepper, batch = stepper_by_hand(recipe, find_gpus()[:1], folder), made_up_batch(recipe)
     task, device = stepper.task, stepper.device
-    modules = [task.model, *(getattr(task, name).modules for name in ("vae", "text") if hasattr(task, name))]
+    modules = [task.model, *([task.vae.model] if hasattr(task, "vae") else [])]
     held = [
         *(each for module in modules for each in module.parameters()),
         *(p.grad for p in stepper.parameters.values()),

@@ -86,6 +86,8 @@ class Session(Message):
     progress: Progress
     refit: MemoryPlan | None = None
     """What an earlier start that ran out of memory asked for."""
+    refit_attempt: int = 0
+    """That start's number."""
     trial_batches: int | None = None
     """For a timed trial: how many batches it repeats."""
     nodes: int = 1

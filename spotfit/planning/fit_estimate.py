@@ -1,12 +1,14 @@
 """The settings with which a job would fit a machine: the trainer's own fit policy, followed on paper."""
 
+import math
 from dataclasses import replace
+from functools import partial
 
 from spotfit.planning.memory import frozen_weights, total_bytes, trained_parameters
 from spotfit.planning.speed import Layout
 from spotfit.planning.workloads import Workload
 from spotfit.specs.cost_model import Setup
-from spotfit.specs.fit_policy import FitPolicy, state_bytes
+from spotfit.specs.fit_policy import Fit, FitPolicy, Load, state_bytes
 
 
 def needed_bytes(workload: Workload, setup: Setup) -> float:
@@ -21,7 +23,9 @@ def fit_policy(workload: Workload, layout: Layout) -> FitPolicy:
     return FitPolicy(
         batch_size=workload.batch_size,
         micro_batch="auto" if workload.chooses_micro_batch else setup.micro_batch,
-        checkpointing="auto" if workload.chooses_checkpointing and not setup.checkpointing else setup.checkpointing,
+        checkpointing="auto"
+        if workload.chooses_checkpointing and not setup.checkpointing
+        else bool(setup.checkpointing),
         sharding="none" if spec.why_not_sharded(setup.optimizer, setup.quantized) else workload.sharding,
         can_park=spec.has_frozen_encoders,
         each_node=layout.each_node,
@@ -29,13 +33,30 @@ def fit_policy(workload: Workload, layout: Layout) -> FitPolicy:
     )
 
 
+def _load(workload: Workload, fit: Fit) -> Load:
+    """The largest micro-batch that a run would meet: the longest sample, and as many usual ones as the fit allows."""
+    if workload.shape.fixed_length():
+        return Load(fit.micro_batch)
+    usual, longest = workload.setup.length, max(workload.longest, workload.setup.length)
+    others = fit.micro_batch - 1
+    if fit.tokens:
+        others = min(others, max(0, int((fit.tokens - longest) / usual)))
+    return Load(1 + others, math.ceil(longest + others * usual))
+
+
 def fitted(workload: Workload, layout: Layout) -> tuple[Setup, bool]:
     """The first settings that fit, or else the smallest, and whether they fit."""
     shape, setup, policy = workload.shape, workload.setup, fit_policy(workload, layout)
     frozen = sum(count * each for count, each in frozen_weights(shape, setup))
     state = state_bytes(trained_parameters(shape, setup), frozen, setup.optimizer, setup.master_bytes)
-    for fit, sharding in policy.plans(state, layout.card.memory_gib * 2**30):
-        setup = replace(setup, shards=policy.parts(sharding), **fit._asdict())
+    for fit, sharding in policy.plans(state, layout.card.memory_gib * 2**30, partial(_load, workload)):
+        setup = replace(
+            setup,
+            micro_batch=_load(workload, fit).samples,
+            checkpointing=fit.checkpointing,
+            parks_frozen=fit.parks_frozen,
+            shards=policy.parts(sharding),
+        )
         if needed_bytes(workload, setup) <= layout.card.room:
             return setup, True
     return setup, False

@@ -102,7 +102,9 @@ def _ranked(option: Option) -> RankedOption:
         why_not=option.why_not,
         has_quota=option.has_quota,
         memory_gb=round(option.needed / 1e9, 2),
-        settings=FitSettings(micro_batch=setup.micro_batch, checkpointing=setup.checkpointing, shards=setup.shards),
+        settings=FitSettings(
+            micro_batch=setup.micro_batch, checkpointing=bool(setup.checkpointing), shards=setup.shards
+        ),
         speed_from=option.speed_from,
         price_source=offer.source,
         price_date=offer.date,

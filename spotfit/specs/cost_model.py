@@ -20,7 +20,8 @@ class Setup:
     length: float = 2048
     """Tokens in a sample."""
     micro_batch: int = 1
-    checkpointing: bool = False
+    checkpointing: float = 0
+    """The share of the layers that are recomputed."""
     compiled: bool = False
     shards: int = 1
     parks_frozen: bool = False

@@ -1,6 +1,7 @@
 """The one order in which a run gives up speed to save memory. The planner and the trainer both follow it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -17,17 +18,33 @@ class Fit(NamedTuple):
     """How one process passes its share of a batch through the model."""
 
     micro_batch: int
-    checkpointing: bool = False
+    checkpointing: float = 0
+    """The share of the blocks whose activations are recomputed in the backward pass."""
     parks_frozen: bool = False
-    """The frozen parts and their cached outputs stay off the device during the backward pass."""
+    """The VAE and the encoders' cached outputs stay off the device during the backward pass."""
+    tokens: int | None = None
+    """For text: the most tokens in a micro-batch. A longer sample goes by itself."""
 
     def __str__(self) -> str:
-        parts = [f"micro-batch {self.micro_batch}"]
+        parts = [f"micro-batches of {self.tokens:,} tokens" if self.tokens else f"micro-batch {self.micro_batch}"]
         if self.checkpointing:
-            parts.append("activation checkpointing")
+            where = f" in {self.checkpointing:.0%} of the blocks" if self.checkpointing < 1 else ""
+            parts.append(f"activation checkpointing{where}")
         if self.parks_frozen:
             parts.append("encoders parked between uses")
         return ", ".join(parts)
+
+
+class Load(NamedTuple):
+    """The largest micro-batch of a step."""
+
+    samples: int
+    tokens: int | None = None
+    """None unless the task's micro-batches are a budget of tokens."""
+
+
+def recomputed_blocks(share: float, blocks: float) -> int:
+    return math.ceil(share * blocks)
 
 
 class MemoryPlan(NamedTuple):
@@ -86,7 +103,9 @@ class FitPolicy:
 
     def first_fit(self) -> Fit:
         share = -(-self.batch_size // (self.each_node * self.nodes))
-        return Fit(share if self.micro_batch == "auto" else min(self.micro_batch, share), self.checkpointing is True)
+        return Fit(
+            share if self.micro_batch == "auto" else min(self.micro_batch, share), int(self.checkpointing is True)
+        )
 
     def first(self, state: float, gpu_memory: float | None) -> MemoryPlan:
         """The plan to start with: the least sharding that leaves activations their share. A CPU has no limit."""
@@ -96,26 +115,57 @@ class FitPolicy:
                 return MemoryPlan(self.first_fit(), sharding)
         return MemoryPlan(self.first_fit(), allowed[-1])
 
-    def after(self, plan: MemoryPlan) -> MemoryPlan | None:
-        """The plan to try when `plan` has run out of memory. None if nothing is left to give up."""
+    @property
+    def checkpointing_step(self) -> float:
+        """Several processes restart for each step, so they take fewer."""
+        return 1 / 8 if self.parts("full") == 1 else 1 / 4
+
+    def after(self, plan: MemoryPlan, load: Load) -> MemoryPlan | None:
+        """The plan to try when `plan` has run out of memory on that load. None if nothing is left to give up."""
         fit, sharding = plan
-        if self.micro_batch == "auto" and fit.micro_batch > 1:
-            return MemoryPlan(fit._replace(micro_batch=(fit.micro_batch + 1) // 2), sharding)
-        # Each of the other savings frees room, so the micro-batch starts over.
-        restarted = fit._replace(micro_batch=self.first_fit().micro_batch)
-        if self.checkpointing == "auto" and not fit.checkpointing:
-            return MemoryPlan(restarted._replace(checkpointing=True), sharding)
+        if self.micro_batch == "auto" and load.samples > 1:
+            if load.tokens:  # a power of two, so that the budget does not depend on the batch that happened to fail
+                return MemoryPlan(fit._replace(tokens=1 << (load.tokens - 1).bit_length() - 1), sharding)
+            return MemoryPlan(fit._replace(micro_batch=self._micro_batch_below(load.samples)), sharding)
+        if self.micro_batch == "auto":  # the rest makes room for this one sample, and so for no more than it
+            fit = fit._replace(tokens=load.tokens) if load.tokens else fit._replace(micro_batch=1)
+        if self.checkpointing == "auto" and fit.checkpointing < 1:
+            return MemoryPlan(fit._replace(checkpointing=min(1, fit.checkpointing + self.checkpointing_step)), sharding)
         if self.can_park and not fit.parks_frozen:
-            return MemoryPlan(restarted._replace(parks_frozen=True), sharding)
+            return MemoryPlan(fit._replace(parks_frozen=True), sharding)
         smaller = [each for each in self.shardings() if self.parts(each) > self.parts(sharding)]
         return MemoryPlan(self.first_fit(), smaller[0]) if smaller else None
 
-    def plans(self, state: float, gpu_memory: float | None) -> Iterator[MemoryPlan]:
+    def before(self, fit: Fit, longest: int) -> Fit | None:
+        """The fit to try when memory has returned. None if nothing was given up. `longest` is a sample's tokens."""
+        first = self.first_fit()
+        if fit.parks_frozen:
+            return fit._replace(parks_frozen=False)
+        if fit.checkpointing > first.checkpointing:
+            return fit._replace(checkpointing=max(0, fit.checkpointing - self.checkpointing_step))
+        if fit.tokens:
+            doubled = 1 << fit.tokens.bit_length()
+            return fit._replace(tokens=doubled if doubled < first.micro_batch * longest else None)
+        larger = [size for size in halves(first.micro_batch) if size > fit.micro_batch]
+        return fit._replace(micro_batch=larger[-1]) if larger else None
+
+    def _micro_batch_below(self, samples: int) -> int:
+        return next(size for size in halves(self.first_fit().micro_batch) if size < samples)
+
+    def plans(self, state: float, gpu_memory: float | None, load_of: Callable[[Fit], Load]) -> Iterator[MemoryPlan]:
         """Every plan, in the order in which a run that keeps running out of memory tries them."""
         plan: MemoryPlan | None = self.first(state, gpu_memory)
         while plan:
             yield plan
-            plan = self.after(plan)
+            plan = self.after(plan, load_of(plan.fit))
+
+
+def halves(size: int) -> Iterator[int]:
+    """The size, its half, and so on down to 1."""
+    yield size
+    while size > 1:
+        size = (size + 1) // 2
+        yield size
 
 
 def nothing_fits(recipe: Recipe, model: ModelSource, what: str, trained_parameters: int | None = None) -> SpotfitError:

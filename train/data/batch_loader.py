@@ -6,7 +6,7 @@ Decoding runs in threads. The decoders release the GIL, and pixels need no copy 
 import math
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import count
@@ -64,6 +64,11 @@ SampleReader = Callable[[Pick], Sample]
 """Loads a sample, in one of the loader's threads. It raises `BadSample` for one that cannot be trained on."""
 
 
+def _pick(slot: int, window: Window, entry: int) -> Pick:
+    shard = window.shards[window.shard_of[entry]]
+    return Pick(shard, int(window.row_of[entry]), int(window.bucket_of[entry]), int(window.seed_of[entry]), slot)
+
+
 class _Ids(Sequence[SampleId]):
     """A batch's ids, looked up when they are asked for: of hundreds of processes, only the first ever asks."""
 
@@ -93,6 +98,8 @@ class Batch:
     """This process's share, without those that failed to load."""
     faults: dict[int, str] = field(default_factory=dict)
     """Why each of those failed, by slot."""
+    coming: Iterable[Pick] = ()
+    """This process's share of the window's later batches, for a task that works ahead. It can be read once."""
 
 
 def worker_count(setting: int | str, processes: int) -> int:
@@ -204,18 +211,24 @@ class Loader:
                     for slot in rank_slots(len(entries), self.rank, self.processes)
                 }
                 after = following if number == len(window.batches) else Position(window.epoch, window.number, number)
-                yield Batch(window.epoch, after, _Ids(window, entries), []), decoding
+                yield (
+                    Batch(window.epoch, after, _Ids(window, entries), [], coming=self._picks(window, number)),
+                    decoding,
+                )
             has_samples |= bool(window.batches)
             if window.is_last and not has_samples:
                 raise SpotfitError(
                     "data.source has no sample that can be trained on.\nRun `spotfit inspect` to see why."
                 )
 
+    def _picks(self, window: Window, first_batch: int) -> Iterator[Pick]:
+        for entries in window.batches[first_batch:]:
+            for slot in rank_slots(len(entries), self.rank, self.processes):
+                yield _pick(slot, window, entries[slot])
+
     def _load(self, slot: int, window: Window, entry: int) -> Sample | str:
         """The sample, or why it cannot be loaded."""
-        shard = window.shards[window.shard_of[entry]]
-        row = int(window.row_of[entry])
         try:
-            return self.read(Pick(shard, row, int(window.bucket_of[entry]), int(window.seed_of[entry]), slot))
+            return self.read(_pick(slot, window, entry))
         except BadSample as reason:  # its slot stays empty, and the tally counts it
             return str(reason)

@@ -13,7 +13,8 @@ from spotfit.inputs.folder_contents import walk
 from spotfit.recipe.schema import Data
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.fit_policy import Fit
-from train.data.pictures.picture_samples import PictureReader, PictureSample
+from train.data.batch_loader import Batch
+from train.data.pictures.picture_samples import PictureReader, PictureSample, caption_of
 from train.diffusion.adapter import add_adapter, export_adapter, merge_adapter
 from train.diffusion.encoded_samples import EncodedSamples, chunks
 from train.diffusion.family import Family
@@ -26,6 +27,7 @@ from train.engine.task import Loss, Task
 from train.gpu.device import Device
 from train.models.caches import Tensors
 from train.models.kernels import speed_up
+from train.models.recomputing import recompute_in_diffusers
 from train.session import Session
 
 
@@ -56,13 +58,9 @@ class DiffusionTask(Task):
         self._choose_trained(earlier_adapter(session.model, session.scratch))
         speed_up(self.model, device)
         self.encoded = EncodedSamples(self.vae, self.text, session, device)
-        # These are encoded once, before the denoiser takes its memory, so previews never need the encoders.
         self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts
-        self.fixed_prompts = {
-            prompt: {name: part.cpu() for name, part in self.text.encode([prompt])[0].items()}
-            for prompt in ("", *self.preview_prompts)
-        }
-        self.text.park()
+        fixed = ["", *self.preview_prompts]
+        self.fixed_prompts = dict(zip(fixed, self.text.encode(fixed), strict=True))
         self.blocks = self.family.blocks()
         self.sharding = put_on_device(self.model.train(), self.blocks, session, device)
 
@@ -83,6 +81,9 @@ class DiffusionTask(Task):
         hold = pinned if self.device.is_gpu else torch.from_numpy
         return PictureReader(data, skips_pixels=self.encoded.latent_cache.__contains__, hold=hold)
 
+    def look_ahead(self, batch: Batch) -> None:
+        self.encoded.look_ahead(batch.samples, (caption_of(pick, self.recipe.data) for pick in batch.coming))
+
     def end_epoch(self) -> None:
         self.encoded.park_unneeded()
 
@@ -96,12 +97,10 @@ class DiffusionTask(Task):
         return self.family.predict(latents, torch.zeros(1, device=place), [self.fixed_prompts[""]]).mean() * 0
 
     def losses(self, samples: Sequence[PictureSample], fit: Fit) -> Iterator[Loss]:
-        if fit.checkpointing and not self.model.is_gradient_checkpointing:
-            self.model.enable_gradient_checkpointing()
-        groups = self.micro_batches(samples, fit)
+        recompute_in_diffusers(self.model, self.blocks, fit)
         prompts = self.encoded.prompts(samples, fit) | {"": self.fixed_prompts[""]}
-        posteriors = self.encoded.posteriors(groups, fit)
-        for group in groups:
+        posteriors = self.encoded.posteriors(samples, fit)
+        for group in self.micro_batches(samples, fit):
             self._check_size(group[0].size)
             captions = [prompts["" if sample.drops_caption else sample.caption] for sample in group]
             yield Loss(self.loss(group, [posteriors[sample.picture_id] for sample in group], captions), len(group))
@@ -112,11 +111,12 @@ class DiffusionTask(Task):
         """The weighted sum of one micro-batch's mean squared errors."""
         mean, std = (torch.stack([each[name] for each in posteriors]) for name in ("mean", "std"))
         draws = [draw(self.family.objective, sample.seed, mean.shape[1:]) for sample in samples]
-        posterior_noise, noise, times = (torch.stack(part).to(self.device.place) for part in zip(*draws, strict=True))
+        posterior_noise, noise, times = (self.device.send(torch.stack(part)) for part in zip(*draws, strict=True))
+        weights = self.device.send(torch.tensor([sample.weight for sample in samples]))
         noised = self.family.objective.noised(self.vae.latents(mean, std, posterior_noise), noise, times)
         predicted = self.family.predict(noised.latents, noised.timesteps, prompts)
         errors = (predicted - noised.target).square().mean(dim=(1, 2, 3))
-        return errors @ torch.tensor([sample.weight for sample in samples], device=errors.device)
+        return errors @ weights
 
     def _check_size(self, size: tuple[int, int]) -> None:
         if (limit := self.family.longest_side()) and max(size) > limit:

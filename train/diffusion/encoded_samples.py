@@ -1,6 +1,7 @@
 """Samples as the frozen encoders give them to the denoiser, from a cache wherever one can be kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby, islice
 from typing import TypeVar
 
 import xxhash
@@ -11,11 +12,16 @@ from spotfit.specs.fit_policy import Fit
 from train.data.pictures.picture_samples import PictureSample
 from train.diffusion.frozen_encoders import PromptEncoder, Vae
 from train.gpu.device import Device
+from train.gpu.gpu_errors import is_out_of_memory
 from train.models.caches import OutputCache, Place, Tensors, choose_place, room_for_caches
 from train.session import Session
 
 T = TypeVar("T")
-CPU_PIXELS = 1 << 16  # for the VAE at once: more would take more memory, and be no faster
+# For the VAE at once, whatever the micro-batch: more would take more memory, and be no faster.
+PIXELS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 20}
+# A pass sends all the text encoders' weights to the device, 11 GB for SD3, so it serves this many captions.
+CAPTIONS_AT_ONCE = 256
+FURTHEST_AHEAD = 8 * CAPTIONS_AT_ONCE  # samples
 
 
 class EncodedSamples:
@@ -24,6 +30,9 @@ class EncodedSamples:
     def __init__(self, vae: Vae, text: PromptEncoder, session: Session, device: Device) -> None:
         self.vae, self.text, self.device = vae, text, device
         self.latent_cache, self.prompt_cache = self._caches(session)
+        self.captions_at_once = CAPTIONS_AT_ONCE
+        self.ahead: dict[str, Tensors] = {}
+        """The coming steps' captions that the cache does not hold, in RAM."""
 
     def _caches(self, session: Session) -> list[OutputCache]:
         data, frozen, device = session.recipe.data, session.frozen, self.device
@@ -53,52 +62,69 @@ class EncodedSamples:
         log.info("%s", " ".join(said))
         return caches
 
-    def prompts(self, samples: Sequence[PictureSample], fit: Fit) -> dict[str, Tensors]:
-        """The encoded captions, by caption."""
-        # A dropped caption is still encoded while the cache fills, or a later epoch would call the encoders back.
-        wanted = [sample.caption for sample in samples if not sample.drops_caption or self.prompt_cache.takes_all]
-        captions = {caption: caption for caption in wanted}
-        found = self._through_cache(self.prompt_cache, captions, self.text.encode, fit.micro_batch)
-        if fit.parks_frozen:
-            self.prompt_cache.leave_gpu()
-            self.text.park()
+    def look_ahead(self, samples: Sequence[PictureSample], coming: Iterable[str]) -> None:
+        """If one of the samples' captions has to be encoded, encodes it together with those of the `coming` samples."""
+        wanted = dict.fromkeys(sample.caption for sample in samples if sample.caption not in self.prompt_cache)
+        if wanted.keys() <= self.ahead.keys():
+            return
+        for caption in islice(coming, FURTHEST_AHEAD):
+            if len(wanted) >= self.captions_at_once:
+                break
+            if caption not in self.prompt_cache:
+                wanted[caption] = None
+        self.ahead = {caption: self.ahead[caption] for caption in wanted if caption in self.ahead}
+        encoded = self._encoded([caption for caption in wanted if caption not in self.ahead])
+        self.ahead |= {caption: tensors for caption, tensors in encoded.items() if caption not in self.prompt_cache}
+
+    def _encoded(self, captions: list[str]) -> dict[str, Tensors]:
+        """Encodes and caches them, in passes as large as memory allows."""
+        found: dict[str, Tensors] = {}
+        while some := captions[len(found) :][: self.captions_at_once]:
+            try:
+                found |= dict(zip(some, self.text.encode(some), strict=True))
+            except RuntimeError as error:
+                if len(some) == 1 or not is_out_of_memory(error):
+                    raise
+                self.captions_at_once = len(some) // 2
+        for caption, tensors in found.items():
+            self.prompt_cache.put(caption, tensors)
         return found
 
-    def posteriors(self, micro_batches: list[list[PictureSample]], fit: Fit) -> dict[str, Tensors]:
+    def prompts(self, samples: Sequence[PictureSample], fit: Fit) -> dict[str, Tensors]:
+        """The encoded captions, by caption."""
+        if fit.parks_frozen:
+            self.prompt_cache.leave_gpu()
+        captions = dict.fromkeys(sample.caption for sample in samples if not sample.drops_caption)
+        found = {each: tensors for each in captions if (tensors := self.ahead.get(each) or self.prompt_cache.get(each))}
+        return found | self._encoded([each for each in captions if each not in found])
+
+    def posteriors(self, samples: Sequence[PictureSample], fit: Fit) -> dict[str, Tensors]:
         """The encoded pictures, by `picture_id`."""
-
-        def encode(samples: Sequence[PictureSample]) -> list[Tensors]:
-            try:
-                return self.vae.posteriors([sample.pixels() for sample in samples])
-            except BadSample as reason:
-                raise SpotfitError(f"{samples[0].id.shard} no longer decodes ({reason}).\nCheck the disk.") from None
-
-        found: dict[str, Tensors] = {}
-        for group in micro_batches:
-            (width, height), pictures = group[0].size, {sample.picture_id: sample for sample in group}
-            at_once = fit.micro_batch if self.device.is_gpu else max(1, CPU_PIXELS // (width * height))
-            found |= self._through_cache(self.latent_cache, pictures, encode, at_once)
+        pictures = {sample.picture_id: sample for sample in samples}
+        found = {key: tensors for key in pictures if (tensors := self.latent_cache.get(key))}
+        missing = [sample for key, sample in pictures.items() if key not in found]
+        for (width, height), same in groupby(missing, lambda sample: sample.size):
+            # Kernels round differently at each batch size, and a resumed run's cache misses are not the first run's.
+            pixels = 0 if self.device.deterministic else PIXELS_AT_ONCE[self.device.place.type]
+            for some in chunks(list(same), max(1, pixels // (width * height))):
+                for sample, tensors in zip(some, self._through_vae(some), strict=True):
+                    self.latent_cache.put(sample.picture_id, tensors)
+                    found[sample.picture_id] = tensors
         if fit.parks_frozen:
             self.latent_cache.leave_gpu()
             self.vae.park()
         return found
 
-    def _through_cache(
-        self, cache: OutputCache, inputs: dict[str, T], encode: Callable[[Sequence[T]], list[Tensors]], at_once: int
-    ) -> dict[str, Tensors]:
-        found = {key: tensors for key in inputs if (tensors := cache.get(key))}
-        # Kernels round differently at each batch size, and a resumed run's cache misses are not the first run's.
-        for keys in chunks([key for key in inputs if key not in found], 1 if self.device.deterministic else at_once):
-            for key, tensors in zip(keys, encode([inputs[key] for key in keys]), strict=True):
-                cache.put(key, tensors)
-                found[key] = tensors
-        return found
+    def _through_vae(self, samples: Sequence[PictureSample]) -> list[Tensors]:
+        try:
+            return self.vae.posteriors([sample.pixels() for sample in samples])
+        except BadSample as reason:
+            raise SpotfitError(f"{samples[0].id.shard} no longer decodes ({reason}).\nCheck the disk.") from None
 
     def park_unneeded(self) -> None:
-        """After a whole epoch: parks each encoder whose outputs are all cached."""
-        for encoder, cache in ((self.vae, self.latent_cache), (self.text, self.prompt_cache)):
-            if cache.takes_all:
-                encoder.park()
+        """After a whole epoch: parks the VAE, if all its outputs are cached."""
+        if self.latent_cache.takes_all:
+            self.vae.park()
 
 
 def chunks(items: Sequence[T], size: int) -> list[list[T]]:

@@ -1,4 +1,4 @@
-"""The frozen parts of a pipeline. Each comes to the device when it is needed, and can be parked in RAM again."""
+"""The frozen parts of a pipeline: its text encoders and its VAE."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,32 +12,10 @@ from train.gpu.device import Device
 from train.models.caches import Tensors
 
 
-class FrozenEncoder:
-    """Modules that move to the device, and off it, together."""
+class PromptEncoder(ABC):
+    """All of a family's text encoders. They never stay on the device: see `load_streamed`."""
 
-    def __init__(self, modules: Sequence[Any], device: Device) -> None:
-        self.modules = torch.nn.ModuleList(modules).requires_grad_(False).eval()
-        self.device, self.is_parked = device, True
-
-    def bring(self) -> None:
-        if self.is_parked:
-            self.is_parked = False  # first, so that a move that runs out of memory half-way is undone by `park`
-            try:
-                self.modules.to(self.device.place)
-            except BaseException:
-                self.park()
-                raise
-
-    def park(self) -> None:
-        if not self.is_parked:
-            self.modules.to("cpu")
-            self.is_parked = True
-            self.device.release_memory()
-
-
-class PromptEncoder(FrozenEncoder, ABC):
-    """All of a family's text encoders."""
-
+    modules: torch.nn.ModuleList
     settings: tuple[object, ...]
     """All that decides an encoded caption, beside the model and the device."""
     elements: int
@@ -45,24 +23,40 @@ class PromptEncoder(FrozenEncoder, ABC):
 
     @abstractmethod
     def encode(self, captions: Sequence[str]) -> list[Tensors]:
-        """Each caption's tensors, in the form that is cached. It must `bring` the encoders first."""
+        """Each caption's tensors, in RAM and in the form that is cached."""
 
 
-class Vae(FrozenEncoder):
-    """diffusers' `AutoencoderKL`, in fp32."""
+class Vae:
+    """diffusers' `AutoencoderKL`, in fp32. It comes to the device when it is needed, and can be parked in RAM again."""
 
     def __init__(self, folder: Path, device: Device) -> None:
         self.model = AutoencoderKL.from_pretrained(folder / "vae", torch_dtype=torch.float32, use_safetensors=True)
-        super().__init__([self.model], device)
+        self.model.requires_grad_(False).eval()
+        self.device, self.is_parked = device, True
         config = self.model.config
         self.shift, self.scale = config.shift_factor or 0.0, config.scaling_factor
         self.channels, self.factor = config.latent_channels, 2 ** (len(config.block_out_channels) - 1)
+
+    def bring(self) -> None:
+        if self.is_parked:
+            self.is_parked = False  # first, so that a move that runs out of memory half-way is undone by `park`
+            try:
+                self.model.to(self.device.place)
+            except BaseException:
+                self.park()
+                raise
+
+    def park(self) -> None:
+        if not self.is_parked:
+            self.model.to("cpu")
+            self.is_parked = True
+            self.device.release_memory()
 
     @torch.no_grad()
     def posteriors(self, pictures: Sequence[Any]) -> list[Tensors]:
         """Encodes uint8 pictures of one shape. They cross to the device at a quarter of floats' size."""
         self.bring()
-        pixels = torch.stack([torch.as_tensor(each).to(self.device.place, non_blocking=True) for each in pictures])
+        pixels = torch.stack([self.device.send(torch.as_tensor(each)) for each in pictures])
         posterior = self.model.encode(pixels.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)).latent_dist
         # Rounded whether or not it is cached, so that the cache changes nothing. fp16 is finer than bf16.
         dtype = torch.float32 if self.device.dtype == torch.float32 else torch.float16

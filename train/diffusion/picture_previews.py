@@ -10,6 +10,8 @@ from train.diffusion.family import Family
 from train.gpu.gpu_errors import is_out_of_memory
 from train.models.caches import Tensors
 
+TILE = 512  # pixels
+
 
 def preview_png(family: Family, prompt: Tensors, empty_prompt: Tensors, seed: int, steps: int) -> bytes:
     latents = _denoised(family, prompt, empty_prompt, seed, steps)
@@ -36,8 +38,9 @@ def _decoded(family: Family, latents: torch.Tensor) -> Any:
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-    family.text.park()
     family.vae.model.enable_tiling()
+    # Its own tiles are as large as the pictures that it was trained on.
+    family.vae.model.tile_sample_min_size, family.vae.model.tile_latent_min_size = TILE, TILE // family.vae.factor
     try:
         return family.vae.picture(latents)
     finally:

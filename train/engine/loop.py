@@ -90,6 +90,6 @@ class Trainer:
                 "data_wait": round(result.signals.data_wait / processes, 4),
                 "storage_wait": round(result.signals.storage_wait / processes, 4),
                 "step_seconds": round(seconds, 4),
-                "micro_batch": self.stepper.fit.micro_batch,
+                **result.fit_figures,
             }
             self.monitor.record(batch, result, figures | scores)

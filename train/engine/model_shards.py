@@ -30,7 +30,7 @@ def put_on_device(
     smallest_gpu = min((gpu.memory for gpu in session.gpus), default=None)
     sharding = (session.refit or session.fit_policy.first(state, smallest_gpu)).sharding
     if sharding == "none":
-        _own_copies(model.parameters())
+        _own_copies(model.parameters(), device)
         model.to(device.place)
         return sharding
 
@@ -42,7 +42,7 @@ def put_on_device(
     connect_mesh(mesh, device.place)
     precision = MixedPrecisionPolicy(device.dtype, torch.float32, cast_forward_inputs=False)
     for module in (*blocks, model):
-        _own_copies(each for each in module.parameters() if not is_sharded(each))
+        _own_copies((each for each in module.parameters() if not is_sharded(each)), device)
         # The root too, or it would keep a whole copy from before a checkpoint was loaded.
         root: Any = fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
     root.set_reduce_scatter_unused_params(True)  # experts that one process's tokens never reach
@@ -61,11 +61,11 @@ def slow_link_warning(parameters: int, gpus: Sequence[Gpu]) -> str | None:
     )
 
 
-def _own_copies(parameters: Iterable[torch.nn.Parameter]) -> None:
-    """Copies the trained weights off their mapped file, as fp32, so that they are aligned alike at every start."""
+def _own_copies(parameters: Iterable[torch.nn.Parameter], device: Device) -> None:
+    """Copies the trained weights off their mapped file, as fp32: on a CPU too, so that each start aligns them alike."""
     for parameter in parameters:
         if parameter.requires_grad:
-            parameter.data = parameter.data.to(torch.float32, copy=True)
+            parameter.data = parameter.data.to(device.place, torch.float32, copy=True)
 
 
 def is_sharded(tensor: torch.Tensor) -> bool:

@@ -10,9 +10,10 @@ import torch
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.specs.fit_policy import OPTIMIZER_BYTES, Fit, MemoryPlan, nothing_fits
+from spotfit.specs.fit_policy import OPTIMIZER_BYTES, Fit, Load
 from train.data.batch_loader import Batch
 from train.data.batch_plan import mixed
+from train.engine.fit_keeper import FitKeeper
 from train.engine.gradients import LossScale, ReplicaGradients, ShardGradients
 from train.engine.model_shards import own_part, sharded_like
 from train.engine.optimizers import learning_rate, make_optimizer
@@ -23,13 +24,6 @@ from train.gpu.gpu_errors import is_out_of_memory
 from train.session import Session
 
 MAX_NON_FINITE_STEPS = 5
-
-
-class NeedsRefit(Exception):
-    """One of several processes ran out of memory. They move in lockstep, so all must start again with this plan."""
-
-    def __init__(self, plan: MemoryPlan) -> None:
-        self.plan = plan
 
 
 class Signals(NamedTuple):
@@ -65,6 +59,8 @@ class StepResult:
     """Why a sample could not be loaded, by its slot in the global batch."""
     signals: Signals
     metrics: dict[str, float]
+    fit_figures: dict[str, float]
+    """What this process gave up to fit the step in memory."""
 
 
 class Stepper:
@@ -79,20 +75,28 @@ class Stepper:
         self.gradients = (ShardGradients if self.is_sharded else ReplicaGradients)(trained, ranks)
         self.optimizer = make_optimizer(self.recipe.train, trained)
         self.scale = LossScale(is_needed=device.dtype == torch.float16)
-        # One for each process. They differ only in a run that format 1 stored.
-        self.fits = [session.refit.fit if session.refit else session.fit_policy.first_fit()] * ranks.count
+        self.keeper = FitKeeper(session, device, ranks, task.sharding)
+        self.load = Load(0)
+        """The largest micro-batch of the latest step."""
         self.non_finite_steps = 0
 
     @property
     def fit(self) -> Fit:
-        return self.fits[self.ranks.rank]
+        return self.keeper.fit
 
     def step(self, batch: Batch, step: int, own_signals: Signals) -> StepResult:
         """Trains on the batch. Every process must call it, each with its own share."""
+        self.task.look_ahead(batch)
+        self.keeper.begin_step(step)
+        result = self._step(batch, step, own_signals)
+        self.keeper.end_step(step, self.load)
+        return result
+
+    def _step(self, batch: Batch, step: int, own_signals: Signals) -> StepResult:
         lr = learning_rate(self.recipe.train, step, self.session.frozen.schedule_steps)
         while True:
             sums, signals, faults = self._exchange(self._fitted_gradients(batch, step), own_signals, batch)
-            result = StepResult(None, lr, None, faults, signals, sums.metrics)
+            result = StepResult(None, lr, None, faults, signals, sums.metrics, self._fit_figures())
             if not sums.counted:
                 return result
             # The processes have averaged their gradients, each of which was scaled, and divided by the nominal count.
@@ -108,6 +112,15 @@ class Stepper:
                 self._count_non_finite(step, batch)
                 return result
             self.scale.halve()  # and the same batch again
+
+    def _fit_figures(self) -> dict[str, float]:
+        fit = self.fit
+        figures = {
+            "micro_batch": self.load.samples if fit.tokens else fit.micro_batch,
+            "micro_batch_tokens": fit.tokens,
+            "checkpointing": fit.checkpointing,
+        }
+        return {name: value for name, value in figures.items() if value}
 
     def _update_weights(self, lr: float, norm: float) -> None:
         if 0 < (most := self.recipe.train.max_grad_norm) < norm:
@@ -136,6 +149,7 @@ class Stepper:
 
     def _fitted_gradients(self, batch: Batch, step: int) -> _Sums:
         while True:
+            self.load = self._largest_load(batch)
             try:
                 return self._own_gradients(batch, step)
             except (RuntimeError, MemoryError) as error:
@@ -143,15 +157,13 @@ class Stepper:
                     raise
             gc.collect()  # outside the handler, whose traceback holds the activations
             self.device.release_memory()
-            self._back_off(step)
+            self.keeper.back_off(step, self.load, self.size)
 
-    def _back_off(self, step: int) -> None:
-        if not (smaller := self.session.fit_policy.after(MemoryPlan(self.fit, self.task.sharding))):
-            raise nothing_fits(self.recipe, self.session.model, f"even with {self.fit}", self.size)
-        if self.ranks.count > 1:
-            raise NeedsRefit(smaller)
-        log.warning("Out of memory at step %d. Trying %s; the global batch stays.", step, smaller.fit)
-        self.fits = [smaller.fit]
+    def _largest_load(self, batch: Batch) -> Load:
+        loads = (
+            Load(len(each), self.task.tokens_in(each)) for each in self.task.micro_batches(batch.samples, self.fit)
+        )
+        return max(loads, key=lambda load: load.tokens or load.samples, default=Load(0))
 
     def _own_gradients(self, batch: Batch, step: int) -> _Sums:
         self.gradients.clear()
@@ -198,11 +210,6 @@ class Stepper:
                 "Start a new run with a lower train.lr, or resume with train.precision set to bf16 or fp32."
             )
 
-    def _fit_depends_on(self) -> list[Any]:
-        train, place = self.recipe.train, self.device.place
-        name = torch.cuda.get_device_name(place) if self.device.is_gpu else "cpu"
-        return [name, self.ranks.count, str(self.device.dtype), train.micro_batch, train.activation_checkpointing]
-
     def state(self) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor], dict[str, Any]]:
         """This process's part of the weights and of the optimizer's tensors, and the rest as JSON."""
         entries = {
@@ -214,8 +221,7 @@ class Stepper:
         rest = {
             "optimizer": {key: value for key, value in entries.items() if key not in tensors},
             "scaler": self.scale.state(),
-            "fits": self.fits,
-            "fits_found_for": self._fit_depends_on(),
+            **self.keeper.state(),
         }
         return {name: own_part(each) for name, each in self.parameters.items()}, tensors, rest
 
@@ -231,6 +237,4 @@ class Stepper:
                 value = sharded_like(self.parameters[name], value.to(self.device.place, copy=True))
             self.optimizer.state[self.parameters[name]][field] = value
         self.scale.load_state(rest["scaler"])
-        # The micro-batch decides the order of additions, so on the same hardware it must be the same again.
-        if rest["fits_found_for"] == self._fit_depends_on() and not self.session.refit:
-            self.fits = [Fit(*fit) for fit in rest["fits"]]
+        self.keeper.load_state(rest)

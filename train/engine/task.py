@@ -9,7 +9,7 @@ import torch
 
 from spotfit.recipe.schema import Data, Sharding
 from spotfit.specs.fit_policy import Fit
-from train.data.batch_loader import SampleReader
+from train.data.batch_loader import Batch, SampleReader
 from train.engine.ranks import Ranks
 from train.gpu.device import Device
 from train.session import Session
@@ -52,6 +52,14 @@ class Task(ABC):
     @abstractmethod
     def losses(self, samples: Sequence[Any], fit: Fit) -> Iterator[Loss]:
         """One for each of `micro_batches`. Its backward pass runs before the next is asked for."""
+
+    def tokens_in(self, samples: Sequence[Any]) -> int | None:
+        """The tokens of one micro-batch, if `micro_batches` keeps to `Fit.tokens`. None if only samples count."""
+        return None
+
+    def look_ahead(self, batch: Batch) -> None:
+        """Called before each step, for work that is cheaper when it is done for the coming batches too."""
+        return
 
     def idle_loss(self) -> torch.Tensor:
         """Zero, for a process with no work left. A task that can be sharded must reach it through the whole model."""

@@ -12,12 +12,13 @@ from spotfit.errors import SpotfitError, TransientError
 from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.engine.checkpoint_tensors import load_checkpoint
+from train.engine.fit_keeper import NeedsRefit
 from train.engine.loop import Trainer
 from train.engine.monitor import Monitor
 from train.engine.network_check import check_network
 from train.engine.ranks import Ranks, make_accelerator
 from train.engine.saver import Saver
-from train.engine.stepper import NeedsRefit, Stepper
+from train.engine.stepper import Stepper
 from train.engine.task import Task
 from train.engine.trackers import trackers_for
 from train.engine.worker_faults import outcome_of

@@ -65,7 +65,9 @@ def set_up(accelerator: Accelerator, choices: Choices, deterministic: bool | Non
                 "WSL2 spills into system memory instead of failing, so the GPU is capped at %s.",
                 size_text(fraction * total),
             )
-    return Device(place, DTYPES[choices.precision], deterministic, partial(accelerator.autocast, AutocastKwargs()))
+    # A pass uses each weight once. Cached, the casts of recomputed blocks would stay in memory to no purpose.
+    autocast = partial(accelerator.autocast, AutocastKwargs(cache_enabled=False))
+    return Device(place, DTYPES[choices.precision], deterministic, autocast)
 
 
 def allocation_cap(kernel_release: str, free: int, total: int) -> float | None:

@@ -21,7 +21,7 @@ from train.engine.task import Loss, Task
 from train.gpu.device import Device
 from train.language.embeddings import Embeddings
 from train.language.encoders import LabelEncoder
-from train.language.micro_batches import attention_mask, by_length, padded
+from train.language.micro_batches import attention_mask, by_length, padded, padded_tokens
 from train.language.model_folder import fetch_classifier
 from train.language.scores import Scorecard, report_text
 from train.language.weights import (
@@ -30,12 +30,12 @@ from train.language.weights import (
     blocks_of,
     load_model,
     merge_adapter,
-    recompute_activations,
     save_model,
     stored_buffers,
 )
 from train.models.downloads import run_output
 from train.models.kernels import speed_up
+from train.models.recomputing import recompute_in_transformers
 from train.session import Session
 
 EVALUATION = "evaluation.json"
@@ -103,7 +103,10 @@ class ClassifierTask(Task):
     def micro_batches(self, samples: Sequence[TextSample], fit: Fit) -> list[list[TextSample]]:
         if self.embeddings:
             return [list(samples[at : at + fit.micro_batch]) for at in range(0, len(samples), fit.micro_batch)]
-        return by_length(samples, fit.micro_batch, self.device.place)
+        return by_length(samples, fit, self.device.place)
+
+    def tokens_in(self, samples: Sequence[TextSample]) -> int | None:
+        return None if self.embeddings else padded_tokens(samples)
 
     def logits(self, samples: Sequence[TextSample]) -> torch.Tensor:
         rows, place = [sample.tokens.ids for sample in samples], self.device.place
@@ -114,20 +117,19 @@ class ClassifierTask(Task):
             return self.model(input_ids=ids, attention_mask=attention_mask(rows, place)).logits.float()
 
     def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[Loss]:
-        if fit.checkpointing:
-            recompute_activations(self.model)
+        recompute_in_transformers(self.model, self.blocks, fit)
         for group in self.micro_batches(samples, fit):
             logits, marks = self.logits(group), np.zeros((len(group), len(self.labels)), bool)
             for row, sample in zip(marks, group, strict=True):
                 row[sample.tokens.targets] = True
             if not self.model.training:
                 self.scorecard.add(logits.cpu().numpy(), marks)
-            wanted = torch.from_numpy(marks).to(logits)
+            wanted = self.device.send(torch.from_numpy(marks).float())
             if self.is_multi_label:
                 each = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean(1)
             else:
                 each = F.cross_entropy(logits, wanted, reduction="none")
-            total = each @ logits.new_tensor([sample.weight for sample in group])
+            total = each @ self.device.send(torch.tensor([float(sample.weight) for sample in group]))
             yield Loss(total, len(group), {"tokens": sum(sample.size for sample in group)})
 
     def measures(self, total: Callable[[Sequence[float]], list[float]]) -> dict[str, float]:

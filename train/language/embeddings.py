@@ -9,6 +9,7 @@ import xxhash
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.specs.fit_policy import Fit
 from train.data.texts.text_samples import TextSample
 from train.gpu.device import Device
 from train.language.decoder import TOLERANCES
@@ -74,7 +75,7 @@ class Embeddings:
         found = {key: tensors for key in keys.values() if (tensors := self.cache.get(key))}
         missing = list({keys[sample.id]: sample for sample in samples if keys[sample.id] not in found}.values())
         # Kernels round differently at each batch size, and a resumed run's cache misses are not the first run's.
-        for group in by_length(missing, 1 if self.device.deterministic else len(samples), self.device.place):
+        for group in by_length(missing, Fit(1 if self.device.deterministic else len(samples)), self.device.place):
             for sample, tensors in zip(group, self._embed([each.tokens.ids for each in group]), strict=True):
                 self.cache.put(keys[sample.id], tensors)
                 found[keys[sample.id]] = tensors

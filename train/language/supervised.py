@@ -25,7 +25,7 @@ from train.engine.task import Loss, Task
 from train.gpu.device import Device
 from train.language.decoder import Decoder
 from train.language.encoders import ReplyEncoder
-from train.language.micro_batches import CPU_TOKENS, by_length, packs
+from train.language.micro_batches import CPU_TOKENS, by_length, packs, padded_tokens
 from train.language.model_folder import fetch_decoder
 from train.language.weights import (
     ADAPTER,
@@ -36,13 +36,13 @@ from train.language.weights import (
     load_in_4_bits,
     load_model,
     merge_adapter,
-    recompute_activations,
     save_model,
     stored_buffers,
 )
 from train.models.downloads import run_output
 from train.models.kernels import speed_up
 from train.models.lora import continue_lora
+from train.models.recomputing import recompute_in_transformers
 from train.session import Session
 
 USUAL_TARGETS = 256  # in a sample
@@ -99,13 +99,15 @@ class CausalTask(Task):
 
     def micro_batches(self, samples: Sequence[TextSample], fit: Fit) -> list[list[TextSample]]:
         if not self.model.route.packs:
-            return by_length(samples, fit.micro_batch, self.device.place)
+            return by_length(samples, fit, self.device.place)
         is_capped = not self.device.is_gpu and self.recipe.train.micro_batch == "auto"
-        return packs(samples, fit.micro_batch, CPU_TOKENS if is_capped else sys.maxsize)
+        return packs(samples, fit, CPU_TOKENS if is_capped else sys.maxsize)
+
+    def tokens_in(self, samples: Sequence[TextSample]) -> int:
+        return sum(sample.size for sample in samples) if self.model.route.packs else padded_tokens(samples)
 
     def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[Loss]:
-        if fit.checkpointing:
-            recompute_activations(self.net)
+        recompute_in_transformers(self.net, self.blocks, fit)
         for group in self.micro_batches(samples, fit):
             rows, targets = [each.tokens.ids for each in group], [each.tokens.targets for each in group]
             total = self.model.loss(rows, targets, [each.weight for each in group])

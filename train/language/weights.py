@@ -51,11 +51,6 @@ def blocks_of(model: Any) -> list[torch.nn.Module]:
     return list(max(lists, key=lambda each: sum(map(torch.numel, each.parameters())), default=()))
 
 
-def recompute_activations(model: Any) -> None:
-    if model.supports_gradient_checkpointing and not model.is_activation_checkpointing:
-        model.activation_checkpointing_enable()
-
-
 def add_adapter(model: Any, lora: Lora, **settings: Any) -> Any:
     """Adds LoRA to the blocks' linear layers, or to `lora.targets`, and returns peft's config."""
     linear = {name: module for name, module in model.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)}

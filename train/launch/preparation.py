@@ -76,6 +76,7 @@ class Preparation:
         logs = run.path or self.work / "logs"
         logs.mkdir(exist_ok=True)
         restore_logs(checkpoint, logs)
+        refit, refit_attempt = self.refits.latest()
         session = Session(
             recipe=recipe,
             frozen=frozen,
@@ -92,7 +93,8 @@ class Preparation:
             logs=logs,
             checkpoint=checkpoint,
             progress=progress,
-            refit=self.refits.latest(),
+            refit=refit,
+            refit_attempt=refit_attempt,
         )
         if session.nodes > 1 and session.shards and not self.frozen and not self.spec.has_own_loop:
             dataset = session.dataset(self.shards, window=frozen.window)

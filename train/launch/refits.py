@@ -20,11 +20,12 @@ class Refits:
         key = xxhash.xxh3_64_hexdigest(repr((machine, recipe.train.model_dump(include=_SETTINGS))).encode())
         self.store, self.prefix = run.store, f"refits/{key}"
 
-    def latest(self) -> MemoryPlan | None:
+    def latest(self) -> tuple[MemoryPlan | None, int]:
+        """The last plan, and the attempt that asked for it."""
         if not (names := self.store.names(self.prefix)):
-            return None
+            return None, 0
         fit, sharding = json.loads(self.store.read(f"{self.prefix}/{names[-1]}") or b"")
-        return MemoryPlan(Fit(*fit), sharding)
+        return MemoryPlan(Fit(*fit), sharding), int(names[-1].removesuffix(".json"))
 
     def add(self, attempt: int, plan: MemoryPlan) -> None:
         self.store.create(f"{self.prefix}/{attempt:06}.json", json.dumps(plan).encode())

@@ -1,9 +1,10 @@
 """Which settings to try next: one key at a time, each from the best so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from spotfit.runfolder.records import Trial, Tuning
+from spotfit.specs.fit_policy import halves
 
 OUT_OF_MEMORY, OUT_OF_TIME = "out of memory", "out of time"
 MICRO_BATCH, CHECKPOINTING = "train.micro_batch", "train.activation_checkpointing"
@@ -31,7 +32,7 @@ def search(
     def descend(others: dict[str, Any], most_slower: int) -> None:
         """Tries smaller and smaller micro-batches. It goes on past the first that fits: bigger is not always faster."""
         slower = 0
-        for size in _halves(share):
+        for size in halves(share):
             if slower == most_slower or not has_time():
                 return
             trial = attempt({MICRO_BATCH: size} | others)
@@ -52,10 +53,3 @@ def search(
                 tuning.untried.append(key)
                 break
             attempt(tuning.best.settings | {key: value})
-
-
-def _halves(size: int) -> Iterator[int]:
-    yield size
-    while size > 1:
-        size = (size + 1) // 2
-        yield size

@@ -22,7 +22,8 @@ _CHECKSUM_BYTES = 8
 def room_for_caches(device: Device, folder: Path, processes: int) -> dict[Place, int]:
     """What each of a task's two caches may take, in order of preference."""
     folder.mkdir(parents=True, exist_ok=True)
-    on_gpu = torch.cuda.mem_get_info(device.place)[1] // 40 if device.is_gpu else 0
+    # A resume starts with an empty cache. On the GPU, that could let another micro-batch fit, which rounds otherwise.
+    on_gpu = torch.cuda.mem_get_info(device.place)[1] // 40 if device.is_gpu and not device.deterministic else 0
     return {
         "gpu": on_gpu,
         "ram": psutil.virtual_memory().available // (8 * processes),
@@ -67,7 +68,7 @@ class OutputCache:
 
     def get(self, key: str) -> Tensors | None:
         tensors = self._read(key) if self.place == "disk" else self.held.get(key)
-        return tensors and {name: each.to(self.device.place, non_blocking=True) for name, each in tensors.items()}
+        return tensors and {name: self.device.send(each) for name, each in tensors.items()}
 
     def _read(self, key: str) -> Tensors | None:
         try:

@@ -1,6 +1,6 @@
 """Answers each of torch's operations on the device with tensors of the right kind, and computes nothing.
 
-The host computes as ever, except with large floating-point tensors, such as weights: their results stay untouched pages.
+The host computes as ever, except with large floating-point tensors, such as weights: those results are left unwritten.
 """
 
 import threading

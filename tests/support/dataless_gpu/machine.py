@@ -25,11 +25,10 @@ def described(card, count=1):
 
 def plug_in(card, count=1):
     """Makes `cuda` such a card, the first of `count`, and returns its meter. Tensors may take the card's `room`."""
-    backend = ctypes.CDLL(None)
     meter, (gpu, *_) = Meter(), described(card)
-    set_capacity(card.room)
-    _replace_cuda_calls(backend, gpu, count)
-    _replace_resizing(backend)
+    counter("capacity").value = int(card.room)
+    _replace_cuda_calls(gpu, count)
+    _replace_resizing()
     # The CUDA build has a kernel here, so the operation is not taken apart.
     _kept.append(aten := torch.library.Library("aten", "IMPL"))
     aten.impl("_fused_rms_norm", lambda *_: NotImplemented, "CUDA")
@@ -41,9 +40,9 @@ def plug_in(card, count=1):
     return meter
 
 
-def set_capacity(size):
-    """The bytes that tensors may take from now on, as when another program takes the card's memory or leaves."""
-    ctypes.c_int64.in_dll(ctypes.CDLL(None), "dataless_capacity").value = int(size)
+def counter(name):
+    """The allocator's `capacity`, `live` or `peak` bytes. Its `value` can be set."""
+    return ctypes.c_int64.in_dll(ctypes.CDLL(None), f"dataless_{name}")
 
 
 def _dispatch_in_every_thread(meter, has_ampere):
@@ -68,12 +67,15 @@ class _Queue:
 
     wait_stream = wait_event = record = wait = synchronize = _nothing
 
+    def query(self):
+        return True
+
     def record_event(self):
         return _Queue()
 
 
-def _replace_cuda_calls(backend, gpu, count):
-    capacity, live, peak = (ctypes.c_int64.in_dll(backend, f"dataless_{name}") for name in ("capacity", "live", "peak"))
+def _replace_cuda_calls(gpu, count):
+    capacity, live, peak = map(counter, ("capacity", "live", "peak"))
     major, minor = gpu.capability
     properties = SimpleNamespace(name=gpu.name, major=major, minor=minor, total_memory=gpu.memory, uuid="0")
     answers = {
@@ -102,8 +104,8 @@ def _replace_cuda_calls(backend, gpu, count):
     torch.Tensor.pin_memory = lambda tensor: tensor
 
 
-def _replace_resizing(backend):
-    on_host = torch.UntypedStorage.resize_
+def _replace_resizing():
+    on_host, backend = torch.UntypedStorage.resize_, ctypes.CDLL(None)
     backend.dataless_resize.argtypes, backend.dataless_resize.restype = (
         (ctypes.c_void_p, ctypes.c_size_t),
         ctypes.c_bool,
@@ -121,11 +123,21 @@ def _replace_resizing(backend):
 
 def _join_absent_processes(count):
     """This process is the first of `count`. Collectives return at once, as though the others had sent nothing new."""
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
     dist.init_process_group("fake", FakeStore(), rank=0, world_size=count)
     dist._verify_params_across_processes = lambda *_: None
+    parallel = torch.nn.parallel.DistributedDataParallel
+    create = parallel.__init__
+
+    def with_no_exchange(self, *arguments, **options):  # the fake group's futures hold no result
+        create(self, *arguments, **options)
+        self.register_comm_hook(None, noop_hook)
+        self.logger = None  # it times CUDA events
+
+    parallel.__init__ = with_no_exchange
     new_group = dist.new_group
     dist.new_group = lambda *arguments, **options: new_group(*arguments, **options | {"backend": "fake"})
     dist.all_gather_object = lambda heard, own, group=None: heard.__setitem__(slice(None), [own] * len(heard))

@@ -10,7 +10,8 @@ import torch
 from accelerate.state import AcceleratorState
 
 from spotfit.runfolder.job import Job
-from tests.support.dataless_gpu.machine import described
+from tests.support.dataless_gpu.machine import counter, described
+from train.engine.stepper import Stepper
 from train.engine.worker import work
 from train.gpu import preflight, telemetry
 from train.launch.run import launch
@@ -47,7 +48,23 @@ def train(recipe, card, count):
     psutil.virtual_memory = lambda: SimpleNamespace(total=AMPLE, available=AMPLE)
     shutil.disk_usage = lambda path: SimpleNamespace(total=AMPLE, free=AMPLE)
     _leave_out_large_files()
+    _forget_peaks_of_failed_tries()
     launch(Job(recipe=recipe), InThisProcess)
+
+
+def _forget_peaks_of_failed_tries():
+    """A try that runs out of memory has filled the card, which says nothing of the fit that the run settles on."""
+    gradients = Stepper._own_gradients
+
+    def tried(*arguments):
+        before = torch.cuda.max_memory_allocated()
+        try:
+            return gradients(*arguments)
+        except torch.OutOfMemoryError:
+            counter("peak").value = before
+            raise
+
+    Stepper._own_gradients = tried
 
 
 def _leave_out_large_files():

@@ -188,16 +188,16 @@ def test_a_cache_that_would_be_wrong_or_useless_is_off(setting, said, caplog):
     assert said in caplog.text
 
 
-def test_encoders_leave_the_device_once_their_caches_are_full(monkeypatch):
+def test_the_vae_leaves_the_device_once_its_cache_is_full(monkeypatch):
     parked, loss = [], DiffusionTask.loss
 
     def recording(self, *arguments):
-        parked.append((self.vae.is_parked, self.text.is_parked))
+        parked.append(self.vae.is_parked)
         return loss(self, *arguments)
 
     monkeypatch.setattr(DiffusionTask, "loss", recording)
     train("train.epochs=2", "data.buckets=false")
-    assert parked == [(False, False)] * 2 + [(True, True)] * 2
+    assert parked == [False, False, True, True]
 
 
 def test_a_preview_is_what_diffusers_draws_from_the_snapshot():

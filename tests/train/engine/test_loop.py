@@ -149,7 +149,7 @@ def test_then_it_turns_on_activation_checkpointing(monkeypatch, caplog):
     out_of_memory_unless(monkeypatch, lambda task, group: task.model.is_gradient_checkpointing)
     assert history(train())[1] == history(wanted)[1]
     tried = [message.split("Trying ")[1].split(";")[0] for message in caplog.messages if "Trying" in message]
-    assert tried == ["micro-batch 2", "micro-batch 1", "micro-batch 4, activation checkpointing"]
+    assert tried == ["micro-batch 2", "micro-batch 1", "micro-batch 1, activation checkpointing in 12% of the blocks"]
 
 
 def test_if_nothing_fits_it_says_what_would(monkeypatch):

@@ -34,6 +34,11 @@ class PictureSample(Sample):
     """Height × width × RGB, uint8. They are decoded already, unless the task said that it would not need them."""
 
 
+def caption_of(pick: Pick, data: Data) -> str:
+    """A sample's caption in this epoch. It takes no reading of the shard."""
+    return caption_for_epoch(pick.shard.rows["caption"][pick.row].as_py(), data.tags, pick.seed + 1)
+
+
 class PictureReader:
     """The loader's `SampleReader` for pictures."""
 
@@ -79,7 +84,7 @@ class PictureReader:
             id=SampleId(pick.shard.shard.name, row["key"]),
             weight=pick.shard.weight,
             size=(width, height),
-            caption=caption_for_epoch(row["caption"], data.tags, pick.seed + 1),
+            caption=caption_of(pick, data),
             drops_caption=drops_caption,
             seed=pick.seed,
             picture_id=picture_id,

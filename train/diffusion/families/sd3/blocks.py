@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from train.models.rms_norm import rms_normed
+
 
 def use_lean_blocks(transformer: Any) -> None:
     for block in transformer.transformer_blocks:
@@ -22,12 +24,13 @@ def _forward(
     )
     # Each is a shift, a scale and a gate: for attention, for the feed-forward, and for SD3.5's second attention.
     # The last block's text only serves as keys and values, and has a scale and a shift.
-    normed = block.norm1.norm(picture)
-    normed_text = _modulated(block.norm1_context.norm(text), *(theirs[::-1] if block.context_pre_only else theirs[:2]))
+    normed = _normed(block.norm1.norm, picture)
+    normed_text = _normed(block.norm1_context.norm, text)
+    normed_text = _modulated(normed_text, *(theirs[::-1] if block.context_pre_only else theirs[:2]))
     attended, attended_text = _attend(block.attn, _modulated(normed, *own[:2]), normed_text)
     picture = torch.addcmul(picture, own[2], attended)
     if block.use_dual_attention:
-        picture = torch.addcmul(picture, own[8], block.attn2(_modulated(normed, *own[6:8])))
+        picture = torch.addcmul(picture, own[8], _attend(block.attn2, _modulated(normed, *own[6:8]), None)[0])
     picture = _fed_forward(picture, block.norm2, block.ff, *own[3:6])
     if attended_text is None:
         return None, picture
@@ -36,22 +39,28 @@ def _forward(
 
 
 def _fed_forward(tokens: Tensor, norm: Any, layers: Any, shift: Tensor, scale: Tensor, gate: Tensor) -> Tensor:
-    return torch.addcmul(tokens, gate, layers(_modulated(norm(tokens), shift, scale)))
+    return torch.addcmul(tokens, gate, layers(_modulated(_normed(norm, tokens), shift, scale)))
+
+
+def _normed(norm: Any, tokens: Tensor) -> Tensor:
+    """In the tokens' own dtype. CUDA's autocast would give fp32, of which each projection then casts its own copy."""
+    with torch.autocast(tokens.device.type, enabled=False):
+        return norm(tokens)  # it has no weights, and the kernel adds up in fp32
 
 
 def _modulated(normed: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return torch.addcmul(shift, normed, 1 + scale)
 
 
-def _attend(attention: Any, picture: Tensor, text: Tensor) -> tuple[Tensor, Tensor | None]:
+def _attend(attention: Any, picture: Tensor, text: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Tokens are joined before heads are moved forward, so that the result needs no transposed copy."""
 
     def heads(layer: Any, norm: Any, tokens: Tensor) -> Tensor:
         split = layer(tokens).unflatten(-1, (attention.heads, -1))
-        return split if norm is None else norm(split)
+        return split if norm is None else rms_normed(split, norm.weight, norm.eps)
 
     def joined(own: Tensor, layer: Any, norm: Any) -> Tensor:
-        return torch.cat([own, heads(layer, norm, text)], dim=1)
+        return own if text is None else torch.cat([own, heads(layer, norm, text)], dim=1)
 
     query = heads(attention.to_q, attention.norm_q, picture)
     key = joined(heads(attention.to_k, attention.norm_k, picture), attention.add_k_proj, attention.norm_added_k)
@@ -60,7 +69,7 @@ def _attend(attention: Any, picture: Tensor, text: Tensor) -> tuple[Tensor, Tens
         query = joined(query, attention.add_q_proj, attention.norm_added_q)
     result = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
     result = result.transpose(1, 2).flatten(2)
-    if attention.context_pre_only:
+    if text is None or attention.context_pre_only:
         return attention.to_out[0](result), None
     own, theirs = result.split([picture.shape[1], text.shape[1]], dim=1)
     return attention.to_out[0](own.contiguous()), attention.to_add_out(theirs.contiguous())
