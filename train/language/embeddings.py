@@ -12,8 +12,8 @@ from spotfit.errors import SpotfitError
 from spotfit.specs.fit_policy import Fit
 from train.data.texts.text_samples import TextSample
 from train.gpu.device import Device
-from train.language.decoder import TOLERANCES
 from train.language.micro_batches import attention_mask, by_length, padded
+from train.language.model_checks import TOLERANCES, check_finite
 from train.models.caches import OutputCache, Tensors, choose_place, room_for_caches
 from train.session import Session
 
@@ -39,6 +39,7 @@ class Embeddings:
         with torch.no_grad(), self.device.autocast():
             self.model.eval()
             wanted = self.model(input_ids=padded([row], 0, self.device.place)).logits.float()
+            check_finite(wanted, self.device)
             errors = []
             for pooling in _POOLINGS:
                 self.pooling = pooling

@@ -63,7 +63,9 @@ class CausalTask(Task):
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
         self.blocks = blocks_of(self.net)
         self.sharding = put_on_device(self.model, self.blocks, session, device)
-        self.model.find_route(self.encoder.max_length, ranks.all_agree)
+        for warning in self.model.find_route(self.encoder.max_length, ranks.all_agree):
+            if ranks.is_first:
+                log.warning("%s", warning)
         log.info("%s", self.model.route)
         self.questions = self._questions(session.frozen.preview_rows)
 

@@ -207,3 +207,8 @@ def test_cut_rows_and_rows_with_no_target_are_counted_in_training(caplog):
 def test_a_model_of_another_kind_is_refused(model, said):
     with pytest.raises(SpotfitError, match=said):
         train(f"model={model()}")
+
+
+def test_the_log_warns_of_a_model_that_cannot_be_packed(caplog):
+    train(f"model={small_model('bloom')}", "train.steps=1", "preview.steps=0")
+    assert any("cannot be packed" in each.message for each in caplog.records if each.levelname == "WARNING")

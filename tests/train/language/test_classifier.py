@@ -1,14 +1,16 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
-from transformers import pipeline
+from transformers import AutoModelForSequenceClassification, pipeline
 
 from spotfit.errors import SpotfitError
 from tests.support import runs
 from tests.support.texts import CLASSIFIER, column, jsonl, labelled, small_model
 from train.language.embeddings import Embeddings
 from train.language.scores import Scorecard
+from train.language.tiny_text import tiny_classifier
 
 SCORED = ("data.validation=rows.jsonl", "train.lr=0.005", "train.epochs=3")
 
@@ -72,3 +74,13 @@ def test_one_label_is_refused_before_a_run_exists():
     jsonl(labelled()[::2])
     with pytest.raises(SpotfitError, match="only the label ays"):
         train()
+
+
+def test_a_frozen_model_that_overflows_in_fp16_is_named_as_that():
+    model = AutoModelForSequenceClassification.from_pretrained(folder := shutil.copytree(tiny_classifier(), "large"))
+    for name, weight in model.base_model.named_parameters():
+        if weight.ndim == 2 and "embeddings" not in name:
+            weight.data *= 1e4
+    model.save_pretrained(folder)
+    with pytest.raises(SpotfitError, match="overflows in fp16"):
+        train("model=./large", "train.method=head", "train.precision=fp16")
