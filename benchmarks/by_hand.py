@@ -42,7 +42,11 @@ def stepper_by_hand(recipe: Recipe, gpus: list[Gpu], folder: Path, epochs: int =
     ranks, device = Ranks(accelerator), set_up(accelerator, choices, deterministic=False)
     task_class = resolve_name(str(spec.trainer))
     quieten()
-    return Stepper(task_class(session, device, ranks), session, device, ranks)
+    task = task_class(session, device, ranks)
+    if recipe.train.compile:
+        for block in task.blocks:
+            block.compile(dynamic=True)
+    return Stepper(task, session, device, ranks)
 
 
 def made_up_batch(recipe: Recipe) -> Batch:
