@@ -7,6 +7,7 @@ import sys
 from benchmarks.debian import PHOTOS
 from spotfit.gpus import find_gpus
 from spotfit.paths import usable_cores
+from tests.support.dataless_gpu.backend import why_not
 
 NAMES = (
     "sd3",
@@ -19,9 +20,13 @@ NAMES = (
     "scale",
     "saving",
     "planner",
+    "fit",
+    "roofline",
     "ranks",
     "faults",
+    "first_hour",
 )
+ON_THE_DATALESS_GPU = ("fit", "roofline")
 
 
 def main() -> None:
@@ -31,11 +36,14 @@ def main() -> None:
     options, failed = parser.parse_args(), []
     if not PHOTOS.is_dir():
         sys.exit("The benchmarks' pictures and texts are missing.\nRun `bash .ci/servers`.")
-    print(f"{usable_cores()} cores; GPUs: {', '.join(gpu.name for gpu in find_gpus()) or 'none'}")
-    arguments = {"sd3": [options.diffusers], "loader": [str(PHOTOS)]}
+    gpus = find_gpus()
+    print(f"{usable_cores()} cores; GPUs: {', '.join(gpu.name for gpu in gpus) or 'none'}")
+    arguments = {"sd3": [options.diffusers], "loader": [str(PHOTOS)], "first_hour": [] if gpus else ["--size=small"]}
     for name in options.only:
         print(f"\n## {name}\n", flush=True)
-        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments.get(name, ())]).returncode:
+        if name in ON_THE_DATALESS_GPU and (problem := why_not()):
+            print(f"Left out. {problem}")
+        elif subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments.get(name, ())]).returncode:
             failed.append(name)
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}.")

@@ -1,0 +1,1 @@
+"""What to run first on a real GPU. docs/first-gpu.md is its manual."""
