@@ -20,7 +20,7 @@ from train.engine.optimizers import learning_rate, make_optimizer
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
 from train.gpu.device import Device
-from train.gpu.gpu_errors import is_out_of_memory
+from train.gpu.gpu_errors import first_line, is_out_of_memory, is_surely_out_of_memory
 from train.session import Session
 
 MAX_NON_FINITE_STEPS = 5
@@ -155,6 +155,8 @@ class Stepper:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
+                if not is_surely_out_of_memory(error):
+                    log.warning("This is taken for a lack of memory: %s", first_line(error))
             gc.collect()  # outside the handler, whose traceback holds the activations
             self.device.release_memory()
             self.keeper.back_off(step, self.load, self.size)

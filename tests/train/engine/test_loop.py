@@ -176,6 +176,17 @@ def test_a_preview_that_cannot_fit_is_found_at_the_first_step(monkeypatch):
     assert runs.status("runs/run")["step"] == 1
 
 
+def test_cudnn_finding_no_engine_halves_the_micro_batch_and_its_words_are_kept(monkeypatch, caplog):
+    def failing(task, group, loss):
+        if len(group) > 2:
+            raise RuntimeError("GET was unable to find an engine to execute this computation")
+        return loss
+
+    with_loss(monkeypatch, failing)
+    assert column(train("train.steps=1"), "micro_batch") == [2]
+    assert "unable to find an engine" in caplog.text
+
+
 def test_a_lost_gpu_leaves_the_run_to_be_resumed(monkeypatch):
     def lost(*_):
         raise RuntimeError("CUDA error: unspecified launch failure")
