@@ -21,6 +21,7 @@ from train.engine.task import Loss, Task
 from train.gpu.device import Device
 from train.language.embeddings import Embeddings
 from train.language.encoders import LabelEncoder
+from train.language.lean_layers import use_lean_layers
 from train.language.micro_batches import attention_mask, by_length, padded, padded_tokens
 from train.language.model_folder import fetch_classifier
 from train.language.scores import Scorecard, report_text
@@ -58,6 +59,7 @@ class ClassifierTask(Task):
         self.buffers = stored_buffers(self.model)
         self._choose_trained()
         speed_up(self.model, device)
+        use_lean_layers(self.model)
         put_on_device(self.model.train(), (), session, device)
         self.blocks = blocks_of(self.model)
         self.embeddings = Embeddings(self.model, session, device) if train.method == "head" else None

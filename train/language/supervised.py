@@ -25,6 +25,7 @@ from train.engine.task import Loss, Task
 from train.gpu.device import Device
 from train.language.decoder import Decoder
 from train.language.encoders import ReplyEncoder
+from train.language.lean_layers import use_lean_layers
 from train.language.micro_batches import CPU_TOKENS, by_length, packs, padded_tokens
 from train.language.model_folder import fetch_decoder
 from train.language.weights import (
@@ -60,6 +61,7 @@ class CausalTask(Task):
         self.encoder = ReplyEncoder(self.folder, self.recipe.data)
         self.net = self._load(session.model, session.scratch)
         speed_up(self.net, device)
+        use_lean_layers(self.net)
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
         self.blocks = blocks_of(self.net)
         self.sharding = put_on_device(self.model, self.blocks, session, device)

@@ -14,13 +14,13 @@ def speed_up(model: Any, device: Device) -> None:
     uses_onednn = not device.is_gpu and device.dtype == torch.float32
     for module in model.modules():
         if hasattr(module, "lora_A"):
-            module.__class__ = _with_forward(module.__class__, _lora_forward)
+            module.__class__ = with_forward(module.__class__, _lora_forward)
         elif uses_onednn and _suits_onednn(module):
-            module.__class__ = _with_forward(module.__class__, _frozen_forward)
+            module.__class__ = with_forward(module.__class__, _frozen_forward)
 
 
 @cache
-def _with_forward(kind: type, forward: Callable[..., torch.Tensor]) -> type:
+def with_forward(kind: type, forward: Callable[..., torch.Tensor]) -> type:
     """A subclass with that forward pass. If each layer held its own, no two blocks could share a compiled graph."""
     return type(kind.__name__, (kind,), {"forward": forward})
 

@@ -13,6 +13,8 @@ from spotfit.gpus import Gpu
 from tests.support.dataless_gpu.dispatch import Dispatch
 from tests.support.dataless_gpu.meter import Meter
 
+# Single kernels in the CUDA build, which torch takes apart on a device that has none.
+FUSED = ("_fused_rms_norm", "silu_backward", "mish_backward")
 _kept = []  # a torch library's kernels last only as long as it does
 
 
@@ -29,9 +31,9 @@ def plug_in(card, count=1):
     counter("capacity").value = int(card.room)
     _replace_cuda_calls(gpu, count)
     _replace_resizing()
-    # The CUDA build has a kernel here, so the operation is not taken apart.
     _kept.append(aten := torch.library.Library("aten", "IMPL"))
-    aten.impl("_fused_rms_norm", lambda *_: NotImplemented, "CUDA")
+    for name in FUSED:
+        aten.impl(name, lambda *_: NotImplemented, "CUDA")  # never reached: `Dispatch` answers first
     torch.autograd.set_multithreading_enabled(False)
     torch._C._set_only_lift_cpu_tensors(True)  # `torch.tensor` then copies to the device in the open
     _dispatch_in_every_thread(meter, gpu.capability >= (8, 0))
