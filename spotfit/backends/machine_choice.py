@@ -23,6 +23,7 @@ from spotfit.runfolder.findings import Findings
 from spotfit.specs.task_spec import spec_of
 
 BENEFIT_OF_DOUBT = 1.1  # a machine that the user names is refused only past the planner's own error
+_UNPRICED = Place("", [], price=0)
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,16 @@ class MachineChoice:
         return [self._first_that_may_fit(self.workload, [default, *allowed])]
 
     def _first_that_may_fit(self, workload: Workload, machines: Sequence[Machine]) -> Machine:
-        options = {machine: self._option(workload, machine, Place("", [], price=0)) for machine in machines}
-        fullness = {machine: option.needed / option.layout.card.room for machine, option in options.items()}
+        options = {machine: self._option(workload, machine, _UNPRICED) for machine in machines}
         for machine, option in options.items():
-            if fullness[machine] <= BENEFIT_OF_DOUBT:
-                if not option.fits:
-                    log.warning("It may not fit %s. %s", machine, option.why_not)
+            if option.fits:
                 return machine
-        closest = min(options, key=lambda machine: fullness[machine])
+        for machine, option in options.items():
+            # A GPU that is too small shows in the first step. RAM or disk may run out only with the last save.
+            if option.overrun <= BENEFIT_OF_DOUBT and all(each.resource == "gpu" for each in option.shortages):
+                log.warning("It may not fit %s. %s", machine, option.why_not)
+                return machine
+        closest = min(options, key=lambda machine: options[machine].overrun)
         raise SpotfitError(
             f"{self.recipe.name} does not fit {closest}. {options[closest].why_not}\nSee `spotfit plan` for others."
         )
@@ -134,7 +137,13 @@ def cheapest_backend(recipes: Sequence[Recipe], offline: bool) -> str:
 
 def _best_option(choice: MachineChoice, kind: type[Backend], account: Backend | None) -> Option:
     """One backend's cheapest option that the account, if there is one, has quota for."""
-    for machine, option in choice.ranked(kind):
+    ranked = choice.ranked(kind)
+    for machine, option in ranked:
         if not account or has_quota(account, machine, option.offer.region, option.offer.spot):
             return option
-    raise SpotfitError(f"{choice.machines(kind)[0]} fits, but has no quota or price.")
+    if ranked:
+        raise SpotfitError(f"{ranked[0][0]} fits, but the account has no quota for it.")
+    machine = choice.machines(kind)[0]
+    if choice.forecast(machine, _UNPRICED):
+        raise SpotfitError(f"{machine} fits, but is not priced in the regions that would be tried.")
+    raise SpotfitError(f"{machine} may be too small. To try it, name this cloud with --on.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.planning.cards import CARDS
+from spotfit.planning.host_needs import UNKNOWN_HOST, Host
 from spotfit.planning.offers import Offer
 from spotfit.recipe.schema import Compute
 
@@ -32,6 +33,8 @@ class Machine:
     """How many of those must be asked for, where they do not come with the size."""
     has_spot: bool = True
     """False if it is only rented on demand, whatever `compute.spot` says."""
+    host: Host = UNKNOWN_HOST
+    """Its RAM and its scratch disk."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.gpus} × {self.gpu})"
@@ -54,6 +57,7 @@ class Machine:
             has_rdma=self.has_nvlink and self.gpus == 8,  # the sizes that are built for clusters
             source=source,
             date=date,
+            host=self.host,
         )
 
 

@@ -25,6 +25,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.text_encodings import decode_text
 from spotfit.paths import cache_folder
 from spotfit.planning.cards import Card, card_named
+from spotfit.planning.host_needs import Host
 from spotfit.planning.offers import Offer
 from spotfit.recipe.schema import Compute
 from spotfit.storage.store import replacing
@@ -51,7 +52,10 @@ class PriceRow(BaseModel):
     gpus: int = Field(default=1, ge=1, le=1024)
     nvlink: bool = False
     memory_gb: Annotated[float, Field(gt=0)] | None = None
+    """Of one GPU."""
     tflops: Annotated[float, Field(gt=0)] | None = None
+    ram_gb: Annotated[float, Field(ge=2)] | None = None
+    scratch_gb: Annotated[float, Field(gt=0)] | None = None
 
     @property
     def machine(self) -> Machine | None:
@@ -73,6 +77,7 @@ class PriceRow(BaseModel):
             is_own=True,
             source=self.source,
             date=self.date,
+            host=Host(self.ram_gb, self.scratch_gb),
         )
 
     def _card(self) -> Card:

@@ -88,8 +88,8 @@ def _proposal(backend: Backend, demand: Demand, machine: Machine, earlier: list[
         price = _price(backend, machine, compute, region, zones) if zones else None
         if not price:
             terms = " as spot" if spot else ""
-            other_fix = ", or set compute.price_per_hour" if zones else ""
-            refusals.append(f"{machine} is not listed in {region}{terms}.\nChoose another compute.region{other_fix}.")
+            lack, other_fix = ("not priced", ", or set compute.price_per_hour") if zones else ("not listed", "")
+            refusals.append(f"{machine} is {lack} in {region}{terms}.\nChoose another compute.region{other_fix}.")
             continue
         quotas = backend.quotas(machine, region, spot)
         needed = Counter({quota.name: vms * quota.each for quota in quotas}) + _claimed(backend, earlier, region)

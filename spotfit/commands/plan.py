@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from spotfit.backends.backend import Backend
 from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_classes
 from spotfit.backends.logins import usable_backends
 from spotfit.backends.price_lists import best_offers, find_machine, known_offers
@@ -73,7 +74,16 @@ def find_plan(recipe_name: str | None, overrides: Sequence[str], on: str | None,
             notes += backend.promises.warnings(backend.name)
     if best and recipe and (warning := shortfall(best, workload, compute)):
         notes.append(f"On {best.offer.instance}, {warning}")
-    return plan_for(workload, _shown_layout(card, count, nodes, best), options, measured, notes)
+    without_price = [offer for offer in _unpriced(backends, offers) if _is_asked_for(offer, card, count, nodes)]
+    unpriced = rank(workload, without_price, measured, nodes)
+    return plan_for(workload, _shown_layout(card, count, nodes, best), options, measured, notes, unpriced)
+
+
+def _unpriced(backends: Sequence[type[Backend]], offers: Sequence[Offer]) -> list[Offer]:
+    """The backends' machines that none of the offers is for, as if they were free."""
+    priced = {(offer.cloud, offer.instance) for offer in offers}
+    machines = (machine for backend in backends for machine in backend.machines)
+    return [machine.offer("", 0) for machine in machines if (machine.cloud, machine.name) not in priced]
 
 
 def _recipe_workload(recipe: Recipe, offline: bool) -> Workload:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from spotfit.planning.cards import card_in
 from spotfit.planning.fit_estimate import fitted, needed_bytes
+from spotfit.planning.host_needs import HostNeeds, host_needs
 from spotfit.planning.measured import Measured
 from spotfit.planning.memory import memory_parts, trained_parameters
-from spotfit.planning.misfits import misfit
+from spotfit.planning.misfits import Shortage, explained, gpu_shortages, host_shortages
 from spotfit.planning.offers import Offer
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import Workload
@@ -45,6 +46,8 @@ class Option:
     setup: Setup
     needed: float
     """The bytes that each GPU needs."""
+    host_needs: HostNeeds
+    shortages: tuple[Shortage, ...] = ()
     why_not: str | None = None
     """Why the job does not fit, and what would make it. None if it fits."""
     hours_range: Range = (0, 0)
@@ -59,6 +62,11 @@ class Option:
     @property
     def fits(self) -> bool:
         return not self.why_not
+
+    @property
+    def overrun(self) -> float:
+        """How many times too small the machine is, in what it lacks most. It is 1 if the job fits."""
+        return max((each.needed / each.room for each in self.shortages), default=1)
 
     @property
     def hours(self) -> float:
@@ -78,7 +86,7 @@ class _Estimate(NamedTuple):
 
 
 def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = (), nodes: int = 1) -> Option:
-    """A speed that was measured on the same GPUs replaces the estimated one, and proves that the job fits."""
+    """A speed that was measured on the same GPUs replaces the estimated one, and proves that the job fits them."""
     layout = offer.layout(nodes)
     setup, fits = fitted(workload, layout)
     needed, speed_from = needed_bytes(workload, setup), "the model"
@@ -87,8 +95,12 @@ def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = 
         if speed.gpu and card_in(speed.gpu) == layout.card and speed.processes == layout.gpus:
             fastest, slowest = (workload.batch_size / speed.samples_per_second * each for each in MEASURED_SPREAD)
             fits, speed_from = True, speed.source
-    if not fits:
-        return Option(offer, layout, setup, needed, why_not=misfit(workload, layout, setup))
+    on_host = host_needs(workload, setup, layout)
+    shortages = [] if fits else gpu_shortages(workload, layout, setup)
+    shortages += host_shortages(workload, layout, setup, offer.host)
+    if shortages:
+        why_not = explained(shortages, workload, layout, offer.host)
+        return Option(offer, layout, setup, needed, on_host, tuple(shortages), why_not)
 
     best = _estimate(workload, setup, offer, nodes, fastest, BEST_CASE)
     worst = _estimate(workload, setup, offer, nodes, slowest, WORST_CASE)
@@ -97,6 +109,7 @@ def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = 
         layout,
         setup,
         needed,
+        on_host,
         hours_range=(best.hours, worst.hours),
         cost_range=(best.cost, worst.cost),
         start_hours=(best.start_hours + worst.start_hours) / 2,

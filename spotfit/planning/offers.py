@@ -1,8 +1,9 @@
-"""What the planner is told of a machine: its GPUs, and what an hour of it costs."""
+"""What the planner is told of a machine: its GPUs, RAM and disk, and what an hour of it costs."""
 
 from dataclasses import dataclass
 
 from spotfit.planning.cards import Card
+from spotfit.planning.host_needs import UNKNOWN_HOST, Host
 from spotfit.planning.speed import Layout
 
 
@@ -25,6 +26,7 @@ class Offer:
     source: str = ""
     """Where the price comes from."""
     date: str = ""
+    host: Host = UNKNOWN_HOST
 
     def layout(self, nodes: int = 1) -> Layout:
         """The GPUs of this many such machines."""

@@ -20,6 +20,24 @@ class ReplicaSettings(_Record):
     micro_batch: int
 
 
+class FitSettings(_Record):
+    """What the trainer would give up to fit a machine."""
+
+    micro_batch: int
+    checkpointing: bool
+    shards: int
+    parks_encoders: bool = False
+
+
+class HostUse(_Record):
+    """What a job needs of one machine's RAM, or of its scratch disk."""
+
+    needed_gb: float
+    usable_gb: float | None
+    """What the machine has for it. None if that is unknown, and so not checked."""
+    arithmetic: str
+
+
 class MachineFit(_Record):
     """Whether the job fits the GPUs that were asked about, or else those of the best option."""
 
@@ -27,6 +45,9 @@ class MachineFit(_Record):
     gpus: int
     fits: bool
     why_not: str | None
+    settings: FitSettings | None = None
+    ram: HostUse | None = None
+    scratch: HostUse | None = None
 
 
 class SpeedRange(_Record):
@@ -34,14 +55,6 @@ class SpeedRange(_Record):
 
     low: float
     high: float
-
-
-class FitSettings(_Record):
-    """What the trainer would give up to fit a machine."""
-
-    micro_batch: int
-    checkpointing: bool
-    shards: int
 
 
 class RankedOption(_Record):
@@ -69,6 +82,21 @@ class RankedOption(_Record):
     speed_from: str
     price_source: str
     price_date: str
+    ram: HostUse | None = None
+    scratch: HostUse | None = None
+    lacks: list[str] = []
+    """What it has too little of: `gpu`, `ram` or `scratch`."""
+
+
+class UnpricedMachine(_Record):
+    """A machine of the kind that was asked for, which is not ranked because no price is at hand."""
+
+    cloud: str
+    instance: str
+    gpu: str
+    gpus: int
+    fits: bool
+    why_not: str | None
 
 
 class MeasuredHours(Measured):
@@ -96,3 +124,4 @@ class Plan(_Record):
     options: list[RankedOption]
     measured: list[MeasuredHours]
     notes: list[str]
+    unpriced: list[UnpricedMachine] = []

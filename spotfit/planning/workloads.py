@@ -34,6 +34,9 @@ class Workload:
     chooses_checkpointing: bool = True
     sharding: Sharding | Literal["auto"] = "auto"
     data_bytes: float = 0
+    data_disk_bytes: float | None = None
+    """The most that the data may take of the scratch disk. None if the trainer decides."""
+    merges_adapter: bool = False
     notes: tuple[str, ...] = ()
     """What had to be assumed, for the user."""
 
@@ -92,6 +95,8 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         chooses_checkpointing=train.activation_checkpointing == "auto",
         sharding=train.sharding,
         data_bytes=size,
+        data_disk_bytes=None if data.disk_gb == "auto" else data.disk_gb * 1e9,
+        merges_adapter=train.lora.merge,
         notes=tuple(notes),
     )
 

@@ -6,6 +6,7 @@ from typing import Any
 from spotfit.errors import SpotfitError
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.data_specs import TextFiles
+from spotfit.specs.host_costs import DecoderHostCosts
 from spotfit.specs.text_shape import TextShape, usual_shape
 from spotfit.specs.text_tasks import TextTask, TransformersModels
 
@@ -47,5 +48,6 @@ class CausalLm(TextTask):
     tokenizer = "train.language.encoders:inspection_reply_encoder"
     can_shard = True
     can_quantize = True
+    host_costs = DecoderHostCosts()
     shape_class = DecoderShape
     tiny_shape = TextShape(90_560, 2, 64, 128, 16_512, key_width=32, vocabulary=258)

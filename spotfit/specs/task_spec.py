@@ -9,6 +9,7 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import DataSpec
+from spotfit.specs.host_costs import HostCosts
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 
 
@@ -40,6 +41,8 @@ class TaskSpec(ABC):
     can_quantize = False
     has_frozen_encoders = False
     """Whether frozen encoders lie on the GPU beside the model, and can be parked to make room."""
+    host_costs = HostCosts()
+    """What its trainer holds in RAM and on disk, for the planner."""
     validation_samples = 1000
     """What `data.validation_samples: auto` means."""
     fewest_useful_steps = 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.data_specs import TextFiles
+from spotfit.specs.host_costs import ClassifierHostCosts
 from spotfit.specs.text_shape import TextShape
 from spotfit.specs.text_tasks import TextTask, TransformersModels
 
@@ -37,6 +38,7 @@ class TextClassification(TextTask):
     methods = ("full", "lora", "head")
     validation_samples = 20_000
     previews_show_progress = False  # each is a whole table of scores
+    host_costs = ClassifierHostCosts()
     shape_class = ClassifierShape
     tiny_shape = TextShape(
         120_640, 2, 64, 128, 49_400, key_width=64, vocabulary=258, inner_copies=2, is_gated=False, has_dropout=True

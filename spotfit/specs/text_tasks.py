@@ -24,7 +24,17 @@ KNOWN_SHAPES = {
         134_515_008, 30, 576, 1536, 28.3e6, key_width=192, vocabulary=49152
     ),
     "distilbert/distilbert-base-uncased": TextShape(
-        67e6, 6, 768, 3072, 23.8e6, key_width=768, vocabulary=30522, inner_copies=2, is_gated=False, has_dropout=True
+        67e6,
+        6,
+        768,
+        3072,
+        23.8e6,
+        key_width=768,
+        vocabulary=30522,
+        inner_copies=2,
+        is_gated=False,
+        has_dropout=True,
+        stored_dtype="float32",
     ),
 }
 

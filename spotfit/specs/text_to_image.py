@@ -11,6 +11,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import PictureFiles
 from spotfit.specs.families.family_registry import all_families, family_of
+from spotfit.specs.host_costs import DiffusionHostCosts
 from spotfit.specs.model_lookup import find_model, is_on_hub, original_of, unknown_offline
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 from spotfit.specs.task_spec import TaskSpec
@@ -83,6 +84,7 @@ class TextToImage(TaskSpec):
     tokenizer = "train.diffusion.caption_tokenizers:FamilyTokenizers"
     can_shard = True
     has_frozen_encoders = True
+    host_costs = DiffusionHostCosts()
     validation_samples = 64
     fewest_useful_steps = 100
 
