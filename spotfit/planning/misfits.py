@@ -1,5 +1,6 @@
 """Why a job does not fit a machine, and what would make it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -88,12 +89,15 @@ def _changes(workload: Workload) -> Iterator[tuple[str, Workload]]:
 
 
 def _gpus_that_fit(workload: Workload, layout: Layout) -> str:
-    for count in (2, 4, 8):
-        more = layout._replace(each_node=count)
-        if count > layout.gpus and fitted(workload, more)[1]:
-            return f"{count} of these GPUs"
-        if count > layout.gpus and workload.setup.quantized and fitted(_unquantized(workload), more)[1]:
-            return f"{count} of these GPUs with {_UNQUANTIZED}"
+    variants = {"": workload}
+    if workload.setup.quantized:
+        variants[f", with {_UNQUANTIZED}"] = _unquantized(workload)
+    for more in (layout._replace(each_node=count) for count in (2, 4, 8) if count > layout.gpus):
+        for change, variant in variants.items():
+            setup, fits = fitted(variant, more)
+            if fits:  # each GPU's process takes RAM of its own, so a machine with that many may still lack it
+                ram = math.ceil(host_needs(variant, setup, more).ram.size / 1e9)
+                return f"{more.each_node} of these GPUs and {ram} GB of RAM{change}"
     return "GPUs with more memory"
 
 

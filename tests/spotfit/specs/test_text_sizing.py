@@ -1,6 +1,7 @@
 """Text models' sizes, held to the models that transformers builds."""
 
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -177,7 +178,7 @@ def test_an_expert_model_in_4_bits_is_not_planned_onto_a_small_gpu():
     write_model(QWEN3_30B)
     made = plan("train.lora.quantize=nf4", gpu="L4", gpus="1")
     assert 58 < made.memory_gb["weights"] < 61
-    assert "4 of these GPUs with train.lora.quantize: null" in made.machine.why_not
+    assert re.search(r"of these GPUs and \d{3} GB of RAM, with train.lora.quantize: null", made.machine.why_not)
     assert "29B of the parameters are fused experts" in " ".join(made.notes)
 
 
