@@ -21,7 +21,7 @@ from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.families import sd3_spec
-from spotfit.specs.fit_policy import FitPolicy
+from spotfit.specs.fit_policy import FitPolicy, Load
 from spotfit.specs.task_spec import spec_of
 from tests.support import data, runs
 from tests.support.clouds import CLOUDS
@@ -35,6 +35,10 @@ def plan_record(recipe=None, sets=(), on=None, **flags):
 def plan(recipe=None, sets=(), **flags):
     """The document of `plan --json`."""
     return plan_record(recipe, sets, **flags).model_dump()
+
+
+def full_load(fit):
+    return Load(fit.micro_batch)
 
 
 def speed(gpu, **flags):
@@ -170,7 +174,7 @@ def test_the_planner_gives_up_memory_in_the_trainers_order(name, settings):
         planners = fit_policy(workload, Layout(CARDS["A100"], each_node, nodes))
         trainers = FitPolicy.of(recipe, each_node, nodes)
         for state in (1e9, 1e11, 1e12):
-            assert list(planners.plans(state, 40e9)) == list(trainers.plans(state, 40e9))
+            assert list(planners.plans(state, 40e9, full_load)) == list(trainers.plans(state, 40e9, full_load))
 
 
 def test_a_state_that_crowds_a_gpu_is_sharded_before_activations_are_recomputed():
