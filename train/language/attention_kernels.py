@@ -5,6 +5,7 @@ operators themselves: `varlen_attn` picks cuDNN in some versions, takes no dropo
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,16 +19,23 @@ _ALIGNMENT = 8  # both kernels load this many halves at once
 _CAUSAL = 1  # of the memory-efficient kernel's masks
 
 
-class Spans(NamedTuple):
-    """Where the samples lie in a packed row."""
+@dataclass(frozen=True)
+class Spans:
+    """Where the samples lie in a packed row.
+
+    The one-call kernels must not read `lengths`, nor may this be a tuple, all of which the compiler reads: each number
+    of samples would need a graph of its own.
+    """
 
     lengths: list[int]
     starts: torch.Tensor
     """With the row's end as the last."""
+    longest: int
 
     @classmethod
     def of(cls, lengths: Sequence[int], place: torch.device) -> "Spans":
-        return cls(list(lengths), send(torch.tensor([0, *accumulate(lengths)], dtype=torch.int32), place))
+        starts = send(torch.tensor([0, *accumulate(lengths)], dtype=torch.int32), place)
+        return cls(list(lengths), starts, max(lengths))
 
 
 class Scoring(NamedTuple):
@@ -44,13 +52,12 @@ def flash(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, spans: Sp
     """From Ampere on, in 16 bits. It takes grouped heads as they are."""
     if scoring.cap:
         raise NotImplementedError("it cannot cap the scores, as this model does")
-    longest = max(spans.lengths)
     output = torch.ops.aten._flash_attention_forward(
         *map(_aligned, (query, key, value)),
         cum_seq_q=spans.starts,
         cum_seq_k=spans.starts,
-        max_q=longest,
-        max_k=longest,
+        max_q=spans.longest,
+        max_k=spans.longest,
         dropout_p=scoring.dropout,
         is_causal=True,
         return_debug_mask=False,
@@ -69,13 +76,13 @@ def memory_efficient(
         raise NotImplementedError("it cannot cap the scores, as this model does")
     if scoring.dropout:  # given several samples, its two passes would draw different masks
         raise NotImplementedError("it has no dropout for packed samples, and this model's attention has some")
-    longest = max(spans.lengths)
-    window = scoring.window if scoring.window and scoring.window < longest else None
+    window = scoring.window if scoring.window and scoring.window < spans.longest else None
     rows = [_aligned(_with_heads(each, query.shape[1]))[None] for each in (query, key, value)]
-    output = _MemoryEfficient.apply(*rows, spans.starts, longest, scoring.scale, window)
+    output = _MemoryEfficient.apply(*rows, spans.starts, spans.longest, scoring.scale, window)
     return _cut(output.squeeze(0), value.shape[-1])
 
 
+@torch.compiler.disable
 def loop(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, spans: Spans, scoring: Scoring) -> torch.Tensor:
     """A call for each sample. It works everywhere, and a CPU loses nothing by it."""
     if query.is_cuda or scoring.cap:  # the kernel of older GPUs takes no grouped heads

@@ -84,6 +84,8 @@ class ClassifierTask(Task):
             ignore_mismatched_sizes=True,
         )
         model.config.pad_token_id = model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+        # A decoder would keep keys and values under each block's number, and so need a compiled graph for each.
+        model.config.get_text_config().use_cache = False
         return model
 
     def _choose_trained(self) -> None:

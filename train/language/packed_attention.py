@@ -30,7 +30,6 @@ class Pack(NamedTuple):
     """In a probe: collects the kinds of layer that the pass meets."""
 
 
-@torch.compiler.disable
 def packed_attention(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, **settings: Any
 ) -> tuple[torch.Tensor, None]:
