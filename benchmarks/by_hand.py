@@ -15,6 +15,7 @@ from train.data.batch_loader import Batch, Sample, SampleId
 from train.data.batch_plan import Position
 from train.data.pictures.picture_samples import PictureSample
 from train.data.texts.text_samples import TextSample, Tokens
+from train.engine.compiled_blocks import compile_blocks
 from train.engine.ranks import Ranks, make_accelerator
 from train.engine.stepper import Stepper
 from train.gpu.choices import choose
@@ -44,8 +45,7 @@ def stepper_by_hand(recipe: Recipe, gpus: list[Gpu], folder: Path, epochs: int =
     quieten()
     task = task_class(session, device, ranks)
     if recipe.train.compile:
-        for block in task.blocks:
-            block.compile(dynamic=True)
+        compile_blocks(task.blocks)
     return Stepper(task, session, device, ranks)
 
 

@@ -82,7 +82,7 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         length=max(1, length),
         micro_batch=train.batch_size if train.micro_batch == "auto" else min(train.micro_batch, train.batch_size),
         checkpointing=train.activation_checkpointing is True,
-        compiled=train.compile,
+        compiled=train.compile is True,  # `auto` may fall back, and must fit then too
     )
     return Workload(
         spec_of(recipe),

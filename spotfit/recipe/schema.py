@@ -235,8 +235,9 @@ class Train(Section):
     deterministic: bool | None = None
     """Slower kernels, and encoders that take one sample at a time, for bit-equal weights after a resume.
     Default: true on a CPU, false on a GPU."""
-    compile: bool = False
-    """Runs the model's blocks through `torch.compile`."""
+    compile: Auto | bool = False
+    """Runs the model's blocks through [`torch.compile`](compiling.md). `auto`: if the run is long enough to repay it,
+    and it works."""
     trial_minutes: Annotated[float, Field(gt=0)] | None = None
     """Times other settings for this long, in place of training. `tune` sets it."""
     log_samples: bool = False

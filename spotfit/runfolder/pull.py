@@ -5,12 +5,11 @@ from pathlib import Path
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.runfolder.folder import RunFolder
-from spotfit.runfolder.records import MANIFEST
+from spotfit.runfolder.records import COMPILED, FIRST_CLAIM, MANIFEST
 from spotfit.storage.store import Folder
 
-FIRST_CLAIM = "attempts/000001"  # its random id tells one run from another
 # These are fetched by their manifests, or not at all.
-_NOT_COPIED = ("checkpoints", "snapshots", "base", "model", "index", ".lock")
+_NOT_COPIED = ("checkpoints", "snapshots", "base", "model", "index", COMPILED, ".lock")
 
 
 def pull_run(run: RunFolder, folder: Path, *, everything: bool) -> Path:

@@ -14,6 +14,8 @@ SAMPLES_SEEN = "samples-seen.jsonl"
 SKIPPED = "skipped.jsonl"
 QUOTE = "quote.json"
 TUNING = "tuning.json"
+COMPILED = "compiled"
+FIRST_CLAIM = "attempts/000001"  # its random id tells one run from another
 LOGS = (METRICS, SAMPLES_SEEN, SKIPPED)
 State = Literal["running", "interrupted", "finished", "failed"]
 

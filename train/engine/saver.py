@@ -2,6 +2,7 @@
 
 from spotfit.errors import SpotfitError
 from train.engine.checkpoint_writer import CheckpointWriter
+from train.engine.compiled_code import CompiledCode
 from train.engine.monitor import Monitor
 from train.engine.snapshots import Snapshots
 from train.engine.stepper import Stepper
@@ -11,8 +12,15 @@ from train.session import Progress, Session
 class Saver:
     """Scores, previews and saves when each is due. All processes score; the first saves alone, unless sharded."""
 
-    def __init__(self, session: Session, stepper: Stepper, progress: Progress, monitor: Monitor | None) -> None:
-        self.stepper, self.monitor, self.progress = stepper, monitor, progress
+    def __init__(
+        self,
+        session: Session,
+        stepper: Stepper,
+        progress: Progress,
+        monitor: Monitor | None,
+        compiled_code: CompiledCode | None = None,
+    ) -> None:
+        self.stepper, self.monitor, self.progress, self.compiled_code = stepper, monitor, progress, compiled_code
         self.snapshots = Snapshots(session, stepper)
         self.writer = CheckpointWriter(session, stepper) if stepper.ranks.is_first or stepper.is_sharded else None
         self.scores: dict[str, float] | None = None
@@ -27,6 +35,8 @@ class Saver:
 
     def save_if_due(self, has_trained: bool) -> None:
         """`has_trained` says whether this step changed the weights, so that the optimizer has its state."""
+        if self.compiled_code:
+            self.compiled_code.save_if_new()
         if not self.writer:
             return
         if has_trained and not self.has_tried_out:  # what cannot fit shows now, and not hours in
@@ -55,6 +65,8 @@ class Saver:
             self._snapshot(is_final=True)
         if self.writer:
             self.writer.finish()
+        if self.compiled_code:
+            self.compiled_code.finish()
 
     def finish(self) -> None:
         if self.stepper.non_finite_steps:

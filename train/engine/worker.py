@@ -10,8 +10,12 @@ import torch
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.specs.task_spec import spec_of
+from spotfit.storage.store import open_store
 from train.data.batch_loader import Loader
 from train.engine.checkpoint_tensors import load_checkpoint
+from train.engine.compile_choice import choose_compiling
+from train.engine.compiled_blocks import compile_blocks
+from train.engine.compiled_code import CompiledCode
 from train.engine.fit_keeper import NeedsRefit
 from train.engine.loop import Trainer
 from train.engine.monitor import Monitor
@@ -23,7 +27,7 @@ from train.engine.task import Task
 from train.engine.trackers import trackers_for
 from train.engine.worker_faults import outcome_of
 from train.gpu.choices import Choices, choose
-from train.gpu.device import set_up
+from train.gpu.device import Device, set_up
 from train.libraries import quieten
 from train.session import STOP, Outcome, Session
 
@@ -55,9 +59,7 @@ def _train(session: Session) -> Outcome:
     if session.nodes > 1:
         check_network(ranks, session.nodes)
     task = task_class(session, device, ranks)
-    if recipe.train.compile:
-        for block in task.blocks:
-            block.compile(dynamic=True)
+    compiled_code = _compile(task, session, device, ranks) if recipe.train.compile else None
     stepper = Stepper(task, session, device, ranks)
     if session.checkpoint:
         load_checkpoint(stepper, session.checkpoint)
@@ -68,7 +70,7 @@ def _train(session: Session) -> Outcome:
     gpu_uuid = str(torch.cuda.get_device_properties(device.place).uuid) if device.is_gpu else None
     monitor = Monitor(session, accelerator, dataset, progress, gpu_uuid) if ranks.is_first else None
     try:
-        saver = Saver(session, stepper, progress, monitor)
+        saver = Saver(session, stepper, progress, monitor, compiled_code)
         outcome = Trainer(recipe.train, loader, stepper, progress, monitor, saver, stop_reason).train()
         if session.nodes > 1:
             by_node = [0] * session.nodes
@@ -78,6 +80,18 @@ def _train(session: Session) -> Outcome:
     finally:
         if monitor:
             monitor.close()
+
+
+def _compile(task: Task, session: Session, device: Device, ranks: Ranks) -> CompiledCode | None:
+    """Has the blocks compiled if that is worth it, and returns where their code is kept."""
+    choice = choose_compiling(session, task.blocks)
+    log.info("%s", choice.reason)
+    if not choice.compiles:
+        return None
+    code = CompiledCode(open_store(session.recipe.run_location), device, ranks.rank)
+    code.load()
+    compile_blocks(task.blocks, may_fall_back=session.recipe.train.compile == "auto")
+    return code
 
 
 def _announce(session: Session, parameters: int, choices: Choices) -> None:

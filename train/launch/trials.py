@@ -54,7 +54,8 @@ class Trials:
         is_reused = frozen.schedule_steps * frozen.repeats > frozen.steps_per_epoch
         # A trial fills only a little of a cache, so it cannot show that all would fit on the GPU.
         places = [place for place in ("ram", "disk", "none") if place != recipe.data.cache and has_cache and is_reused]
-        compiles = [not recipe.train.compile] if shutil.which("g++") else []
+        # `auto` is only tried against `false`: a trial leaves out the time of compiling, which `auto` has weighed.
+        compiles = [recipe.train.compile is False] if shutil.which("g++") else []
         return {"data.workers": sorted(threads), "data.cache": places, "train.compile": compiles}
 
     def _recipe_with(self, settings: dict[str, Any]) -> Recipe:
@@ -101,7 +102,7 @@ class Trials:
                 reason = outcome.reason or ""
                 if reason.startswith("Out of memory"):
                     return {"fault": OUT_OF_MEMORY}
-                if not session.recipe.train.compile:  # the recipe's own fault, which every trial would meet
+                if session.recipe.train.compile is not True:  # the recipe's own fault, which every trial would meet
                     raise SpotfitError(reason)
                 return {"fault": reason.splitlines()[0][:80]}
             if has_ended or is_late:

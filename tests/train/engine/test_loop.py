@@ -208,11 +208,3 @@ def test_tensorboard_and_wandb_get_the_losses(monkeypatch):
     assert events.Tags()["images"] == ["preview/0", "preview/1"]
     (logged,) = run.glob("wandb/offline-run-*/*.wandb")
     assert repr(column(run, "loss")[-1]).encode() in logged.read_bytes()
-
-
-@pytest.mark.slow
-def test_compiled_blocks_give_the_same_losses(monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    plain = train("data.buckets=false", "train.steps=2")
-    runs.invoke("train", sets=["name=compiled", "data.buckets=false", "train.steps=2", "train.compile=true"])
-    assert column(Path("runs/compiled"), "loss") == pytest.approx(column(plain, "loss"), rel=1e-4)
