@@ -23,7 +23,8 @@ ROTATE = "apply_rotary_pos_emb"
 def use_lean_layers(model: Any) -> None:
     is_usual: dict[type, bool] = {}
     for module in model.modules():
-        if (kind := type(module)) not in is_usual:
+        kind: type = type(module)
+        if kind not in is_usual:
             is_usual[kind] = _is_usual_rms_norm(module)
             _replace_rotation(sys.modules[kind.__module__])
         if is_usual[kind]:
