@@ -34,6 +34,9 @@ def run_apart(arguments: Sequence[str | Path], seconds: float | None, variables:
     """Runs this Python with the arguments, in the checkout and offline, and returns what it printed."""
     command = [sys.executable, *map(str, arguments)]
     environment = {**os.environ, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1", **variables}
+    # Tests start processes in folders of their own, and Spotfit may not be installed.
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    environment["PYTHONPATH"] = os.pathsep.join([str(BUNDLE), *map(os.path.abspath, inherited)])
     # A file, since a pipe would stay open for as long as any grandchild lives.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(command, cwd=BUNDLE, env=environment, stdout=log, stderr=log)

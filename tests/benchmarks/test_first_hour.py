@@ -116,6 +116,11 @@ def test_a_process_that_hangs_is_ended_with_its_children():
     )
 
 
+def test_a_process_that_leaves_the_checkout_needs_no_install():
+    start = "subprocess.run([sys.executable, '-S', '-c', 'import train; print(train.__file__)'], cwd='/')"
+    assert run_apart(["-c", f"import subprocess, sys; {start}"], 60).strip() == str(runs.ROOT / "train/__init__.py")
+
+
 def finished_run(name, losses=(0.5, 0.25), weights=b"weights"):
     steps = [{"step": at, "loss": loss, "grad_norm": 1, "lr": 1, "samples": 4} for at, loss in enumerate(losses)]
     metrics = "".join(json.dumps(step | {"time": name}) + "\n" for step in steps)
