@@ -87,15 +87,13 @@ def _run(case: Case, models: Path) -> Row:
     count, _, name = case.machine.rpartition("x")
     layout = Layout(card_named(name, "--gpu"), int(count or 1))
     start_logging(logging.INFO if case.is_verbose else logging.ERROR)
+    settings = [*SHORT, f"compute.processes={layout.gpus}", *case.settings]
+    shipped = load_recipe(SHIPPED / f"{case.recipe}.yaml", settings)
+    if shipped.data.holdout:
+        settings.append("data.holdout=0.2")  # enough rows for the first process to have some
     with tempfile.TemporaryDirectory() as work:
-        settings = [*SHORT, f"compute.processes={layout.gpus}", *case.settings]
-        if load_recipe(SHIPPED / f"{case.recipe}.yaml").data.holdout:
-            settings.insert(0, "data.holdout=0.2")  # enough rows for the first process to have some
         recipe = real_size_recipe(case.recipe, models, Path(work), True, settings)
-        # By the model's Hub id, as a user's plan would be.
-        workload = recipe_workload(
-            recipe, spec_of(recipe).shape(load_recipe(SHIPPED / f"{case.recipe}.yaml", settings))
-        )
+        workload = recipe_workload(recipe, spec_of(shipped).shape(shipped))  # by its Hub id, as in a user's plan
         setup, fits = fitted(workload, layout)
         planned, meter = needed_bytes(workload, setup), plug_in(layout.card, layout.gpus)
         peak = fit = fault = None
@@ -104,7 +102,6 @@ def _run(case: Case, models: Path) -> Row:
             peak = torch.cuda.max_memory_allocated()
             last = json.loads(Path(recipe.run_location, METRICS).read_text().splitlines()[-1])
             fit = str(Fit(last["micro_batch"], last.get("checkpointing", 0), tokens=last.get("micro_batch_tokens")))
-            fit += f" / {setup.micro_batch} {setup.checkpointing} {setup.shards}"
         except SpotfitError as error:
             if fits or not str(error).startswith("Out of memory"):
                 fault = str(error).splitlines()[0]

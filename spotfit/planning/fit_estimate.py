@@ -20,12 +20,11 @@ def needed_bytes(workload: Workload, setup: Setup) -> float:
 def fit_policy(workload: Workload, layout: Layout) -> FitPolicy:
     """The policy that the trainer would follow on these GPUs, with the what-ifs that no recipe can state."""
     setup, spec = workload.setup, workload.spec
+    is_free = workload.chooses_checkpointing and not setup.checkpointing
     return FitPolicy(
         batch_size=workload.batch_size,
         micro_batch="auto" if workload.chooses_micro_batch else setup.micro_batch,
-        checkpointing="auto"
-        if workload.chooses_checkpointing and not setup.checkpointing
-        else bool(setup.checkpointing),
+        checkpointing="auto" if is_free else bool(setup.checkpointing),
         sharding="none" if spec.why_not_sharded(setup.optimizer, setup.quantized) else workload.sharding,
         can_park=spec.has_frozen_encoders,
         each_node=layout.each_node,
@@ -56,6 +55,7 @@ def fitted(workload: Workload, layout: Layout) -> tuple[Setup, bool]:
             checkpointing=fit.checkpointing,
             parks_frozen=fit.parks_frozen,
             shards=policy.parts(sharding),
+            has_flash=layout.card.capability >= 8,
         )
         if needed_bytes(workload, setup) <= layout.card.room:
             return setup, True

@@ -2,7 +2,7 @@
 
 from spotfit.console import count_text
 from spotfit.specs.cost_model import Part, Setup, Shape
-from spotfit.specs.fit_policy import OPTIMIZER_BYTES
+from spotfit.specs.fit_policy import OPTIMIZER_BYTES, recomputed_blocks
 from spotfit.specs.text_shape import TextShape
 
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
@@ -32,13 +32,13 @@ def memory_parts(shape: Shape, setup: Setup) -> dict[str, Part]:
     def held(*terms: tuple[float, float]) -> Part:
         """One shard of these tensors, each given as a count and the bytes that one number takes."""
         size = sum(count * each for count, each in terms) / setup.shards
-        shown = " + ".join(f"{count_text(count)} × {each:g} B" for count, each in terms if count)
+        shown = " + ".join(f"{count_text(count)} × {each:.3g} B" for count, each in terms if count)
         return Part(size, f"({shown}) / {setup.shards}" if setup.shards > 1 else shown)
 
-    weights = held((trained, master + _working_copy_bytes(setup)), *frozen_weights(shape, setup))
+    weights = held((trained, master + _working_copy_bytes(shape, setup)), *frozen_weights(shape, setup))
     encoders = 0 if setup.parks_frozen else shape.encoder_bytes(setup)
-    if beside := encoders + _gathered(shape, setup):
-        what = "encoders" if setup.shards == 1 else "what is not sharded"
+    if beside := encoders + shape.buffer_bytes(setup) + _gathered(shape, setup):
+        what = "the VAE and buffers" if setup.shards == 1 else "what is not sharded"
         weights = Part(weights.size + beside, f"{weights.arithmetic} + {beside / 1e9:.1f} GB for {what}")
     return {
         "weights": weights,
@@ -52,38 +52,46 @@ def total_bytes(shape: Shape, setup: Setup) -> float:
     return sum(part.size for part in memory_parts(shape, setup).values())
 
 
-def _working_copy_bytes(setup: Setup) -> int:
-    """The size of the smaller copy of each fp32 weight that a replica computes with. A sharded model keeps none."""
+def _working_copy_bytes(shape: Shape, setup: Setup) -> float:
+    """For each fp32 weight: the smaller copy that a replica computes with. A sharded model keeps none.
+
+    Of the recomputed layers, only one has its copy at a time.
+    """
     if setup.master_bytes == setup.value_bytes or setup.shards > 1:
         return 0
-    return 1 if setup.precision == "fp8" else setup.value_bytes
+    recomputed = max(0, recomputed_blocks(setup.checkpointing, shape.layers) - 1) / shape.layers
+    in_layers = 1 - shape.embedding_parameters / shape.parameters
+    return (1 if setup.precision == "fp8" else setup.value_bytes) * (1 - recomputed * in_layers)
 
 
 def _gathered(shape: Shape, setup: Setup) -> float:
-    """What a sharded model holds whole: the embeddings and two blocks, and the fp32 gradients of one of them."""
+    """What a sharded model holds whole: the embeddings and two blocks, and the gradients of a block and of the head."""
     if setup.shards == 1:
         return 0
     block = (shape.parameters - shape.embedding_parameters) / shape.layers
     weights = setup.value_bytes * (shape.embedding_parameters + 2 * block)
-    gradients = 4 * max(block, shape.embedding_parameters) if setup.method == "full" else 0
+    gradients = 4 * block + setup.value_bytes * shape.embedding_parameters / 2 if setup.method == "full" else 0
     return weights + gradients
 
 
 def _activations(shape: Shape, setup: Setup) -> Part:
-    """The peak of one micro-batch, in the trained model or in its frozen encoders, whichever is higher."""
+    """The peak of one micro-batch, in the trained model or in the frozen VAE, whichever is higher."""
     tokens, layer = setup.length * setup.micro_batch, shape.kept_by_a_layer(setup)
     if setup.method == "head":
         layer *= KEPT_WITHOUT_GRADIENTS
         return Part(tokens * layer, f"{tokens:,.0f} tokens × {layer / 1e3:,.0f} kB, in one layer at a time")
     if setup.compiled:
         layer *= KEPT_WHEN_COMPILED
-    # With checkpointing, a layer keeps only its input, and works the rest out again in its backward pass.
-    kept = shape.width * setup.stream_bytes if setup.checkpointing else layer
-    recomputed = layer if setup.checkpointing else 0
-    # The peak comes with the loss, or in the backward pass through one layer, whichever takes more.
-    passing = max(tokens * (recomputed + 2 * setup.value_bytes * shape.inner), shape.loss_bytes(setup))
+    # A recomputed layer keeps only its input, and works the rest out again in its backward pass.
+    recomputed = min(shape.layers, recomputed_blocks(setup.checkpointing, shape.layers))
+    kept = layer + (shape.input_of_a_layer(setup) - layer) * recomputed / shape.layers
+    # The peak comes with the loss, or in the backward pass through the last layer, whichever takes more.
+    last_layer = (layer if recomputed == shape.layers else 0) + 2 * setup.value_bytes * shape.inner
+    passing = max(tokens * last_layer, shape.loss_bytes(setup))
     shown = (
         f"{tokens:,.0f} tokens × {shape.layers:.0f} layers × {kept / 1e3:,.1f} kB + {passing / 1e9:.1f} GB in passing"
     )
-    training, encoding = Part(tokens * shape.layers * kept + passing, shown), shape.encoder_activations(setup)
-    return encoding if encoding.size > training.size else training
+    peaks = [Part(tokens * shape.layers * kept + passing, shown), shape.encoder_activations(setup)]
+    if setup.shards > 1 and setup.method == "full":
+        peaks.append(Part(4 * shape.embedding_parameters, "the embeddings' gradients, in fp32 for their exchange"))
+    return max(peaks, key=lambda part: part.size)

@@ -63,7 +63,7 @@ def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:
         (WITHOUT_FLASH, card.capability < 8),
         (FP8, setup.precision == "fp8" and card.capability >= 8.9),
         (FP32, setup.precision == "fp32"),
-        (1 / CHECKPOINTING, setup.checkpointing),
+        (1 / (1 + (CHECKPOINTING - 1) * setup.checkpointing), True),
         (1 / FOUR_BITS, setup.quantized),
     )
     for factor, applies in factors:

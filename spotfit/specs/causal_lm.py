@@ -18,9 +18,13 @@ class DecoderShape(TextShape):
     """A text model whose head gives logits over its vocabulary, a chunk at a time."""
 
     def loss_bytes(self, setup: Setup) -> float:
-        logits = min(setup.length * setup.micro_batch * self.vocabulary, LOGITS_AT_ONCE) * (8 + setup.value_bytes)
-        head_gradients = 2 * setup.master_bytes * self.vocabulary * self.width if setup.method == "full" else 0
-        return logits + head_gradients
+        tokens = setup.length * setup.micro_batch
+        logits = min(tokens * self.vocabulary, LOGITS_AT_ONCE) * (8 + setup.value_bytes)
+        # The last norm's input and output, the targets' states, and their gradient in chunks and joined.
+        states = tokens * self.width * (setup.stream_bytes + 4 * setup.value_bytes)
+        # The head's gradient: its sum so far, and a chunk's.
+        for_each = setup.master_bytes + setup.stream_bytes if setup.method == "full" else 0
+        return logits + states + for_each * self.vocabulary * self.width
 
 
 def usual_decoder(parameters: float) -> DecoderShape:

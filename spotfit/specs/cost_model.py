@@ -25,6 +25,8 @@ class Setup:
     compiled: bool = False
     shards: int = 1
     parks_frozen: bool = False
+    has_flash: bool = True
+    """Whether the GPU has flash attention. The older kernel needs keys and values repeated for each head."""
 
     @property
     def value_bytes(self) -> int:
@@ -41,11 +43,6 @@ class Setup:
         """The size of a number in the residual stream, which takes the type of the weights that are added to it."""
         is_whole_replica = self.method == "full" and self.shards == 1
         return self.master_bytes if is_whole_replica else self.value_bytes
-
-    @property
-    def input_casts(self) -> int:
-        """Copies of a layer's input: autocast gives each of the three attention projections its own."""
-        return 3 if self.stream_bytes > self.value_bytes else 0
 
 
 class Part(NamedTuple):
@@ -78,6 +75,14 @@ class Shape(ABC):
     def kept_by_a_layer(self, setup: Setup) -> float:
         """The bytes that one layer keeps of each token for the backward pass."""
 
+    def input_of_a_layer(self, setup: Setup) -> float:
+        """The bytes that a recomputed layer keeps of each token."""
+        return self.width * setup.stream_bytes
+
+    def buffer_bytes(self, setup: Setup) -> float:
+        """The model's large tensors that are no weights. Each GPU holds them whole."""
+        return 0
+
     def loss_bytes(self, setup: Setup) -> float:
         """The memory that computing a micro-batch's loss takes."""
         return 0
@@ -92,11 +97,11 @@ class Shape(ABC):
         return 0
 
     def encoder_bytes(self, setup: Setup) -> float:
-        """The encoders' weights, while they are on the GPU."""
+        """The weights of the encoders that stay on the GPU, unless they are parked."""
         return 0
 
     def encoder_activations(self, setup: Setup) -> Part:
-        """The memory that encoding a micro-batch takes."""
+        """The memory that encoding takes at the least."""
         return Part(0, "")
 
     def encoder_operations(self) -> float:

@@ -52,13 +52,14 @@ class TextShape(Shape):
         return min(self.parameters, self.embedding_parameters + self.expert_parameters)
 
     def kept_by_a_layer(self, setup: Setup) -> float:
-        value, stream, casts, width = setup.value_bytes, setup.stream_bytes, setup.input_casts, self.width
+        value, stream, width = setup.value_bytes, setup.stream_bytes, self.width
         inner = self.inner_copies * self.inner
-        if self.is_gated:  # RMSNorm keeps its input in fp32, and its output if it is trained
-            norms = 2 * width * (4 + (stream if setup.method == "full" else 0))
-            attention = 2 * (self.query_width or width) + 2 * self.key_width
-            return norms + value * ((3 + casts) * width + attention + inner)
-        dropout_masks = 2 * value if self.has_dropout else 0
+        if self.is_gated:  # each of the two norms' input and output; queries, keys, values and their result
+            queries = self.query_width or width
+            attention = 2 * queries + 2 * (self.key_width if setup.has_flash else queries)
+            return 2 * width * (stream + value) + value * (attention + inner)
+        casts = 2 if stream > value else 0  # LayerNorm's fp32 output is cast for each attention projection
+        dropout_masks = value if self.has_dropout else 0
         return width * (2 * stream + dropout_masks) + value * ((6 + casts) * width + inner)
 
 

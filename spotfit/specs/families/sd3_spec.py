@@ -17,7 +17,8 @@ MEDIUM_3_5 = "stabilityai/stable-diffusion-3.5-medium"
 LARGE_3_5 = "stabilityai/stable-diffusion-3.5-large"
 CLIP_TOKENS = 77
 PIXELS_ALONG_A_TOKEN = 16  # the VAE shrinks by 8, and a patch is 2 latents wide
-VAE_COPIES = 4  # of its first layer's output, at its peak
+VAE_COPIES = 5  # of its first layer's output, at its peak
+VAE_PIXELS = 1 << 20  # at once, unless one picture has more
 VAE_OPERATIONS_A_PIXEL = 4.5e6  # at a width of 128
 SINGLE_FILE_PREFIXES = {
     "vae": "first_stage_model.",
@@ -31,6 +32,11 @@ SINGLE_FILE_PREFIXES = {
 class Sd3Shape(Shape):
     """The transformer, whose layers have one stream for the picture and one for the text, and its encoders."""
 
+    positions: int = 192
+    """The side of its table of positions."""
+    dual_layers: int = 0
+    """Those with a second attention, over the picture alone."""
+    norms_heads: bool = False
     vae_parameters: float = 84e6
     clip_parameters: float = 818e6
     """Of both CLIPs."""
@@ -41,15 +47,25 @@ class Sd3Shape(Shape):
     t5_length: int = 256
 
     def added_parameters(self, setup: Setup) -> float:
-        return self.layers * setup.rank * 16 * self.width  # eight square projections, with two sides each
+        return (8 * self.layers + 4 * self.dual_layers) * 2 * self.width * setup.rank  # square projections
 
     def active_parameters(self) -> float:
-        return 12 * self.layers * self.width**2  # a token passes through one of the two streams
+        return (12 * self.layers + 4 * self.dual_layers) * self.width**2  # a token is in one of the two streams
 
     def kept_by_a_layer(self, setup: Setup) -> float:
-        if setup.method == "full":
-            return self.width * (4 * setup.stream_bytes + setup.value_bytes * (16 + setup.input_casts))
-        return self.width * setup.value_bytes * 12
+        # In tensors of the model's width. Training the modulation and the feed-forward keeps their inputs too.
+        is_full, norms = setup.method == "full", 2 if self.norms_heads else 0
+        second_attention = (6 if is_full else 5) + norms
+        kept = (21 if is_full else 12) + norms + second_attention * self.dual_layers / self.layers
+        # The last layer's text only serves as keys and values.
+        of_text = (CLIP_TOKENS + self.t5_length) / self.fixed_length()
+        return kept * (1 - of_text / self.layers) * self.width * setup.value_bytes
+
+    def input_of_a_layer(self, setup: Setup) -> float:
+        return self.width * setup.value_bytes
+
+    def buffer_bytes(self, setup: Setup) -> float:
+        return self.positions**2 * self.width * (4 if setup.method == "full" else setup.value_bytes)
 
     def fixed_length(self) -> float:
         return (self.resolution / PIXELS_ALONG_A_TOKEN) ** 2 + CLIP_TOKENS + self.t5_length
@@ -58,28 +74,30 @@ class Sd3Shape(Shape):
         return self.vae_parameters + self.clip_parameters + self.t5_parameters
 
     def encoder_bytes(self, setup: Setup) -> float:
-        text = self.clip_parameters + (self.t5_parameters if self.uses_t5 else 0)
-        return 4 * self.vae_parameters + setup.value_bytes * text
+        return 4 * self.vae_parameters  # the text encoders only pass through, a layer at a time
 
     def encoder_activations(self, setup: Setup) -> Part:
-        size = setup.micro_batch * self.resolution**2 * self.vae_width * 4 * VAE_COPIES
-        return Part(size, f"the VAE, on {setup.micro_batch} × {self.resolution}² pixels")
+        pictures = max(1, min(setup.micro_batch, VAE_PIXELS // self.resolution**2))
+        size = pictures * self.resolution**2 * self.vae_width * 4 * VAE_COPIES
+        return Part(size, f"the VAE, on {pictures} × {self.resolution}² pixels")
 
     def encoder_operations(self) -> float:
         return VAE_OPERATIONS_A_PIXEL * (self.vae_width / 128) ** 2 * self.resolution**2
 
 
-def _shape(parameters: float, layers: int, width: int, **encoders: Any) -> Sd3Shape:
-    return Sd3Shape(parameters, layers, width, 4 * width, **encoders)
+def _shape(parameters: float, layers: int, width: int, **others: Any) -> Sd3Shape:
+    return Sd3Shape(parameters, layers, width, 4 * width, **others)
 
 
 # The official models are gated, so their configs cannot be read without a login.
 KNOWN_SHAPES = {
     MEDIUM: _shape(2_028_328_000, 24, 1536),
-    MEDIUM_3_5: _shape(2.24e9, 24, 1536),
-    LARGE_3_5: _shape(8.06e9, 38, 2432),
+    MEDIUM_3_5: _shape(2.24e9, 24, 1536, positions=384, dual_layers=13, norms_heads=True),
+    LARGE_3_5: _shape(8.06e9, 38, 2432, norms_heads=True),
 }
-TINY_SHAPE = _shape(1.13e6, 2, 128, vae_parameters=0.36e6, clip_parameters=0.06e6, t5_parameters=0.03e6, vae_width=16)
+TINY_SHAPE = _shape(
+    1_104_192, 2, 128, positions=128, vae_parameters=0.36e6, clip_parameters=0.06e6, t5_parameters=0.03e6, vae_width=16
+)
 
 
 class Sd3Spec(FamilySpec):
@@ -135,7 +153,14 @@ def _shape_in_files(model: ModelSource) -> Sd3Shape:
     config, folder = read_config(model, f"transformer/{CONFIG}"), folder_of(model)
     layers, width = config["num_layers"], config["num_attention_heads"] * config["attention_head_dim"]
     parameters = count_parameters(folder / "transformer", buffers=("pos_embed.pos_embed",))
-    shape = _shape(parameters or 36 * layers * width**2, layers, width)
+    shape = _shape(
+        parameters or 36 * layers * width**2,
+        layers,
+        width,
+        positions=config.get("pos_embed_max_size") or 0,
+        dual_layers=len(config.get("dual_attention_layers") or ()),
+        norms_heads=bool(config.get("qk_norm")),
+    )
     if not (vae := count_parameters(folder / "vae")):
         return shape  # the weights are elsewhere, so the encoders are taken to be the official ones
     return replace(

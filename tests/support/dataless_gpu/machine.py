@@ -137,7 +137,7 @@ def _join_absent_processes(count):
     def with_no_exchange(self, *arguments, **options):  # the fake group's futures hold no result
         create(self, *arguments, **options)
         self.register_comm_hook(None, noop_hook)
-        self.logger = None  # it times CUDA events
+        self.logger = SimpleNamespace(set_runtime_stats_and_log=lambda: None)  # it times CUDA events
 
     parallel.__init__ = with_no_exchange
     new_group = dist.new_group
