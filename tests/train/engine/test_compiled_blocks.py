@@ -26,6 +26,7 @@ from train.engine.compiled_blocks import compile_blocks
 from train.gpu.device import Device
 from train.language.attention_kernels import FLASH, MEMORY_EFFICIENT
 from train.language.decoder import Decoder, Route
+from train.language.lean_layers import use_lean_layers
 from train.language.packed_attention import PACKED
 from train.models.kernels import speed_up
 
@@ -126,6 +127,7 @@ def test_a_decoders_blocks_share_a_graph_over_packs_of_any_length_checkpointed_o
     half = Device(torch.device("cpu"), torch.float16, True, partial(torch.autocast, "cpu", torch.float16))
     compiled, eager = (Decoder(each, half).train() for each in nets)
     compiled.route, net.config._attn_implementation = Route(packs=True, kernel=kernel), PACKED
+    use_lean_layers(net)
     compile_blocks(net.model.layers, backend=backend)
     for step in range(10):
         if step == 5:

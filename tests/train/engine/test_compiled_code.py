@@ -24,7 +24,7 @@ if "SPOTFIT_TRAINER" in os.environ:
     leave = os._exit
     def counting(status):
         from torch._dynamo.utils import counters
-        json.dump(counters["inductor"], open("counters.json", "w"))
+        json.dump(counters["inductor"] + counters["aot_autograd"], open("counters.json", "w"))
         leave(status)
     os._exit = counting
 """
@@ -140,15 +140,15 @@ def test_a_resume_on_a_new_machine_compiles_no_graph_and_is_bit_equal(monkeypatc
         monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", os.path.abspath(machine))
         runs.invoke("train", sets=[*settings, "train.compile=true", "checkpoint.every_steps=1", "checkpoint.keep=3"])
         counters = json.loads(Path("counters.json").read_text())
-        return counters.get("fxgraph_cache_miss", 0), counters.get("fxgraph_cache_hit", 0)
+        return {name: count for name, count in counters.items() if name.endswith(("_miss", "_hit", "_bypass"))}
 
     run, unbroken = Path("runs/run"), Path("unbroken")
-    assert misses_and_hits("first") == (2, 0)  # a forward pass and a backward one
+    assert misses_and_hits("first") == {"autograd_cache_miss": 1, "fxgraph_cache_miss": 2}  # forward and backward
     shutil.copytree(run, unbroken)
     for later in [*sorted(run.glob("checkpoints/*"))[1:], run / "model"]:
         shutil.rmtree(later)
     (run / "status.json").unlink()
-    assert misses_and_hits("second") == (0, 2)
+    assert misses_and_hits("second") == {"autograd_cache_hit": 1, "fxgraph_cache_hit": 2}
     assert runs.status(run)["resumed_from"] == 1 and len(list(run.glob("compiled/*/*/*"))) == 1
     runs.assert_same_run(run, unbroken)
     eager = runs.train(*settings, "name=eager")
