@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch._dynamo
 import torch._functorch.config
+import torch._inductor.config
 import torch.fx.experimental._config
 from torch._dynamo.exc import RestartAnalysis, TorchDynamoException
 
@@ -88,8 +89,7 @@ class _Compiler:
         if self.has_failed:
             return graph.forward
         try:
-            # The backward pass is compiled now too. When it runs, it would be too late to do without.
-            with torch._functorch.config.patch(force_non_lazy_backward_lowering=True, backward_pass_autocast="off"):
+            with _lowering_settings():
                 return self.backend(graph, inputs)
         except RestartAnalysis:
             raise
@@ -143,4 +143,19 @@ def _tracing_settings() -> Iterator[None]:
     # Sizes that happen to be equal in the first batch would otherwise be taken to be always equal.
     unequal_sizes = torch.fx.experimental._config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
     with torch._dynamo.config.patch(dynamo), unequal_sizes:
+        yield
+
+
+@contextmanager
+def _lowering_settings() -> Iterator[None]:
+    autograd = {
+        "force_non_lazy_backward_lowering": True,  # once the backward pass runs, it is too late to fall back
+        "backward_pass_autocast": "off",  # as the trainer runs it
+    }
+    # Norms leave autocast, which would keep the passes out of torch's cache. Its key has these calls' arguments.
+    cacheable = {f"torch.amp.autocast_mode._{edge}_autocast": "" for edge in ("enter", "exit")}
+    with (
+        torch._functorch.config.patch(autograd),
+        torch._inductor.config.patch(unsafe_marked_cacheable_functions=cacheable),
+    ):
         yield
