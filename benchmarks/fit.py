@@ -1,7 +1,7 @@
 """Whether what `plan` says fits does run: every shipped recipe, at real size, on a GPU that holds no data.
 
 python -m benchmarks.fit. Each run takes three steps over two epochs, a preview and a save. It fails if a run that
-should fit does not, or if its peak is more than 10% from the plan's.
+should fit does not, if its peak is more than 10% from the plan's, or if it waits for the GPU in the middle of a pass.
 """
 
 import argparse

@@ -25,7 +25,7 @@ from spotfit.specs.fit_policy import Fit
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from tests.support.dataless_gpu.machine import plug_in
-from tests.support.dataless_gpu.runs_on_it import train
+from tests.support.dataless_gpu.runs_on_it import train, watch_passes
 from train.libraries import forbid_hub_kernels, importing
 
 TOLERANCE = 0.10
@@ -41,7 +41,7 @@ class Case(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A run beside its plan. Sizes are of one GPU, or of one process."""
+    """A run beside its plan. Sizes are of one GPU."""
 
     recipe: str
     gpu: str
@@ -51,22 +51,18 @@ class Row(NamedTuple):
     peak_gb: float | None
     fit: str | None
     """What the trainer gave up."""
-    host_gb: float
-    """The peak of the large tensors in RAM."""
-    waits: dict[str, int]
-    """The lines at which the host waited for the GPU, and how often."""
     fault: str | None
 
     @staticmethod
     def heading() -> list[str]:
-        return ["Recipe", "GPU", "Plan, GB", "Peak, GB", "Error", "Host, GB", "Ran with"]
+        return ["Recipe", "GPU", "Plan, GB", "Peak, GB", "Error", "Ran with"]
 
     def cells(self) -> list[str]:
         planned = f"{self.planned_gb:.3g}" if self.planned_fits else "no fit"
         if not self.peak_gb:
-            return [self.recipe, self.gpu, planned, "no fit", "", "", ""]
+            return [self.recipe, self.gpu, planned, "no fit", "", ""]
         error = f"{self.peak_gb / self.planned_gb - 1:+.0%}" if self.planned_fits else ""
-        return [self.recipe, self.gpu, planned, f"{self.peak_gb:.3g}", error, f"{self.host_gb:.1f}", self.fit or ""]
+        return [self.recipe, self.gpu, planned, f"{self.peak_gb:.3g}", error, self.fit or ""]
 
 
 def run_all(cases: Sequence[Case], jobs: int) -> list[Row]:
@@ -96,6 +92,7 @@ def _run(case: Case, models: Path) -> Row:
         workload = recipe_workload(recipe, spec_of(shipped).shape(shipped))  # by its Hub id, as in a user's plan
         setup, fits = fitted(workload, layout)
         planned, meter = needed_bytes(workload, setup), plug_in(layout.card, layout.gpus)
+        waits = watch_passes(meter)
         peak = fit = fault = None
         try:
             train(recipe, layout.card, layout.gpus)
@@ -107,6 +104,8 @@ def _run(case: Case, models: Path) -> Row:
                 fault = str(error).splitlines()[0]
     if fits and peak and abs(peak / planned - 1) > TOLERANCE:
         fault = f"the peak is {peak / planned - 1:+.0%} from the plan"
+    if waits:
+        fault = f"the host waits for the GPU within a pass, at {', '.join(waits)}"
     return Row(
         recipe=case.recipe,
         gpu=case.machine,
@@ -115,7 +114,5 @@ def _run(case: Case, models: Path) -> Row:
         ran=bool(peak),
         peak_gb=round(peak / 1e9, 4) if peak else None,
         fit=fit,
-        host_gb=round(meter.host_peak / 1e9, 2),
-        waits=dict(meter.waits),
         fault=fault,
     )

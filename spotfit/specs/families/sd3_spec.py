@@ -71,7 +71,7 @@ class Sd3Shape(Shape):
         return (self.resolution / PIXELS_ALONG_A_TOKEN) ** 2 + CLIP_TOKENS + self.t5_length
 
     def encoder_parameters(self) -> float:
-        return self.vae_parameters + self.clip_parameters + self.t5_parameters
+        return self.vae_parameters + self.clip_parameters + (self.t5_parameters if self.uses_t5 else 0)
 
     def encoder_bytes(self, setup: Setup) -> float:
         return 4 * self.vae_parameters  # the text encoders only pass through, a layer at a time

@@ -11,10 +11,12 @@
 #include <c10/core/impl/FakeGuardImpl.h>
 #include <torch/library.h>
 
+#include <memory>
 #include <mutex>
 
 extern "C" {
 int64_t dataless_capacity = INT64_MAX, dataless_live = 0, dataless_peak = 0;
+int64_t dataless_start = 0;  // raised for each new "process", to which earlier ones' memory does not count
 }
 
 namespace {
@@ -28,9 +30,14 @@ struct Counting final : c10::Allocator {
   static inline std::mutex lock;
   uint64_t next_address = 1ull << 60;
 
-  static void release(void* size) {
+  struct Block {
+    int64_t size, start;
+  };
+
+  static void release(void* context) {
     std::lock_guard guard(lock);
-    dataless_live -= reinterpret_cast<int64_t>(size);
+    std::unique_ptr<Block> block(static_cast<Block*>(context));
+    if (block->start == dataless_start) dataless_live -= block->size;
   }
 
   c10::DataPtr allocate(size_t bytes) override {
@@ -42,7 +49,7 @@ struct Counting final : c10::Allocator {
     dataless_peak = std::max(dataless_peak, dataless_live);
     void* address = reinterpret_cast<void*>(size ? next_address : 0);
     next_address += size;
-    return {address, reinterpret_cast<void*>(size), release, GPU};
+    return {address, new Block{size, dataless_start}, release, GPU};
   }
 
   void copy_data(void*, const void*, size_t) const override {}

@@ -4,7 +4,6 @@ The host computes as ever, except with large floating-point tensors, such as wei
 """
 
 import threading
-import weakref
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -18,7 +17,8 @@ CPU = torch.device("cpu")
 LARGE = 1 << 18
 FEW = 64
 COPIES = (aten._to_copy.default, aten.clone.default, aten.copy_.default)
-UNMARKED_VIEWS = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.empty.memory_format)
+# Like views, these run as they are: the first two are views that do not say so.
+PLAIN = (aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.empty.memory_format)
 ON_CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 
 _rules = {}
@@ -38,8 +38,8 @@ class Dispatch(TorchDispatchMode):
         kwargs = kwargs or {}
         if DTensor in types:
             return NotImplemented  # it comes back with its local part
-        if op.is_view or op in UNMARKED_VIEWS or op.namespace == "profiler" or torch.Tag.inplace_view in op.tags:
-            return self._counted(op(*args, **kwargs)) if op is aten.empty.memory_format else op(*args, **kwargs)
+        if op.is_view or op in PLAIN or op.namespace == "profiler" or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs)
         if op is aten.is_pinned.default:
             return args[0].is_cpu
         if op.namespace in ("c10d", "_c10d_functional", "fsdp"):
@@ -73,17 +73,9 @@ class Dispatch(TorchDispatchMode):
         with self, torch._C._AutoDispatchBelowADInplaceOrView():
             return op.redispatch(ON_CUDA, *args, **kwargs)
 
-    def _counted(self, tensor):
-        if tensor.is_cpu and tensor.numel() >= LARGE:
-            self.meter.count_host(size := tensor.untyped_storage().nbytes())
-            weakref.finalize(tensor.untyped_storage(), self.meter.count_host, -size)
-        return tensor
-
     def _outputs(self, wanted, tensors):
         if isinstance(wanted, New):
-            return self._counted(
-                torch.empty_strided(wanted.shape, wanted.strides, dtype=wanted.dtype, device=wanted.device)
-            )
+            return torch.empty_strided(wanted.shape, wanted.strides, dtype=wanted.dtype, device=wanted.device)
         if isinstance(wanted, Same):
             return tensors[wanted.number]
         if isinstance(wanted, tuple | list):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import threading
 from types import SimpleNamespace
@@ -45,6 +46,13 @@ def plug_in(card, count=1):
 def counter(name):
     """The allocator's `capacity`, `live` or `peak` bytes. Its `value` can be set."""
     return ctypes.c_int64.in_dll(ctypes.CDLL(None), f"dataless_{name}")
+
+
+def forget_memory():
+    """Empties the card, as the end of a process would. torch's own C++ objects keep some tensors alive."""
+    gc.collect()
+    counter("start").value += 1
+    counter("live").value = counter("peak").value = 0
 
 
 def _dispatch_in_every_thread(meter, has_ampere):

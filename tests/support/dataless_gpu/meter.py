@@ -35,9 +35,6 @@ class Meter:
     """The copies and reads for which the host would wait until the GPU is idle, by the line that asked."""
     uploaded: int = 0
     """Bytes from the host."""
-    host_live: int = 0
-    host_peak: int = 0
-    """Of the host's large tensors, without those that are mapped from files."""
 
     def reset(self):
         self.launched, self.waits, self.uploaded = Counter(), Counter(), 0
@@ -56,7 +53,3 @@ class Meter:
         while frame.f_back and any(part in frame.f_code.co_filename for part in ("/torch/", "/dataless_gpu/")):
             frame = frame.f_back
         self.waits[f"{frame.f_code.co_filename.rpartition('site-packages/')[2]}:{frame.f_lineno}"] += 1
-
-    def count_host(self, size):
-        self.host_live += size
-        self.host_peak = max(self.host_peak, self.host_live)

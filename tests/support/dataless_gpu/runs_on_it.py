@@ -1,7 +1,7 @@
 """A whole run on the data-less GPU: the real launcher, loader, loop, previews and saves, in this process."""
 
-import gc
 import shutil
+from collections import Counter
 from types import SimpleNamespace
 
 import psutil
@@ -9,8 +9,9 @@ import safetensors.torch
 import torch
 from accelerate.state import AcceleratorState
 
+from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
-from tests.support.dataless_gpu.machine import counter, described
+from tests.support.dataless_gpu.machine import counter, described, forget_memory
 from train.engine.stepper import Stepper
 from train.engine.worker import work
 from train.gpu import preflight, telemetry
@@ -28,9 +29,7 @@ class InThisProcess:
 
     def begin(self, session):
         AcceleratorState._reset_state(True)
-        gc.collect()
-        assert not torch.cuda.memory_allocated(), "an earlier start still holds memory"
-        torch.cuda.reset_peak_memory_stats()
+        forget_memory()
         work(session).write(session.work / "outcome-0.json")
 
     def wait(self, seconds):
@@ -52,6 +51,27 @@ def train(recipe, card, count):
     launch(Job(recipe=recipe), InThisProcess)
 
 
+def watch_passes(meter):
+    """Counts the lines that wait for the GPU between a forward pass's first block and the end of its backward pass."""
+    found, before = Counter(), []
+    create, backward = Stepper.__init__, torch.Tensor.backward
+
+    def at_first_block(*_):
+        if torch.is_grad_enabled() and torch._C._current_graph_task_id() < 0:  # neither scoring nor recomputing
+            before[:] = [meter.waits.copy()]
+
+    def watched(stepper, task, *others):
+        create(stepper, task, *others)
+        task.blocks[0].register_forward_pre_hook(at_first_block)
+
+    def counted(loss, *arguments, **options):
+        backward(loss, *arguments, **options)
+        found.update(meter.waits - before.pop() if before else {})
+
+    Stepper.__init__, torch.Tensor.backward = watched, counted
+    return found
+
+
 def _forget_peaks_of_failed_tries():
     """A try that runs out of memory has filled the card, which says nothing of the fit that the run settles on."""
     gradients = Stepper._own_gradients
@@ -69,10 +89,15 @@ def _forget_peaks_of_failed_tries():
 
 def _leave_out_large_files():
     """A save runs up to the writing of its bytes, which would be gigabytes of zeros."""
-    write = safetensors.torch.serialize_file
+    write, commit = safetensors.torch.serialize_file, RunFolder.commit
 
     def serialize(tensors, path, metadata=None):
         is_small = sum(each.data_len for each in tensors.values()) < LARGEST_FILE
         write(tensors if is_small else {}, path, metadata=metadata)
 
-    safetensors.torch.serialize_file = serialize
+    def commit_small(run, name, files, *others):  # a full export also has the frozen encoders
+        return commit(
+            run, name, {key: path for key, path in files.items() if path.stat().st_size < LARGEST_FILE}, *others
+        )
+
+    safetensors.torch.serialize_file, RunFolder.commit = serialize, commit_small
