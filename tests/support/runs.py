@@ -71,6 +71,17 @@ def train(*overrides):
     return loaded.run_location if "://" in loaded.output else Path(loaded.run_location)
 
 
+def ready_to_compile():
+    """Forgets all graphs, so that a worker's thread can compile its own."""
+    import torch
+    from torch._subclasses import FakeTensorMode
+
+    torch.compiler.reset()
+    # With no GPU, torch 2.11's CUDA build gives the first thread that traces a guard, and crashes once that has ended.
+    with FakeTensorMode():
+        pass
+
+
 def dataset(recipe, scratch="scratch", **options):
     from train.data.data_kind import kind_of
 

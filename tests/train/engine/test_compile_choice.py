@@ -4,7 +4,10 @@ import pytest
 import torch
 
 from spotfit.gpus import Gpu
+from spotfit.image.context import ImageSource
+from spotfit.planning.workloads import recipe_workload
 from spotfit.runfolder.records import Frozen, FrozenFile
+from spotfit.specs.task_spec import spec_of
 from tests.support import runs, texts
 from train.engine import compile_choice
 from train.engine.compile_choice import choose_compiling
@@ -45,12 +48,18 @@ def test_true_compiles_any_run_that_trains_a_block():
     assert not choice("train.compile=true", steps=1, is_trained=False).compiles
 
 
+def test_auto_gets_an_image_with_a_compiler_and_a_plan_that_fits_without_one():
+    recipe = runs.recipe("train.compile=Auto", "train.steps=1")
+    assert ImageSource(recipe, "cpu").arguments["COMPILER"] == "g++"
+    assert not recipe_workload(recipe, spec_of(recipe).shape(recipe), offline=True).setup.compiled
+
+
 @pytest.mark.parametrize("is_long", [False, True])
 def test_auto_trains_as_false_does_in_a_short_run_and_where_there_is_no_compiler(is_long, monkeypatch, caplog):
     def no_compiler(graph, inputs):
         raise FileNotFoundError("g++")
 
-    torch.compiler.reset()
+    runs.ready_to_compile()
     monkeypatch.setattr("torch._dynamo.lookup_backend", lambda name: no_compiler)
     monkeypatch.setattr(compile_choice, "LEAST_BLOCK_SECONDS", 3600 if is_long else 0)
     texts.jsonl([{"text": "ab"[n % 2] * 5, "label": n % 2} for n in range(8)])

@@ -60,7 +60,7 @@ class Counting:
 
 @pytest.fixture(autouse=True)
 def backend(monkeypatch):
-    torch.compiler.reset()
+    runs.ready_to_compile()
     counters.clear()
     monkeypatch.setattr("train.engine.worker.compile_blocks", partial(compile_blocks, backend=(counting := Counting())))
     return counting
