@@ -54,8 +54,8 @@ class Trials:
         is_reused = frozen.schedule_steps * frozen.repeats > frozen.steps_per_epoch
         # A trial fills only a little of a cache, so it cannot show that all would fit on the GPU.
         places = [place for place in ("ram", "disk", "none") if place != recipe.data.cache and has_cache and is_reused]
-        # `auto` is only tried against `false`: a trial leaves out the time of compiling, which `auto` has weighed.
-        compiles = [recipe.train.compile is False] if shutil.which("g++") else []
+        # `auto` stays: it weighs the time of compiling, which a trial leaves out.
+        compiles = [not recipe.train.compile] if recipe.train.compile != "auto" and shutil.which("g++") else []
         return {"data.workers": sorted(threads), "data.cache": places, "train.compile": compiles}
 
     def _recipe_with(self, settings: dict[str, Any]) -> Recipe:

@@ -11,6 +11,7 @@ from spotfit.specs.task_spec import spec_of
 from tests.support import runs, texts
 from train.engine import compile_choice
 from train.engine.compile_choice import choose_compiling
+from train.launch.trials import Trials
 
 L4, H100 = Gpu("L4", 0, (8, 9)), Gpu("H100", 0, (9, 0))
 
@@ -52,6 +53,14 @@ def test_auto_gets_an_image_with_a_compiler_and_a_plan_that_fits_without_one():
     recipe = runs.recipe("train.compile=Auto", "train.steps=1")
     assert ImageSource(recipe, "cpu").arguments["COMPILER"] == "g++"
     assert not recipe_workload(recipe, spec_of(recipe).shape(recipe), offline=True).setup.compiled
+
+
+@pytest.mark.parametrize(("setting", "tried"), [("false", [True]), ("true", [False]), ("auto", [])])
+def test_tune_tries_the_other_setting_but_leaves_auto(setting, tried, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda program: program)
+    frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=1, shards=[])
+    session = SimpleNamespace(recipe=runs.recipe(f"train.compile={setting}"), frozen=frozen, processes=1)
+    assert Trials(session, None, None, None)._axes()["train.compile"] == tried
 
 
 @pytest.mark.parametrize("is_long", [False, True])
