@@ -23,11 +23,12 @@ SAMPLES_AT_ONCE = 8  # through one layer: enough to fill a GPU, at a few hundred
 def load_streamed(kind: Any, folder: Path, device: Device) -> Any:
     """A transformers model that is called as usual, with inputs on the device, and under `no_grad`."""
     # transformers keeps a file's mapping only for weights that it need not cast, so all casts wait for the device.
-    overflowing, kind._keep_in_fp32_modules = kind._keep_in_fp32_modules, None
+    family = next(each for each in kind.__mro__ if "_keep_in_fp32_modules" in vars(each))
+    overflowing, family._keep_in_fp32_modules = family._keep_in_fp32_modules, None
     try:
         model = kind.from_pretrained(folder, dtype=_stored_dtype(folder), use_safetensors=True)
     finally:
-        kind._keep_in_fp32_modules = overflowing
+        family._keep_in_fp32_modules = overflowing
     in_fp32 = set(overflowing or ()) if device.dtype == torch.float16 else set()
     dtypes = {
         parameter: torch.float32 if in_fp32 & set(name.split(".")) else device.dtype

@@ -40,12 +40,14 @@ class Dispatch(TorchDispatchMode):
             return NotImplemented  # it comes back with its local part
         if op.is_view or op in PLAIN or op.namespace == "profiler" or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs)
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):  # a sharded tensor works out a shape
+            return op(*args, **kwargs)
         if op is aten.is_pinned.default:
             return args[0].is_cpu
         if op.namespace in ("c10d", "_c10d_functional", "fsdp"):
             return self._made_of_others(op, args, kwargs)
         tensors = []
-        key = (op, _signature(args, tensors), _signature(kwargs.items(), tensors))
+        key = (op, self.has_ampere, _signature(args, tensors), _signature(kwargs.items(), tensors))
         on_device = any(each.is_cuda for each in tensors) or kwargs.get("device", CPU).type == "cuda"
         if not on_device and not any(each.numel() >= LARGE and each.is_floating_point() for each in tensors):
             return op(*args, **kwargs)

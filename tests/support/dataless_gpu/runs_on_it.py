@@ -66,7 +66,9 @@ def watch_passes(meter):
 
     def counted(loss, *arguments, **options):
         backward(loss, *arguments, **options)
-        found.update(meter.waits - before.pop() if before else {})
+        waits = meter.waits - before.pop() if before else {}
+        # Once the step's last backward pass is over, DDP reads which weights it has reached.
+        found.update({line: count for line, count in waits.items() if not line.startswith("accelerate/")})
 
     Stepper.__init__, torch.Tensor.backward = watched, counted
     return found

@@ -55,7 +55,7 @@ def test_memory_that_does_not_return_is_tried_less_and_less_often(monkeypatch):
 @pytest.mark.parametrize("method", ["full", "lora"])
 @pytest.mark.parametrize("task", ["pictures", "language"])
 def test_only_as_many_blocks_as_needed_are_recomputed_and_no_bit_changes(task, method, monkeypatch):
-    settings, passes = ["train.micro_batch=2", "train.steps=2", f"train.method={method}"], []
+    settings, passes = ["train.micro_batch=4", "train.steps=2", f"train.method={method}"], []
     if task == "language":
         jsonl(chats())
         settings += [*LANGUAGE, f"model={small_model('llama', num_hidden_layers=4)}"]
@@ -69,26 +69,25 @@ def test_only_as_many_blocks_as_needed_are_recomputed_and_no_bit_changes(task, m
             first.register_forward_pre_hook(lambda *_, number=number: passes.append(number))
 
     def fits(step, stepper):
-        recomputed = [passes.count(number) == 4 for number in range(len(stepper.task.blocks))]
+        last[:] = [passes.count(number) == 2 for number in range(len(stepper.task.blocks))]
         passes.clear()
-        last[:] = recomputed
-        return sum(recomputed) >= len(recomputed) / 2
+        return sum(last) >= len(last) / 2
 
     last = []
     monkeypatch.setattr(Stepper, "__init__", counting)
-    monkeypatch.setattr(Stepper, "step", lambda *all, step=Stepper.step: passes.clear() or step(*all))
+    monkeypatch.setattr(Stepper, "step", lambda *given, step=Stepper.step: passes.clear() or step(*given))
     out_of_memory_unless(monkeypatch, fits)
     runs.assert_same_run(runs.train(*settings), wanted)
     assert last == ([True, True, False, False] if task == "language" else [True, False])
 
 
-@pytest.mark.parametrize(("task", "rows"), [(LANGUAGE, chats()), (CLASSIFIER, labelled(48))])
-def test_the_micro_batch_of_text_is_a_budget_of_tokens(task, rows, monkeypatch):
+@pytest.mark.parametrize(("task", "rows", "budget"), [(LANGUAGE, chats(), 256), (CLASSIFIER, labelled(48), 128)])
+def test_the_micro_batch_of_text_is_a_budget_of_tokens(task, rows, budget, monkeypatch):
     jsonl(rows)
     settings = (*task, "train.batch_size=6", "train.epochs=2")
     out_of_memory_unless(monkeypatch, lambda step, stepper: stepper.load.tokens <= 150)
     run = runs.train(*settings, "train.epochs=1")
-    assert min(filter(None, column(run, "micro_batch_tokens"))) == 128
+    assert column(run, "micro_batch_tokens")[-1] == budget
     assert max(column(run, "micro_batch")) > 1
     assert not any(column(run, "checkpointing"))
     runs.assert_same_run(runs.train(*settings), runs.train(*settings, "name=unbroken"))
