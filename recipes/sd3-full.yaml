@@ -17,7 +17,7 @@ data:
   # filter: score >= 10
 
 train:
-  method: full              # 2B parameters at 16 bytes are 32 GB, before the encoders and activations
+  method: full              # 2B parameters at 16 bytes are 32 GB, before activations
   optimizer: adamw          # adamw8bit saves 12 GB, adafactor 16 GB
   epochs: 2
   batch_size: 32            # the same on any number of GPUs

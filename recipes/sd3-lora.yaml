@@ -27,7 +27,7 @@ preview:
   prompts: ["ohwx, a photo on a beach", "ohwx, a pencil drawing"]
 
 sd3:
-  t5: true                  # false saves 9.5 GB of download and of memory
+  t5: true                  # false saves 9.5 GB of download and of disk
 
 compute:
   gpu: any                  # a missing GPU is an error

@@ -7,7 +7,7 @@ from spotfit.specs.text_shape import TextShape
 
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
 # Shares of a layer's activations.
-KEPT_WHEN_COMPILED = 0.6
+KEPT_WHEN_COMPILED = 0.85
 KEPT_WITHOUT_GRADIENTS = 0.6
 
 

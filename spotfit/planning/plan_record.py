@@ -27,6 +27,8 @@ class FitSettings(_Record):
     checkpointing: bool
     shards: int
     parks_encoders: bool = False
+    checkpointed_share: float = 0
+    """Of the model's blocks."""
 
 
 class HostUse(_Record):

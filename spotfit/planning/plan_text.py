@@ -65,9 +65,10 @@ def _needs_lines(machine: MachineFit) -> list[str]:
 
 
 def _savings(settings: FitSettings) -> list[str]:
+    share = settings.checkpointed_share
     marks = {
         f"micro-batch {settings.micro_batch}": True,
-        "checkpointing": settings.checkpointing,
+        f"checkpointing in {share:.0%} of the blocks" if 0 < share < 1 else "checkpointing": settings.checkpointing,
         "parked encoders": settings.parks_encoders,
         f"{settings.shards} shards": settings.shards > 1,
     }

@@ -145,6 +145,7 @@ def _settings(setup: Setup) -> FitSettings:
         checkpointing=bool(setup.checkpointing),
         shards=setup.shards,
         parks_encoders=setup.parks_frozen,
+        checkpointed_share=float(setup.checkpointing),
     )
 
 

@@ -211,9 +211,9 @@ class Train(Section):
     batch_size: int = Field(default=32, ge=1, le=1_000_000)
     """Samples in a step, the same on any number of GPUs."""
     micro_batch: Auto | Count = "auto"
-    """Samples on a GPU at once. `auto` backs off until it fits."""
+    """Samples on a GPU at once. `auto` shrinks to fit and grows back, by tokens for text."""
     activation_checkpointing: Auto | bool = "auto"
-    """Recomputes activations to save memory. `auto`: only if a micro-batch of 1 does not fit."""
+    """Recomputes activations to save memory. `auto`: in as many blocks as one sample needs to fit."""
     sharding: Annotated[Literal["auto"] | Sharding, BeforeValidator(_yes_or_no)] = "auto"
     """Splits weights, gradients and optimizer over a node's GPUs, or over all. `auto`: the least that fits."""
     optimizer: Annotated[Literal["adamw", "adamw8bit", "adafactor"], Folded] = "adamw"

@@ -143,7 +143,7 @@ class Sd3Spec(FamilySpec):
         return replace(shape, resolution=recipe.data.resolution, uses_t5=recipe.sd3.t5, t5_length=recipe.sd3.t5_length)
 
     def memory_savings(self, recipe: Recipe) -> list[str]:
-        return ["sd3.t5: false"] if recipe.sd3.t5 else []
+        return [f"sd3.t5_length: {CLIP_TOKENS}"] if recipe.sd3.t5_length > CLIP_TOKENS else []
 
     def sample_settings(self, recipe: Recipe) -> tuple[object, ...]:
         return (recipe.sd3.t5_length,)

@@ -7,6 +7,7 @@ import os
 import threading
 from types import SimpleNamespace
 
+import bitsandbytes  # noqa: F401 (imported after `plug_in`, it would look for the real CUDA libraries)
 import torch
 import torch.distributed as dist
 
