@@ -78,9 +78,9 @@ def _cells(timing: Timing, own: Timing | None, recipe: Recipe, gpu: Gpu | None) 
         f"{seconds / median(own.seconds):.2f}×" if own and not is_own else "",
         f"{_operations(workload) / seconds / (card.tflops * 1e12):.1%}" if card else NONE,
         f"{timing.first_seconds:.1f}",
-        f"{timing.peak_bytes / 1e9:.2f}",
-        f"{timing.run_peak_bytes / 1e9:.2f}",
-        f"{needed_bytes(workload, setup) / 1e9:.2f}" if is_own else "",
+        f"{timing.peak_bytes / 1e9:#.3g}",
+        f"{timing.run_peak_bytes / 1e9:#.3g}",
+        f"{needed_bytes(workload, setup) / 1e9:#.3g}" if is_own else "",
     ]
 
 
