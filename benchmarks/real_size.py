@@ -6,6 +6,7 @@ A hollow file is a header and a hole: it reads as zeros, and takes no disk. Noth
 import json
 import os
 import struct
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import split_state_dict_into_shards_factory
 from PIL import Image
 
 from spotfit.paths import usable_cores
@@ -43,10 +45,14 @@ class Sd3Sizes(NamedTuple):
     t5_layers: int = 24
 
 
-def _write_weights(model: Any, dtype: torch.dtype, path: Path, is_hollow: bool) -> None:
-    """Writes the tensors of a model on the meta device, a few at a time. Tied ones are stored once."""
+def _stored_tensors(model: Any) -> dict[str, torch.Tensor]:
+    """Tied ones are stored once."""
     own = dict(model.named_parameters()) | dict(model.named_buffers())
-    tensors = {name: each for name, each in model.state_dict().items() if name in own}
+    return {name: each for name, each in model.state_dict().items() if name in own}
+
+
+def _write_weights(tensors: dict[str, torch.Tensor], dtype: torch.dtype, path: Path, is_hollow: bool) -> None:
+    """Writes values for tensors on the meta device, a few at a time."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     size = 0
     for name, tensor in tensors.items():
@@ -59,7 +65,8 @@ def _write_weights(model: Any, dtype: torch.dtype, path: Path, is_hollow: bool) 
         body = file.tell()
         file.truncate(body + size)
 
-    def fill(seed: int, name: str) -> None:
+    def fill(name: str) -> None:
+        seed = zlib.crc32(name.encode())
         if len(shape := tensors[name].shape) > 1:
             values = torch.randn(shape, generator=torch.Generator().manual_seed(seed)).mul_(0.02)
         else:  # a norm's scale, or a bias
@@ -71,22 +78,30 @@ def _write_weights(model: Any, dtype: torch.dtype, path: Path, is_hollow: bool) 
     if not is_hollow:
         # torch draws on one core, and a GPU that waits for billions of numbers is billed.
         with ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
-            list(pool.map(fill, range(len(tensors)), tensors))
+            list(pool.map(fill, tensors))
 
 
 def _write_transformers(kind: Any, config: Any, dtype: torch.dtype, folder: Path, is_hollow: bool) -> None:
     with torch.device("meta"):
-        model = kind(config)
+        tensors = _stored_tensors(kind(config).to(dtype))
     config.dtype, config.architectures = dtype, [kind.__name__]
     config.save_pretrained(folder)
-    _write_weights(model, dtype, folder / "model.safetensors", is_hollow)
+    # In parts, as they are published: Linux will not map a file that is larger than its RAM.
+    parts = split_state_dict_into_shards_factory(
+        tensors, get_storage_size=lambda each: each.nbytes, filename_pattern="model{suffix}.safetensors"
+    )
+    for file, names in parts.filename_to_tensors.items():
+        _write_weights({name: tensors[name] for name in names}, dtype, folder / file, is_hollow)
+    if parts.is_sharded:
+        index = {"metadata": parts.metadata, "weight_map": parts.tensor_to_filename}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index))
 
 
 def _write_diffusers(kind: Any, folder: Path, is_hollow: bool, **settings: Any) -> None:
     with torch.device("meta"):
         model = kind(**settings)
     model.save_config(folder)
-    _write_weights(model, torch.float16, folder / "diffusion_pytorch_model.safetensors", is_hollow)
+    _write_weights(_stored_tensors(model), torch.float16, folder / "diffusion_pytorch_model.safetensors", is_hollow)
 
 
 def _write_sd3(sizes: Sd3Sizes, folder: Path, is_hollow: bool, **transformer: Any) -> None:

@@ -54,6 +54,8 @@ class TextShape(Shape):
     def kept_by_a_layer(self, setup: Setup) -> float:
         value, stream, width = setup.value_bytes, setup.stream_bytes, self.width
         inner = self.inner_copies * self.inner
+        if self.experts > 1:  # each chosen expert gets a copy of the token, and gives an output of its own
+            inner += 2 * self.experts_a_token * width
         if self.is_gated:  # each of the two norms' input and output; queries, keys, values and their result
             queries = self.query_width or width
             attention = 2 * queries + 2 * (self.key_width if setup.has_flash else queries)

@@ -31,7 +31,7 @@ def plug_in(card, count=1):
     """Makes `cuda` such a card, the first of `count`, and returns its meter. Tensors may take the card's `room`."""
     meter, (gpu, *_) = Meter(), described(card)
     counter("capacity").value = int(card.room)
-    _replace_cuda_calls(gpu, count)
+    _replace_cuda_calls(gpu, count, card.memory_gbps)
     _replace_resizing()
     _kept.append(aten := torch.library.Library("aten", "IMPL"))
     for name in FUSED:
@@ -85,10 +85,12 @@ class _Queue:
         return _Queue()
 
 
-def _replace_cuda_calls(gpu, count):
+def _replace_cuda_calls(gpu, count, memory_gbps):
     capacity, live, peak = map(counter, ("capacity", "live", "peak"))
     major, minor = gpu.capability
     properties = SimpleNamespace(name=gpu.name, major=major, minor=minor, total_memory=gpu.memory, uuid="0")
+    # transformers multiplies these to the bandwidth, by which it chooses a kernel for experts. In kHz and bits.
+    properties.memory_clock_rate, properties.memory_bus_width = memory_gbps * 1000, 4000
     answers = {
         "is_available": True,
         "is_initialized": True,
