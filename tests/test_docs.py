@@ -23,7 +23,8 @@ def blocks(page, language):
 
 
 def commands(page, *programs):
-    lines = (shlex.split(line, comments=True) for block in blocks(page, "sh") for line in block.splitlines())
+    joined = (block.replace("\\\n", " ") for block in blocks(page, "sh"))
+    lines = (shlex.split(line, comments=True) for block in joined for line in block.splitlines())
     return [words for words in lines if words and words[0] in programs]
 
 

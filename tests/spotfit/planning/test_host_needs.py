@@ -146,11 +146,11 @@ def test_loading_exporting_and_merging_take_the_planned_ram():
 def test_the_table_names_all_that_a_machine_needs():
     made = plan("sd3-full", gpu="L4", gpus="2")
     chosen = option(made, "g2-standard-24")
-    chosen = chosen.model_copy(
-        update={"settings": chosen.settings.model_copy(update={"checkpointing": True, "parks_encoders": True})}
-    )
+    savings = {"checkpointing": True, "checkpointed_share": 0.25, "parks_encoders": True}
+    chosen = chosen.model_copy(update={"settings": chosen.settings.model_copy(update=savings)})
     row = next(line for line in plan_text(made.model_copy(update={"options": [chosen]})).splitlines() if "g2-" in line)
-    assert re.search(r"4\d GB +6\d GB +micro-batch \d, checkpointing, parked encoders, 2 shards$", row)
+    fits_with = r"micro-batch \d, checkpointing in 25% of the blocks, parked encoders, 2 shards"
+    assert re.search(rf"4\d GB +6\d GB +{fits_with}$", row)
 
 
 def test_a_gpu_that_no_machine_has_is_not_priced():
