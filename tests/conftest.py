@@ -54,6 +54,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The pretrained models take minutes each. Started last, they would leave the other cores idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("models"))
+
+
 def pytest_unconfigure():
     _WEB.close()
 

@@ -123,12 +123,13 @@ class FitPolicy:
     def after(self, plan: MemoryPlan, load: Load) -> MemoryPlan | None:
         """The plan to try when `plan` has run out of memory on that load. None if nothing is left to give up."""
         fit, sharding = plan
-        if self.micro_batch == "auto" and load.samples > 1:
-            if load.tokens:  # a power of two, so that the budget does not depend on the batch that happened to fail
-                return MemoryPlan(fit._replace(tokens=1 << (load.tokens - 1).bit_length() - 1), sharding)
-            return MemoryPlan(fit._replace(micro_batch=self._micro_batch_below(load.samples)), sharding)
-        if self.micro_batch == "auto":  # the rest makes room for this one sample, and so for no more than it
-            fit = fit._replace(tokens=load.tokens) if load.tokens else fit._replace(micro_batch=1)
+        if self.micro_batch == "auto" and load.tokens:
+            if load.samples > 1:  # a power of two, so that the budget does not depend on the batch that has failed
+                return MemoryPlan(fit._replace(tokens=1 << ((load.tokens - 1).bit_length() - 1)), sharding)
+            fit = fit._replace(tokens=load.tokens)  # the rest makes room for this one sample, and so for no more
+        elif self.micro_batch == "auto" and fit.micro_batch > 1:
+            smaller_sizes = (size for size in halves(self.first_fit().micro_batch) if size < load.samples)
+            return MemoryPlan(fit._replace(micro_batch=next(smaller_sizes, 1)), sharding)
         if self.checkpointing == "auto" and fit.checkpointing < 1:
             return MemoryPlan(fit._replace(checkpointing=min(1, fit.checkpointing + self.checkpointing_step)), sharding)
         if self.can_park and not fit.parks_frozen:
@@ -148,9 +149,6 @@ class FitPolicy:
             return fit._replace(tokens=doubled if doubled < first.micro_batch * longest else None)
         larger = [size for size in halves(first.micro_batch) if size > fit.micro_batch]
         return fit._replace(micro_batch=larger[-1]) if larger else None
-
-    def _micro_batch_below(self, samples: int) -> int:
-        return next(size for size in halves(self.first_fit().micro_batch) if size < samples)
 
     def plans(self, state: float, gpu_memory: float | None, load_of: Callable[[Fit], Load]) -> Iterator[MemoryPlan]:
         """Every plan, in the order in which a run that keeps running out of memory tries them."""

@@ -34,9 +34,9 @@ def test_every_shipped_recipe_that_can_be_planned_is_tried():
 @pytest.mark.parametrize(
     "cases",
     [
-        "--recipe sd3-lora lm-125m classifier --gpu T4",
-        "--recipe sd3-full lm-7b-lora --gpu A100-40 --set train.batch_size=2",
-        "--recipe lm-7b-full --gpu 8xA100-40 --set train.batch_size=32",
+        "--recipe sd3-lora lm-125m classifier --gpu T4 --set train.batch_size=4",
+        "--recipe sd3-full --gpu A100-40 --set train.batch_size=2",
+        "--recipe lm-7b-full --gpu 8xA100-40 --set train.batch_size=64",
     ],
 )
 def test_what_the_plan_says_fits_runs_within_a_tenth_of_it(cases):

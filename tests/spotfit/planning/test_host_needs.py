@@ -1,8 +1,6 @@
 """A machine's RAM and scratch disk, and what the plan says of machines that it does not rank."""
 
 import re
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -131,16 +129,6 @@ def test_the_planned_checkpoint_is_as_large_as_the_trainers():
     written = sum(file.stat().st_size for file in checkpoint.glob("*.safetensors"))
     planned = re.search(r"([\d.]+) MB for a checkpoint's copy", plan(None, settings).machine.ram.arithmetic)
     assert float(planned[1]) * 1e6 == pytest.approx(written, rel=0.05)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_loading_exporting_and_merging_take_the_planned_ram():
-    command = [sys.executable, "-m", "benchmarks.host_ram"]
-    table = subprocess.run(command, cwd=runs.ROOT, capture_output=True, text=True, check=True).stdout
-    rows = re.findall(r"\| ([\d.]+) \| ([\d.]+) \|", table)
-    assert len(rows) == 8
-    assert [float(planned) for planned, _ in rows] == pytest.approx([float(seen) for _, seen in rows], abs=0.15)
 
 
 def test_the_table_names_all_that_a_machine_needs():

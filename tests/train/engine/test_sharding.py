@@ -90,10 +90,14 @@ def test_sharded_sd3_agrees_with_one_process(method):
 
 @pytest.mark.slow
 def test_a_replica_that_does_not_fit_gives_up_its_activations_and_is_then_sharded():
-    Path("room").write_text("2")
+    Path("room").write_text("5")
     settings = [*SCORED, "compute.processes=2", "train.micro_batch=1", "train.activation_checkpointing=auto"]
     said = runs.invoke("train", sets=settings, timeout=400).stderr
     assert re.findall(r"The next start has (.*)\.", said) == [
+        *(
+            f"micro-batch 1, activation checkpointing in {share}% of the blocks, sharding none"
+            for share in (25, 50, 75)
+        ),
         "micro-batch 1, activation checkpointing, sharding none",
         "micro-batch 1, sharding full",
     ]
