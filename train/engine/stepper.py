@@ -115,12 +115,9 @@ class Stepper:
 
     def _fit_figures(self) -> dict[str, float]:
         fit = self.fit
-        figures = {
-            "micro_batch": self.load.samples if fit.tokens else fit.micro_batch,
-            "micro_batch_tokens": fit.tokens,
-            "checkpointing": fit.checkpointing,
-        }
-        return {name: value for name, value in figures.items() if value}
+        savings = {"micro_batch_tokens": fit.tokens, "checkpointing": fit.checkpointing}
+        in_use = {name: value for name, value in savings.items() if value}
+        return {"micro_batch": self.load.samples if fit.tokens else fit.micro_batch, **in_use}
 
     def _update_weights(self, lr: float, norm: float) -> None:
         if 0 < (most := self.recipe.train.max_grad_norm) < norm:
