@@ -56,7 +56,7 @@ def test_every_command_and_recipe_key_in_the_manual_exists():
         quoted = re.findall(r"`((?:invoke|spotfit) [a-z][^`]*)`", page.read_text())
         for words in [*commands(page, "invoke"), *map(shlex.split, quoted)]:
             found += len(Parser(all_tasks().to_contexts()).parse_argv(words[1:]))
-        named = r"\b(?:data|train|compute|checkpoint|image|preview|slurm|cluster|sd3|script)\.[a-z_0-9.]*[a-z0-9]"
+        named = r"\b(?:data|train|compute|checkpoint|image|preview|slurm|cluster|sd3|script)\.(?!\d)[a-z_\d.]*[a-z\d]"
         for key in re.findall(rf"(?:`|--set )({named})", page.read_text()):
             assert key in keys or any(each.startswith(f"{key}.") for each in keys), f"{page.name}: {key}"
     assert found > 50
