@@ -97,7 +97,7 @@ def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = 
             fits, speed_from = True, speed.source
     on_host = host_needs(workload, setup, layout)
     shortages = [] if fits else gpu_shortages(workload, layout, setup)
-    shortages += host_shortages(workload, layout, setup, offer.host)
+    shortages += host_shortages(on_host, offer.host)
     if shortages:
         why_not = explained(shortages, workload, layout, offer.host)
         return Option(offer, layout, setup, needed, on_host, tuple(shortages), why_not)

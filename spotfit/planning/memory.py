@@ -3,7 +3,6 @@
 from spotfit.console import count_text
 from spotfit.specs.cost_model import Part, Setup, Shape
 from spotfit.specs.fit_policy import OPTIMIZER_BYTES, recomputed_blocks
-from spotfit.specs.text_shape import TextShape
 
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
 # Shares of a layer's activations.
@@ -19,9 +18,7 @@ def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
     """The model's weights that are not trained, as pairs of a count and the bytes that each takes."""
     if setup.method == "full":
         return []
-    unquantized = shape.parameters
-    if setup.quantized:
-        unquantized = shape.unquantized_parameters() if isinstance(shape, TextShape) else shape.embedding_parameters
+    unquantized = shape.unquantized_parameters() if setup.quantized else shape.parameters
     return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, FOUR_BIT_BYTES)]
 
 

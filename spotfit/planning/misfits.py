@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from spotfit.planning.fit_estimate import fitted, needed_bytes
-from spotfit.planning.host_needs import UNKNOWN_HOST, WINDOWS_BYTES, Host, host_needs
+from spotfit.planning.host_needs import UNKNOWN_HOST, WINDOWS_BYTES, Host, HostNeeds, host_needs
 from spotfit.planning.speed import Layout
 from spotfit.planning.workloads import Workload
 from spotfit.specs.cost_model import Setup
@@ -36,8 +36,8 @@ def gpu_shortages(workload: Workload, layout: Layout, setup: Setup) -> list[Shor
     return [Shortage("gpu", needed, layout.card.room)] if needed > layout.card.room else []
 
 
-def host_shortages(workload: Workload, layout: Layout, setup: Setup, host: Host) -> list[Shortage]:
-    ram, scratch = host_needs(workload, setup, layout)
+def host_shortages(needs: HostNeeds, host: Host) -> list[Shortage]:
+    ram, scratch = needs
     found = []
     if host.ram_room and ram.size > host.ram_room:
         found.append(Shortage("ram", ram.size, host.ram_room, ram.arithmetic))
@@ -64,7 +64,7 @@ def explained(shortages: list[Shortage], workload: Workload, layout: Layout, hos
 
 def _fits(workload: Workload, layout: Layout, host: Host) -> bool:
     setup, fits = fitted(workload, layout)
-    return fits and not host_shortages(workload, layout, setup, host)
+    return fits and not host_shortages(host_needs(workload, setup, layout), host)
 
 
 def _changes(workload: Workload) -> Iterator[tuple[str, Workload]]:

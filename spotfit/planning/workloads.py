@@ -8,13 +8,12 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Recipe, Sharding
 from spotfit.runfolder.findings import Findings
 from spotfit.specs.cost_model import Setup, Shape
-from spotfit.specs.data_specs import USUAL_ROW_BYTES
+from spotfit.specs.data_specs import BYTES_A_TOKEN, USUAL_ROW_BYTES
 from spotfit.specs.task_spec import TaskSpec, spec_of
 from spotfit.specs.text_shape import TextShape
 
 # Assumed where the data cannot tell.
 USUAL_SAMPLES = 10_000
-BYTES_A_TOKEN = 4
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,10 @@ class Shape(ABC):
     def kept_by_a_layer(self, setup: Setup) -> float:
         """The bytes that one layer keeps of each token for the backward pass."""
 
+    def unquantized_parameters(self) -> float:
+        """The parameters that stay in 16 bits when the model is loaded in 4."""
+        return self.embedding_parameters
+
     def input_of_a_layer(self, setup: Setup) -> float:
         """The bytes that a recomputed layer keeps of each token."""
         return self.width * setup.stream_bytes

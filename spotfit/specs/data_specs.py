@@ -18,6 +18,7 @@ from spotfit.storage.transfers import read_head
 
 CHECKED_BYTES = 32 << 20
 MEASURED_BYTES = 8 << 20
+BYTES_A_TOKEN = 4  # assumed of text that has not been tokenized
 # For files whose first bytes cannot tell.
 USUAL_PICTURE_BYTES, USUAL_ROW_BYTES = 200e3, 1000
 _PARQUET_ZSTD_OR_LZ4 = (b"PAR1", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")

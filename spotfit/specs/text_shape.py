@@ -46,7 +46,6 @@ class TextShape(Shape):
         return self.parameters - self.expert_parameters * (1 - self.experts_a_token / self.experts)
 
     def unquantized_parameters(self) -> float:
-        """The parameters that stay in 16 bits when the model is loaded in 4."""
         if not self.has_plain_linears:
             return self.parameters
         return min(self.parameters, self.embedding_parameters + self.expert_parameters)

@@ -15,7 +15,6 @@ from train.models.caches import Tensors
 class PromptEncoder(ABC):
     """All of a family's text encoders. They never stay on the device: see `load_streamed`."""
 
-    modules: torch.nn.ModuleList
     settings: tuple[object, ...]
     """All that decides an encoded caption, beside the model and the device."""
     elements: int

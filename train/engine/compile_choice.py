@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from spotfit.console import duration_text
+from spotfit.specs.data_specs import BYTES_A_TOKEN
 from spotfit.specs.task_spec import spec_of
 from train.session import Session
 
@@ -19,7 +20,6 @@ SHARE_SAVED = 0.15  # of a step's time
 CPU_SPEED = 1e11  # operations a second
 GPU_SPEEDS = {7: 25e12, 8: 100e12, 9: 400e12}  # sustained, by compute capability
 LEAST_BLOCK_SECONDS = 0.003  # a small block waits for its kernels to be launched
-BYTES_A_TOKEN = 4
 PIXELS_A_TOKEN = 16 * 16
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+from train.gpu.gpu_errors import first_line
 from train.libraries import importing
 
 
@@ -15,7 +16,7 @@ def probe() -> dict[str, object]:
             if (torch.ones(8, device=f"cuda:{device}") * 2).sum().item() != 16:
                 raise RuntimeError("a sum on the GPU came out wrong")
     except (RuntimeError, AssertionError) as error:
-        return {"cuda": torch.version.cuda, "devices": 0, "error": str(error).strip().split("\n")[0]}
+        return {"cuda": torch.version.cuda, "devices": 0, "error": first_line(error)}
     return {"cuda": torch.version.cuda, "devices": devices, "error": None}
 
 

@@ -94,7 +94,6 @@ class Dispatch(TorchDispatchMode):
             _sent[_place(target)] = _read(source).to(target.dtype).expand(target.shape).clone()
         if source.is_cuda == target.is_cuda:
             return False
-        self.meter.uploaded += source.nbytes if target.is_cuda else 0
         if not (kwargs.get("non_blocking") or args[2:3] == (True,)):
             self.meter.count_wait()
         return True

@@ -33,11 +33,9 @@ class Meter:
     launched: Counter[Kernel] = field(default_factory=Counter)
     waits: Counter[str] = field(default_factory=Counter)
     """The copies and reads for which the host would wait until the GPU is idle, by the line that asked."""
-    uploaded: int = 0
-    """Bytes from the host."""
 
     def reset(self):
-        self.launched, self.waits, self.uploaded = Counter(), Counter(), 0
+        self.launched, self.waits = Counter(), Counter()
 
     def total(self, figure, *kinds):
         """The sum of a `Kernel`'s `flops`, `moved` or `seconds`, over those kinds or over all."""
