@@ -1,6 +1,5 @@
 """DDP, on CPU processes."""
 
-import json
 import os
 from pathlib import Path
 
@@ -11,17 +10,25 @@ from tests.support.texts import LANGUAGE, chats, jsonl
 
 pytestmark = pytest.mark.slow
 
-# It records the order of the first process's operations in each backward pass.
+# For each of the first process's backward passes: the exchanges begun before its last linear layer, and in all.
+# torch's profiler cannot watch this: when it stops while gloo's thread is still at work, its records are corrupted.
 SPY = """
 import json, os
 if os.environ.get("RANK") == "0":
     import torch
     backward = torch.Tensor.backward
     def recording(self, **options):
-        with torch.profiler.profile() as profile:
-            backward(self, **options)
-        events = sorted(profile.events(), key=lambda event: event.time_range.start)
-        print(json.dumps([event.name for event in events]), file=open("passes.jsonl", "a"))
+        exchanges = torch.distributed.group.WORLD._get_sequence_number_for_group
+        before, at_layers, waiting, seen = exchanges(), [], [self.grad_fn], {None}
+        while waiting:
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                waiting += [each for each, _ in node.next_functions]
+                if node.name() == "AddmmBackward0":
+                    node.register_prehook(lambda _: at_layers.append(exchanges()))
+        backward(self, **options)
+        with open("passes.jsonl", "a") as file:
+            print(json.dumps([at_layers[-1] - before, exchanges() - before]), file=file)
     torch.Tensor.backward = recording
 """
 
@@ -32,10 +39,9 @@ def test_gradients_are_exchanged_once_a_step_while_the_backward_pass_still_runs(
     data.files("inject", {"sitecustomize.py": SPY})
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
     runs.invoke("train", sets=["compute.processes=2", "train.micro_batch=1", "train.precision=bf16"])
-    passes = [json.loads(line) for line in Path("passes.jsonl").read_text().splitlines()]
-    assert ["c10d::allreduce_" in names for names in passes] == [False, True, False, True]
-    for names in passes[1::2]:
-        assert "AddmmBackward0" in names[names.index("c10d::allreduce_") :]
+    passes = runs.lines("passes.jsonl")
+    assert [in_all > 0 for _, in_all in passes] == [False, True, False, True]
+    assert [early > 0 for early, _ in passes] == [False, True, False, True]
 
 
 def test_three_processes_resume_to_the_same_weights():
