@@ -66,6 +66,7 @@ class Bottleneck:
     """Sums the steps' metrics into a verdict."""
 
     on_gpu: bool
+    reads_text: bool = False
     totals: dict[str, float] = field(default_factory=dict)
 
     def add(self, metrics: dict[str, Any]) -> None:
@@ -82,15 +83,17 @@ class Bottleneck:
         if not (seconds := self.totals.get("seconds")):
             return None
         waiting, storage, throttled = (self.totals.get(name, 0) / seconds for name in ("data", "storage", "throttled"))
+        smaller = "" if self.reads_text else " Smaller pictures help too: `pack --max-side`."
         if waiting > WAITING_SHARE and storage > waiting / 2:
             return (
                 f"Bound by storage: {storage:.0%} of the time went to waiting for shards. Keep them in this region, "
-                "shrink them with `pack --max-side`, or raise data.disk_gb until they all fit."
+                f"or raise data.disk_gb until they all fit.{smaller}"
             )
         if waiting > WAITING_SHARE:
+            work = "tokenising" if self.reads_text else "decoding"
             return (
-                f"Bound by the CPU: {waiting:.0%} of the time went to waiting for decoding. Raise data.workers, "
-                "use more cores, or shrink the pictures with `pack --max-side`."
+                f"Bound by the CPU: {waiting:.0%} of the time went to waiting for {work}. Raise data.workers, "
+                f"or use more cores.{smaller}"
             )
         if not self.on_gpu:
             return f"Bound by the CPU, which ran the model; data wait was {waiting:.0%}. A GPU would be faster."

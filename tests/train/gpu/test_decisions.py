@@ -201,6 +201,14 @@ def test_the_verdict_names_the_bottleneck(figures, said):
     assert said in bottleneck.verdict()
 
 
+@pytest.mark.parametrize("storage_wait", [0, 0.35])
+@pytest.mark.parametrize("reads_text", [False, True])
+def test_only_a_run_on_pictures_is_told_to_shrink_them(reads_text, storage_wait):
+    bottleneck = Bottleneck(on_gpu=True, reads_text=reads_text)
+    bottleneck.add({"step_seconds": 1, "data_wait": 0.4, "storage_wait": storage_wait})
+    assert ("--max-side" in bottleneck.verdict()) != reads_text
+
+
 @pytest.mark.parametrize(
     ("size", "processes", "place"), [(1, 1, "gpu"), (5, 1, "ram"), (50, 1, "disk"), (1, 2, "disk"), (500, 1, "none")]
 )
