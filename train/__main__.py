@@ -1,5 +1,6 @@
 """What `accelerate launch -m train` runs in each process."""
 
+import faulthandler
 import logging
 import os
 import signal
@@ -18,6 +19,7 @@ def main() -> None:
         sys.exit("This is a worker, which needs a prepared run.\nStart one with `spotfit train`.")
     # `accelerate launch` leaves its workers running when it is killed.
     on_starter_death(lambda: os.killpg(0, signal.SIGKILL))
+    faulthandler.enable(all_threads=False)  # the launcher tells a crash from a kill by what this prints
     forbid_hub_kernels()
 
     with importing():

@@ -17,6 +17,7 @@ from train.data.batch_loader import worker_count
 from train.gpu.preflight import Hardware
 from train.launch.processes import StartWorkers, WorkerGroup
 from train.launch.trial_search import OUT_OF_MEMORY, OUT_OF_TIME, search
+from train.launch.worker_output import CRASHED
 from train.session import Outcome, Session
 
 TRIAL_BATCHES = 2
@@ -102,8 +103,9 @@ class Trials:
                 reason = outcome.reason or ""
                 if reason.startswith("Out of memory"):
                     return {"fault": OUT_OF_MEMORY}
-                if session.recipe.train.compile is not True:  # the recipe's own fault, which every trial would meet
-                    raise SpotfitError(reason)
+                has_crashed = outcome.state == "interrupted" and reason.startswith(CRASHED)
+                if session.recipe.train.compile is not True and not has_crashed:
+                    raise SpotfitError(reason)  # the recipe's own fault, which every trial would meet
                 return {"fault": reason.splitlines()[0][:80]}
             if has_ended or is_late:
                 return {"fault": f"killed, most likely {OUT_OF_MEMORY}" if has_ended else OUT_OF_TIME}

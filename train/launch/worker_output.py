@@ -1,7 +1,7 @@
 """Passes on what the workers print, and finds in it the cause of an abort.
 
-After a kernel has crashed, a worker often dies inside C++, in NCCL's watchdog or in a tensor's destructor. It then
-writes no outcome, and only its last words tell it from a worker that was killed.
+After a kernel has crashed, a worker often dies inside C++, in NCCL's watchdog or in a tensor's destructor. A library's
+native code can crash too. The worker then writes no outcome, and only its last words tell it from one that was killed.
 """
 
 import contextlib
@@ -14,7 +14,12 @@ from typing import IO
 from train.gpu.gpu_errors import defect_in, is_lost_gpu, reason_for
 from train.session import Outcome
 
+CRASHED = "A worker crashed"
 _LAST_WORDS = re.compile(rb"what\(\): +(?:.*terminated with exception: )?(.*)\n")
+# As faulthandler names each signal. Python 3.12 adds the hyphen.
+_FATAL_SIGNAL = re.compile(
+    rb"Fatal Python error: (Segmentation fault|Bus error|Illegal instruction|Floating.point exception|Aborted)"
+)
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
 _LONGEST_LINE = 4096
 
@@ -26,7 +31,7 @@ class WorkerOutput:
         self.chunks = 0
         """It grows whenever they print."""
         self.abort: Outcome | None = None
-        """How the first worker ended that aborted on a GPU's error."""
+        """How the first worker ended that crashed, or aborted on a GPU's error."""
         self._pipe, self._open_line, self._lock = pipe, b"", threading.Lock()
         os.set_blocking(pipe.fileno(), False)
         threading.Thread(target=self._relay, daemon=True).start()
@@ -52,11 +57,27 @@ class WorkerOutput:
             os.write(2, chunk)
         text = self._open_line + chunk
         self._open_line = text.rpartition(b"\n")[2][-_LONGEST_LINE:]
-        for words in _LAST_WORDS.findall(text):
-            self.abort = self.abort or _outcome_of_abort(words.decode(errors="replace"))
+        endings = [
+            self.abort,
+            *(_outcome_of_abort(words.decode(errors="replace")) for words in _LAST_WORDS.findall(text)),
+            *(_outcome_of_signal(name.decode(errors="replace")) for name in _FATAL_SIGNAL.findall(text)),
+        ]
+        self.abort = min(filter(None, endings), key=lambda each: each.is_secondary, default=None)
 
 
 def _outcome_of_abort(words: str) -> Outcome | None:
     if is_lost_gpu(words):
         return Outcome(state="interrupted", reason=reason_for(words))
     return Outcome(state="failed", reason=reason_for(words)) if defect_in(words) else None
+
+
+def _outcome_of_signal(name: str) -> Outcome:
+    crashed, resume = f"{CRASHED} in native code ({name}). Its stack is above.", "run the same command again to resume."
+    if name == "Illegal instruction":
+        fix = "A library needs an instruction that this processor lacks. Use a newer machine."
+        return Outcome(state="failed", reason=f"{crashed}\n{fix}")
+    if name == "Bus error":
+        fix = f"Check that scratch and /dev/shm have room, and that no model file is being changed, then {resume}"
+        return Outcome(state="interrupted", reason=f"{crashed}\n{fix}")
+    # NCCL aborts a worker that has lost another, whose own fault is then the one to report.
+    return Outcome(state="interrupted", reason=f"{crashed}\n{resume.capitalize()}", is_secondary=name == "Aborted")

@@ -7,9 +7,13 @@ import yaml
 
 from spotfit.errors import SpotfitError
 from spotfit.recipe.editor import set_in_file
-from spotfit.runfolder.records import Trial, Tuning
+from spotfit.runfolder.job import Job
+from spotfit.runfolder.records import TUNING, Trial, Tuning
 from tests.support import data, runs
+from train.launch.processes import ABORT
+from train.launch.run import launch
 from train.launch.trial_search import CHECKPOINTING, MICRO_BATCH, OUT_OF_MEMORY, search
+from train.launch.worker_output import WorkerOutput
 
 WINNER = {MICRO_BATCH: 4, "data.workers": 2}
 RUNS_OUT = """
@@ -67,6 +71,38 @@ def test_a_value_that_another_key_shares_is_left_alone():
     with pytest.raises(SpotfitError, match="yourself"):
         set_in_file(path, WINNER)
     assert path.read_text() == text
+
+
+class EndsAs:
+    """Workers that end at once, having printed these words."""
+
+    def __init__(self, words):
+        self.words = words
+
+    def begin(self, session):
+        reading, writing = os.pipe()
+        output = WorkerOutput(os.fdopen(reading, "rb"))
+        os.write(writing, self.words)
+        output.catch_up()
+        os.close(writing)
+        output.abort.write(session.work / ABORT)
+
+    def wait(self, seconds):
+        return True
+
+    def kill(self):
+        pass
+
+
+def test_a_crash_ends_only_its_trial_unless_every_trial_would_meet_it():
+    data.shards("shards", [4])
+    job = Job(recipe=runs.recipe("train.trial_minutes=1"))
+    with pytest.raises(SpotfitError, match="this processor lacks"):
+        launch(job, lambda *_: EndsAs(b"Fatal Python error: Illegal instruction\n"))
+    launch(job, lambda *_: EndsAs(b"Fatal Python error: Segmentation fault\n"))
+    trials = Tuning.model_validate_json(Path("runs/run", TUNING).read_bytes()).trials
+    assert len(trials) > 1
+    assert all("(Segmentation fault)" in trial.fault for trial in trials)
 
 
 @pytest.mark.slow

@@ -124,6 +124,25 @@ def test_a_rank_that_aborts_on_a_crashed_kernel_fails_the_run_for_good(monkeypat
     assert done.stderr.index("watchdog thread") < done.stderr.index("A GPU kernel crashed (")
 
 
+ONE_RANK_READS_ADDRESS_ZERO = """
+import ctypes, os, resource
+if os.environ.get("RANK") == "1":
+    import torch
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    torch.Tensor.backward = lambda self: ctypes.string_at(0)
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_crashes_shows_where_and_is_not_taken_for_a_lost_one(monkeypatch):
+    data.files("inject", {"sitecustomize.py": ONE_RANK_READS_ADDRESS_ZERO})
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("inject"))
+    done = invoke("train", sets=["compute.processes=2"], ok=False)
+    assert done.returncode == 75
+    assert runs.status("runs/run")["reason"].startswith("A worker crashed in native code (Segmentation fault)")
+    assert done.stderr.index("train/engine/gradients.py") < done.stderr.index("Its stack is above")
+
+
 @pytest.mark.slow
 def test_a_fault_in_several_workers_is_one_message():
     said = invoke(

@@ -57,9 +57,10 @@ def test_a_script_that_fails_fails_the_run_with_its_own_error():
         ("raise RuntimeError('CUDA error: an illegal memory access was encountered')", 1),
         ("raise RuntimeError('CUDA error: uncorrectable ECC error encountered')", 75),
         ("import os; os.write(2, b'  what():  CUDA error: misaligned address\\n'); os.kill(os.getpid(), 9)", 1),
+        ("import os, resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); os.kill(os.getpid(), 4)", 1),  # SIGILL
     ],
 )
-def test_a_script_is_started_again_after_a_lost_gpu_but_not_after_a_crashed_kernel(code, status):
+def test_a_script_is_started_again_after_a_lost_gpu_but_not_after_a_fault_that_would_repeat(code, status):
     script_recipe(code)
     assert subprocess.run(runs.command("train"), capture_output=True).returncode == status
 

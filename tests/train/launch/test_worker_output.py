@@ -5,6 +5,7 @@ import pytest
 from train.launch.worker_output import WorkerOutput
 
 WATCHDOG = "  what():  [PG ID 0 PG GUID 0(default_pg) Rank 1] Process group watchdog thread terminated with exception: "
+FATAL = "Fatal Python error: "
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,14 @@ WATCHDOG = "  what():  [PG ID 0 PG GUID 0(default_pg) Rank 1] Process group watc
         (f"{WATCHDOG}CUDA error: uncorrectable ECC error encountered", "interrupted", "A GPU was lost"),
         (f"{WATCHDOG}NCCL error: remote process exited or there was a network error", None, ""),
         ("Warning: a sample says CUDA error: an illegal memory access was encountered", None, ""),
+        (f"{FATAL}Segmentation fault", "interrupted", "A worker crashed in native code (Segmentation fault)"),
+        (f"{FATAL}Floating-point exception", "interrupted", "(Floating-point exception)"),
+        (f"{FATAL}Bus error", "interrupted", "/dev/shm"),
+        (f"{FATAL}{FATAL}Illegal instructionIllegal instruction", "failed", "this processor lacks"),  # two at once
+        (f"free(): invalid pointer\n{FATAL}Aborted", "interrupted", "(Aborted)"),
+        (f"{WATCHDOG}CUDA error: misaligned address\n{FATAL}Aborted", "failed", "A GPU kernel crashed"),
+        # The first lost its peer, whose own words came later.
+        (f"{WATCHDOG}NCCL error\n{FATAL}Aborted\n{WATCHDOG}CUDA error: misaligned address", "failed", "kernel crashed"),
     ],
 )
 def test_output_is_passed_on_whole_and_an_abort_is_read_from_it(printed, state, reason, capfd):

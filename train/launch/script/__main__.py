@@ -1,5 +1,6 @@
 """Runs the user's script in each process. It needs only the standard library, since the script chooses the rest."""
 
+import faulthandler
 import json
 import os
 import runpy
@@ -34,6 +35,7 @@ def _run(file: str) -> int | str:
 
 def main() -> None:
     on_starter_death(lambda: os.killpg(0, signal.SIGKILL))
+    faulthandler.enable(all_threads=False)  # the launcher tells a crash from a kill by what this prints
     work = Path(os.environ["SPOTFIT_WORK"])
     while not (work / ORDERS).exists():
         time.sleep(0.02)
