@@ -25,7 +25,7 @@ COLLECTIVE_TIMEOUT = timedelta(hours=3)
 
 def make_accelerator(precision: Precision, on_gpu: bool, trackers: Sequence[Any] = ()) -> Accelerator:
     """Joins the run's other processes. There can be only one precision in a process."""
-    accelerator = Accelerator(
+    return Accelerator(
         cpu=not on_gpu,
         mixed_precision="no" if precision == "fp32" else precision,
         log_with=list(trackers) or None,
@@ -40,9 +40,6 @@ def make_accelerator(precision: Precision, on_gpu: bool, trackers: Sequence[Any]
             DistributedDataParallelKwargs(find_unused_parameters=True, gradient_as_bucket_view=True),
         ],
     )
-    if precision == "fp16" and not on_gpu:
-        accelerator.native_amp = True  # it would train in fp32 there, without a word
-    return accelerator
 
 
 class Ranks:

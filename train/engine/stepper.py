@@ -167,7 +167,7 @@ class Stepper:
     def _own_gradients(self, batch: Batch, step: int) -> _Sums:
         self.gradients.clear()
         # Layer dropout is the only user of the global generator. Seeded by step, it has no state to carry.
-        torch.manual_seed(int(mixed(self.recipe.train.seed, step, self.ranks.rank)[0]))
+        self.device.seed(int(mixed(self.recipe.train.seed, step, self.ranks.rank)[0]))
         room = self._room_for_optimizer()
         total, count = torch.zeros((), dtype=torch.float64, device=self.device.place), 0.0
         metrics = dict.fromkeys(self.task.metric_names, 0.0)

@@ -8,7 +8,6 @@ from functools import partial
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import AutocastKwargs
 
 from spotfit.console import log, size_text
 from train.gpu.choices import Choices
@@ -25,7 +24,7 @@ class Device:
     dtype: torch.dtype
     deterministic: bool
     autocast: Callable[[], AbstractContextManager[object]] = nullcontext
-    """The accelerator's mixed precision, as a context for a pass through the model."""
+    """Mixed precision, as a context for a pass through the model."""
 
     @property
     def is_gpu(self) -> bool:
@@ -34,6 +33,12 @@ class Device:
     def send(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor on this device. A plain copy to a GPU would first wait for all the work that is queued there."""
         return send(tensor, self.place)
+
+    def seed(self, seed: int) -> None:
+        """Seeds the global generators. `torch.manual_seed` also formats a stack for each kind of device not in use."""
+        torch.default_generator.manual_seed(seed)
+        if self.is_gpu:
+            torch.cuda.manual_seed_all(seed)
 
     def release_memory(self) -> None:
         if self.is_gpu:
@@ -65,9 +70,11 @@ def set_up(accelerator: Accelerator, choices: Choices, deterministic: bool | Non
                 "WSL2 spills into system memory instead of failing, so the GPU is capped at %s.",
                 size_text(fraction * total),
             )
+    if (dtype := DTYPES[choices.precision]) == torch.float32:
+        return Device(place, dtype, deterministic)
+    # Not the accelerator's autocast, which empties the environment for a moment while other threads read it.
     # A pass uses each weight once. Cached, the casts of recomputed blocks would stay in memory to no purpose.
-    autocast = partial(accelerator.autocast, AutocastKwargs(cache_enabled=False))
-    return Device(place, DTYPES[choices.precision], deterministic, autocast)
+    return Device(place, dtype, deterministic, partial(torch.autocast, place.type, dtype, cache_enabled=False))
 
 
 def allocation_cap(kernel_release: str, free: int, total: int) -> float | None:

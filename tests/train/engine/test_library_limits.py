@@ -3,14 +3,13 @@
 If an upgrade makes one of these fail, the code that it names can go.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
 from accelerate.data_loader import BatchSamplerShard
-from accelerate.state import AcceleratorState
 from accelerate.utils import AutocastKwargs
 from torch.utils.data import BatchSampler
 
@@ -31,15 +30,17 @@ def test_the_stock_scaler_drops_a_batch_that_overflows():
 
 
 def test_accelerate_ignores_fp16_on_a_cpu():
-    """`make_accelerator` turns it on."""
+    """`set_up` takes torch's own autocast."""
+    with runs.new_accelerator("fp16").autocast():
+        assert torch.nn.Linear(1, 1)(torch.ones(1)).dtype == torch.float32
 
-    def computed_in(accelerator, *handler):
-        with accelerator.autocast(*handler):
-            return torch.nn.Linear(1, 1)(torch.ones(1)).dtype
 
-    AcceleratorState._reset_state(True)
-    assert computed_in(Accelerator(cpu=True, mixed_precision="fp16")) == torch.float32
-    assert computed_in(runs.new_accelerator("fp16"), AutocastKwargs()) == torch.float16
+def test_accelerates_autocast_empties_the_environment_for_a_moment(monkeypatch):
+    """`set_up` takes torch's own, since other threads read the store's address and credentials there."""
+    accelerator, removed = runs.new_accelerator("bf16"), []
+    monkeypatch.setattr(os, "unsetenv", removed.append)
+    with accelerator.autocast(AutocastKwargs(cache_enabled=False)):
+        assert b"AWS_ENDPOINT_URL" in removed
 
 
 def test_accelerates_loader_repeats_samples_or_leaves_a_process_short_of_steps():

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,10 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Train
 from tests.support import data, runs
 from tests.support.runs import history, lines, train, weights
+from tests.support.texts import CLASSIFIER, LANGUAGE, chats, jsonl, labelled
 from train.diffusion import picture_previews
 from train.diffusion.diffusion_task import DiffusionTask
+from train.engine.loop import Trainer
 from train.engine.optimizers import learning_rate
 
 SIZES = ((32, 32), (32, 32), (64, 24))
@@ -33,6 +36,25 @@ def test_an_epoch_trains_each_sample_once_and_a_short_run_is_warned_about(ids, c
     assert column(run, "step") == [1, 2, 3, 4, 5, 6]
     assert runs.status(run).items() >= {"state": "finished", "step": 6, "processes": 1, "resumed_from": None}.items()
     assert "too few steps" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows"),
+    [(("preview.steps=1",), list), (LANGUAGE, chats), (CLASSIFIER, labelled)],
+    ids=["pictures", "language", "classifier"],
+)
+def test_training_takes_nothing_from_the_environment_that_its_transfers_read(settings, rows, monkeypatch):
+    removed, run_loop = [], Trainer.train
+
+    def watched(trainer):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "unsetenv", removed.append)
+            return run_loop(trainer)
+
+    monkeypatch.setattr(Trainer, "train", watched)
+    jsonl(rows())
+    assert column(train(*settings, "train.steps=2", "train.precision=bf16"), "step") == [1, 2]
+    assert removed == []
 
 
 @pytest.mark.parametrize(
