@@ -11,7 +11,6 @@ import torch
 
 from spotfit.console import duration_text
 from spotfit.specs.data_specs import BYTES_A_TOKEN
-from spotfit.specs.task_spec import spec_of
 from train.session import Session
 
 # All of these are assumptions. None has been measured on a GPU.
@@ -56,7 +55,7 @@ def _step_seconds(session: Session, blocks: Sequence[torch.nn.Module]) -> float:
 
 def _sample_tokens(session: Session) -> float:
     recipe, frozen = session.recipe, session.frozen
-    if not spec_of(recipe).reads_text:
+    if not recipe.reads_text:
         return recipe.data.resolution**2 / PIXELS_A_TOKEN
     rows = frozen.steps_per_epoch * recipe.train.batch_size / frozen.repeats
     return min(sum(shard.size for shard in frozen.shards) / rows / BYTES_A_TOKEN, recipe.data.max_length)

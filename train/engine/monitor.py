@@ -9,7 +9,6 @@ from accelerate import Accelerator
 
 from spotfit.console import log
 from spotfit.runfolder.records import METRICS, SAMPLES_SEEN, SKIPPED
-from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Batch
 from train.data.dataset import Dataset, Window
 from train.engine.stepper import StepResult
@@ -30,7 +29,7 @@ class Monitor:
         self.session, self.accelerator, self.dataset, self.progress = session, accelerator, dataset, progress
         self.files: dict[str, IO[str]] = {}
         self.gpu = GpuSampler(gpu_uuid) if gpu_uuid else None
-        self.bottleneck = Bottleneck(on_gpu=bool(gpu_uuid), reads_text=spec_of(session.recipe).reads_text)
+        self.bottleneck = Bottleneck(on_gpu=bool(gpu_uuid), reads_text=session.recipe.reads_text)
         accelerator.init_trackers(session.recipe.name)
         self.first_step = progress.step + 1
         self.report()

@@ -72,12 +72,15 @@ def _outcome_of_abort(words: str) -> Outcome | None:
 
 
 def _outcome_of_signal(name: str) -> Outcome:
-    crashed, resume = f"{CRASHED} in native code ({name}). Its stack is above.", "run the same command again to resume."
+    crashed = f"{CRASHED} in native code ({name}). Its stack is above."
     if name == "Illegal instruction":
         fix = "A library needs an instruction that this processor lacks. Use a newer machine."
         return Outcome(state="failed", reason=f"{crashed}\n{fix}")
+    fix = "Run the same command again to resume."
     if name == "Bus error":
-        fix = f"Check that scratch and /dev/shm have room, and that no model file is being changed, then {resume}"
-        return Outcome(state="interrupted", reason=f"{crashed}\n{fix}")
+        fix = (
+            "Check that scratch and /dev/shm have room, and that no model file is being changed, "
+            "then run the same command again to resume."
+        )
     # NCCL aborts a worker that has lost another, whose own fault is then the one to report.
-    return Outcome(state="interrupted", reason=f"{crashed}\n{resume.capitalize()}", is_secondary=name == "Aborted")
+    return Outcome(state="interrupted", reason=f"{crashed}\n{fix}", is_secondary=name == "Aborted")

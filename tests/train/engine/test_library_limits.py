@@ -15,6 +15,8 @@ from torch.utils.data import BatchSampler
 
 from spotfit.errors import EXIT_INTERRUPTED
 from tests.support import runs
+from train.gpu.choices import choose
+from train.gpu.device import set_up
 
 
 def test_the_stock_scaler_drops_a_batch_that_overflows():
@@ -31,8 +33,11 @@ def test_the_stock_scaler_drops_a_batch_that_overflows():
 
 def test_accelerate_ignores_fp16_on_a_cpu():
     """`set_up` takes torch's own autocast."""
-    with runs.new_accelerator("fp16").autocast():
+    accelerator, choices = runs.new_accelerator("fp16"), choose(runs.recipe("train.precision=fp16").train, [])
+    with accelerator.autocast():
         assert torch.nn.Linear(1, 1)(torch.ones(1)).dtype == torch.float32
+    with set_up(accelerator, choices, deterministic=None).autocast():
+        assert torch.nn.Linear(1, 1)(torch.ones(1)).dtype == torch.float16
 
 
 def test_accelerates_autocast_empties_the_environment_for_a_moment(monkeypatch):
