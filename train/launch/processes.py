@@ -20,6 +20,7 @@ from train.launch.worker_output import WorkerOutput
 from train.session import SESSION, Outcome, Session
 
 ABORT = "outcome-abort.json"  # written for a worker that could not write its own
+STACK_SECONDS = 5  # for a crashing worker to finish printing its stack, before its outcome gets it killed
 
 
 class WorkerGroup(Protocol):
@@ -60,6 +61,7 @@ class Accelerate:
     def wait(self, seconds: float) -> bool:
         has_ended = self._has_ended_within(seconds)
         if self.output.abort:
+            has_ended = self._has_ended_within(STACK_SECONDS)
             self.output.abort.write(self.work / ABORT)
         return has_ended
 

@@ -103,13 +103,15 @@ def test_one_rank_that_runs_out_of_memory_does_not_hang_the_other(monkeypatch):
 
 
 ONE_RANKS_KERNEL_CRASHES = """
-import os
+import os, time
 if os.environ.get("RANK") == "1":
     import torch
     def crash(self):
         words = "CUDA error: an illegal memory access was encountered"
         os.write(2, b"terminate called after throwing an instance of 'c10::DistBackendError'\\n")
         os.write(2, f"  what():  [Rank 1] Process group watchdog thread terminated with exception: {words}\\n".encode())
+        time.sleep(1)  # as on a busy machine
+        os.write(2, b"frame #0: c10::Error::Error\\n")
         os._exit(134)
     torch.Tensor.backward = crash
 """
@@ -122,6 +124,7 @@ def test_a_rank_that_aborts_on_a_crashed_kernel_fails_the_run_for_good(monkeypat
     done = subprocess.run(runs.command("train", sets=["compute.processes=2"]), capture_output=True, text=True)
     assert (done.returncode, runs.status("runs/run")["state"]) == (1, "failed"), done.stderr
     assert done.stderr.index("watchdog thread") < done.stderr.index("A GPU kernel crashed (")
+    assert "frame #0" in done.stderr
 
 
 ONE_RANK_READS_ADDRESS_ZERO = """
