@@ -5,8 +5,9 @@ from pathlib import Path
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
-from spotfit.runfolder.folder import Damaged, RunFolder
-from spotfit.runfolder.records import Manifest
+from spotfit.runfolder.commits import Damaged
+from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.manifests import Manifest
 from spotfit.storage.store import Folder
 
 

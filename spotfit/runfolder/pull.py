@@ -5,7 +5,8 @@ from pathlib import Path
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.runfolder.folder import RunFolder
-from spotfit.runfolder.records import COMPILED, FIRST_CLAIM, MANIFEST
+from spotfit.runfolder.manifests import MANIFEST
+from spotfit.runfolder.records import COMPILED, FIRST_CLAIM
 from spotfit.storage.store import Folder
 
 # These are fetched by their manifests, or not at all.

@@ -18,7 +18,8 @@ from spotfit.console import duration_text, log, size_text
 from spotfit.errors import SpotfitError, TransientError, explain_os_error
 from spotfit.inputs.folder_contents import walk
 from spotfit.runfolder.folder import RunFolder, Superseded
-from spotfit.runfolder.records import LOGS, Entry
+from spotfit.runfolder.manifests import Entry
+from spotfit.runfolder.records import LOGS
 from train.engine.checkpoint_interval import checkpoint_interval
 from train.engine.checkpoint_tensors import part_name
 from train.engine.checkpoints import OPTIMIZER, STATE, WEIGHTS, Checkpoint, prune

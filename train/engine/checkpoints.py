@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.runfolder.folder import Damaged, RunFolder
-from spotfit.runfolder.records import LOGS, MANIFEST
+from spotfit.runfolder.commits import Damaged
+from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.manifests import MANIFEST
+from spotfit.runfolder.records import LOGS
 from spotfit.storage.store import Folder
 from train.session import Progress
 
