@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from spotfit.errors import SpotfitError
+from spotfit.errors import SpotfitError, TransientError
 from spotfit.storage.file_systems import object_store
 from spotfit.storage.files import HTTP_TIMEOUT, File, stored_file, web_stamp
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.retry import with_retries
+from spotfit.storage.seals import is_sealed, seal, unseal
 
 RANGE_BYTES = 16 << 20
 PARALLEL_RANGES = 4
@@ -22,9 +23,12 @@ _connections = threading.local()
 
 
 def download(file: File, destination: Path) -> None:
-    """Copies a remote file to `destination`. A part left by an earlier try, even a killed one, is continued."""
+    """Copies a remote file to `destination`. A part left by an earlier try is continued, if it can be checked."""
     partial = destination.with_name(destination.name + ".part")
     algorithm, _, wanted = (file.checksum or "").partition(":")
+    if not wanted and not is_sealed(partial):  # nothing would show that it was damaged meanwhile
+        partial.unlink(missing_ok=True)
+    unseal(partial)
     seen = set()
     for _ in range(CHECKSUM_TRIES):
         partial.touch()
@@ -32,6 +36,9 @@ def download(file: File, destination: Path) -> None:
             with_retries(file.name, lambda: _continue(file, partial), progress=lambda: partial.stat().st_size)
         except FileNotFoundError:
             raise SpotfitError(f"{file.name} has gone since the run listed it.\nPut it back.") from None
+        except TransientError:
+            seal(partial)
+            raise
         with partial.open("rb") as stream:
             digest = hashlib.file_digest(stream, algorithm.replace("etag", "md5")).hexdigest() if wanted else ""
         # The ETag of an encrypted S3 object is no MD5, so there two downloads that agree are proof enough.

@@ -12,6 +12,7 @@ from spotfit.errors import BadSample
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File, local_file
+from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.store import Store, replacing
 from spotfit.storage.transfers import changed_under_run, download, read_range
 from train.data.formats.archives import unpack
@@ -121,11 +122,12 @@ class Stager:
         spill = index.with_suffix(".spill")
         with self.disk.building(folder):
             content = Path(file.url) if shard.pictures else self._local_copy(file, folder)
-            if not index.exists():
-                with spill.open("wb") as stream:
+            if not is_sealed(index, spill):
+                with replacing(spill) as partial, partial.open("wb") as stream:
                     rows, notes = self.indexer.index(shard, source, content, stream)
-                with replacing(index, durable=True) as partial:
+                with replacing(index) as partial:
                     write_index(rows, notes, partial)
+                seal(index, spill)
                 self.disk.reserve(folder, stored_bytes(folder))
             if shared and shared.find(name, wait=False) is None:
                 beside = {"spill": spill}
@@ -140,11 +142,12 @@ class Stager:
     ) -> StagedShard:
         """A shard that another node has indexed."""
         index = folder / f"{name}.arrow"
-        if not index.exists():
+        if not is_sealed(index):
             store.download(f"{name}.arrow", index)
+            seal(index)
             self.traffic.total += index.stat().st_size
             self.disk.reserve(folder, stored_bytes(folder))
-        content = folder / "shard.tar" if (folder / "shard.tar").exists() else beside.get("tar", shard.file)
+        content = folder / "shard.tar" if is_sealed(folder / "shard.tar") else beside.get("tar", shard.file)
         spill = beside.get("spill", index.with_suffix(".spill"))
         return StagedShard(shard, self.sources[shard.source], content, spill, index, lock, self.traffic)
 
@@ -152,22 +155,26 @@ class Stager:
         """The shard in the form that is indexed: downloaded and unpacked as need be, or else the user's own file."""
         tar = folder / "shard.tar"  # a downloaded table has this name too
         fetched = Path(file.url) if file.is_local else folder / "download"
-        if tar.exists():
+        if is_sealed(tar):
             return tar
         if file.is_local and (not fetched.exists() or local_file(file.url) != file):
             raise changed_under_run(file.name)
-        if not file.is_local and not fetched.exists():
+        if not file.is_local:
             self.disk.reserve(folder, file.size)
             download(file, fetched)
             self.traffic.total += file.size
-        if not self.indexer.must_unpack(file, fetched):
-            return fetched if file.is_local else fetched.replace(tar)
-        self.disk.reserve(folder, footprint(file))
-        for left_by_a_kill in folder.glob(".*.partial"):
-            left_by_a_kill.unlink()
-        with replacing(tar, durable=True) as partial:
-            unpack(fetched, partial, file.name, self.data.key, self.disk.capacity)
-        (folder / "download").unlink(missing_ok=True)
+        if self.indexer.must_unpack(file, fetched):
+            self.disk.reserve(folder, footprint(file))
+            for left_by_a_kill in folder.glob(".*.partial"):
+                left_by_a_kill.unlink()
+            with replacing(tar) as partial:
+                unpack(fetched, partial, file.name, self.data.key, self.disk.capacity)
+            (folder / "download").unlink(missing_ok=True)
+        elif file.is_local:
+            return fetched
+        else:
+            fetched.replace(tar)
+        seal(tar)
         return tar
 
 

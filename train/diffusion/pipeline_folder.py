@@ -14,6 +14,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locks import locked
+from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.store import replacing
 from train.models.downloads import hub_files, run_output
 
@@ -89,8 +90,9 @@ def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path
         weights = "diffusion_pytorch_model.safetensors" if part in (family.denoiser, "vae") else "model.safetensors"
         converted = scratch / "models" / str(source.revision) / part / weights
         with locked(converted.with_suffix(".lock")):
-            if not converted.exists():
+            if not is_sealed(converted):
                 with replacing(converted) as partial:
                     convert_part(Path(source.location), part, files[f"{part}/config.json"], partial)
+                seal(converted)
         files[f"{part}/{weights}"] = converted
     return files

@@ -1,11 +1,10 @@
 """`model: tiny` for text: a real Llama or BERT with a byte-level tokenizer, built from configs and cached."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
 from spotfit.paths import cache_folder
-from spotfit.storage.locks import locked
+from spotfit.storage.seals import sealed_folder
 
 VERSION = 1  # stored runs depend on these weights: a change to them needs a new name for the model
 START, END = "<|start|>", "<|end|>"
@@ -24,13 +23,7 @@ def tiny_classifier() -> Path:
 
 
 def _cached(name: str, is_causal: bool) -> Path:
-    folder = cache_folder() / f"{name}-{VERSION}"
-    with locked(folder.with_suffix(".lock")):
-        if not folder.exists():
-            shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-            _build(is_causal, partial)
-            partial.rename(folder)
-    return folder
+    return sealed_folder(cache_folder() / f"{name}-{VERSION}", lambda folder: _build(is_causal, folder))
 
 
 def byte_tokenizer(is_causal: bool = True) -> Any:

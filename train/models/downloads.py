@@ -10,6 +10,7 @@ from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locks import locked
 from spotfit.storage.retry import with_retries
+from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.store import replacing
 
 
@@ -31,7 +32,7 @@ def hub_files(
     cached = try_to_load_from_cache(source.location, index, revision=source.revision)
     key = xxhash.xxh3_64_hexdigest(repr(choice).encode())
     listing = Path(constants.HF_HUB_CACHE).parent / "spotfit" / f"{source.revision}-{key}.json"
-    if isinstance(cached, str) and listing.exists():
+    if isinstance(cached, str) and is_sealed(listing):
         files = {name: Path(cached).parent / name for name in json.loads(listing.read_text())}
         if all(path.exists() for path in files.values()):
             return files
@@ -44,4 +45,5 @@ def hub_files(
     files = with_retries(f"hf://{source.location}", fetch)
     with replacing(listing) as partial:
         partial.write_text(json.dumps(list(files)))
+    seal(listing)
     return files

@@ -16,6 +16,7 @@ from spotfit.console import counted, log
 from spotfit.errors import SpotfitError
 from spotfit.storage.files import File
 from spotfit.storage.locks import locked
+from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.transfers import download
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import Table
@@ -62,10 +63,12 @@ class Metadata:
             repr((file.name, file.size, file.stamp, key, wanted, numeric)).encode()
         )
         self.home = scratch / "tables" / self.identity
+        stored = self.home / "about.json", self.home / "rows.duckdb"
         with locked(self.home / "lock"):
-            if not (self.home / "about.json").exists():
+            if not is_sealed(*stored):
                 self._build()
-        about = json.loads((self.home / "about.json").read_text())
+                seal(*stored)
+            about = json.loads((self.home / "about.json").read_text())
         self.rows: int = about["rows"]
         self.columns: list[str] = about["columns"]
         self.found: list[str] = about["found"]
@@ -74,15 +77,14 @@ class Metadata:
         self.decimal_mark: str | None = about["decimal_mark"]
 
     def _build(self) -> None:
-        """Loads the table. `about.json` is written last, so a killed build is done again."""
+        """Loads the table, and describes it in `about.json`."""
         path = Path(self.file.url)
         if not self.file.is_local:
             path = self.home / "download"
             download(self.file, path)
         about = read_table(TableFile(path, self.file.name), read_options(self.key, self.wanted), self._load)
         (self.home / "download").unlink(missing_ok=True)
-        (self.home / "about.new").write_text(json.dumps(about))
-        (self.home / "about.new").replace(self.home / "about.json")
+        (self.home / "about.json").write_text(json.dumps(about))
         log.info("Read %s from %s.", counted(about["rows"], "row"), self.file.name)
 
     def _load(self, table: Table) -> dict[str, Any]:

@@ -4,7 +4,6 @@ It has what hides bugs when a test model lacks it: patches of 2, a VAE that down
 a scheduler shift of 3, and a T5 that is wider than both CLIPs together.
 """
 
-import shutil
 import string
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import torch.nn.functional as F
 
 from spotfit.console import log
 from spotfit.paths import cache_folder
-from spotfit.storage.locks import locked
+from spotfit.storage.seals import sealed_folder
 
 VERSION = 1  # stored runs depend on these weights: a change to them needs a new name for the model
 WORDS = ("a", "an", "the", "of", "and", "photo", "red", "green", "blue", "yellow", "black", "white", "circle", "square")
@@ -24,19 +23,20 @@ VAE_STEPS = 400
 
 
 def tiny_model(tokenizers_only: bool = False) -> Path:
-    folder = cache_folder() / (f"tiny-sd3-{VERSION}-tokenizers" if tokenizers_only else f"tiny-sd3-{VERSION}")
-    with locked(folder.with_suffix(".lock")):
-        if not folder.exists():
-            shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-            if tokenizers_only:
-                for name, tokenizer in tiny_tokenizers().items():
-                    tokenizer.save_pretrained(partial / name)
-                (partial / "model_index.json").write_text("{}")
-            else:
-                log.info("Building the tiny model. This happens once.")
-                build_pipeline().save_pretrained(partial)
-            partial.rename(folder)
-    return folder
+    if tokenizers_only:
+        return sealed_folder(cache_folder() / f"tiny-sd3-{VERSION}-tokenizers", _save_tokenizers)
+    return sealed_folder(cache_folder() / f"tiny-sd3-{VERSION}", _save_pipeline)
+
+
+def _save_tokenizers(folder: Path) -> None:
+    for name, tokenizer in tiny_tokenizers().items():
+        tokenizer.save_pretrained(folder / name)
+    (folder / "model_index.json").write_text("{}")
+
+
+def _save_pipeline(folder: Path) -> None:
+    log.info("Building the tiny model. This happens once.")
+    build_pipeline().save_pretrained(folder)
 
 
 def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> Any:
