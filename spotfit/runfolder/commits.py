@@ -1,15 +1,25 @@
 """Folders that count only once their manifest is stored: checkpoints, snapshots and the model."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from spotfit.errors import SpotfitError
+from spotfit.runfolder.layouts import Layout, unlinked
 from spotfit.runfolder.manifests import MANIFEST, Entry, Manifest
 from spotfit.runfolder.records import FORMAT
-from spotfit.storage.store import Folder, open_store
+from spotfit.storage.store import Bucket, Folder, open_store
+
+# In place of a manifest beside its folder. While that file exists, the manifest.json inside is never taken for ours.
+_WITHDRAWN = b'{"committed": false}'
+# What some object store, or its library, refuses or alters in a name.
+_UNFIT_FOR_BUCKETS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\uffff\\?#]|[.\s](/|$)|(^|/)\s")
+_LONGEST_KEY_BYTES = 250
 
 
 class Damaged(SpotfitError):
@@ -34,14 +44,46 @@ class Commits:
         manifests = (re.fullmatch(rf"([^/]+)/{MANIFEST}", name) for name in self.store.names(group))
         return [f"{group}/{match[1]}" for match in manifests if match]
 
+    def has_manifest(self, name: str) -> bool:
+        """Whether the folder was committed, even if its manifest has been damaged since."""
+        return self._stored_manifest(name) is not None
+
+    def _stored_manifest(self, name: str) -> bytes | None:
+        if (content := self.store.read(beside(name))) is not None:
+            return None if content == _WITHDRAWN else content
+        try:
+            return self.store.read(f"{name}/{MANIFEST}")
+        except IsADirectoryError:
+            return None
+
     def read_manifest(self, name: str) -> Manifest | None:
         """The manifest of a checkpoint, a snapshot or the model. None if it is missing or damaged."""
         try:
-            settings = json.loads(self.store.read(f"{name}/{MANIFEST}") or b"")
+            settings = json.loads(self._stored_manifest(name) or b"")
+            if not settings["digest"]:
+                return None
             self._check_format(settings["format"])
-            return Manifest.model_validate(settings) if settings["digest"] else None
+            return Manifest.model_validate(settings)
         except (ValueError, KeyError, TypeError):
             return None
+
+    def write_manifest(self, name: str, manifest: Manifest) -> None:
+        """Commits a folder whose files are stored. The manifest goes beside one that has a manifest.json of its own."""
+        if _has_own_manifest(manifest):
+            self.store.write(beside(name), manifest.encoded())
+            return
+        self.store.write(f"{name}/{MANIFEST}", manifest.encoded())
+        if self.store.read(beside(name)) is not None:
+            self.store.remove(beside(name))
+
+    def remove_manifest(self, name: str, before: Manifest | None = None) -> None:
+        """Makes the folder count no longer, wherever its manifest is. `before` lists what is to be stored next."""
+        if self.store.read(beside(name)) is not None:
+            self.store.write(beside(name), _WITHDRAWN)
+            return
+        self.store.remove(f"{name}/{MANIFEST}")
+        if before and _has_own_manifest(before):
+            self.store.write(beside(name), _WITHDRAWN)
 
     def commit(
         self,
@@ -51,40 +93,62 @@ class Commits:
         details: dict[str, Any],
         guard: Callable[[], None],
         uploaded: dict[str, Entry] | None = None,
+        layout: Layout | None = None,
     ) -> None:
         """Uploads the files, then their manifest. `guard` runs before each write, and may raise to stop it.
 
         The files must never change again. Those given as symbolic links belong to someone else, and are copied.
         `uploaded` are files that other processes have already put there.
+        With a `layout`, the folder is stored anew, and holds nothing else.
         """
         entries = {file: Entry.of(path) for file, path in files.items()} | (uploaded or {})
-        manifest = Manifest(step=step, files=entries, details=details)
+        manifest = Manifest(step=step, files=entries, details=details, layout=layout)
         guard()
         earlier = self.read_manifest(name)
         if earlier and earlier.digest == manifest.digest:
             return
+        if earlier or layout:
+            self.remove_manifest(name, before=manifest)
+        if layout:  # what was a file or a link may now be a folder
+            self.store.remove(name)
+            earlier = None
         if earlier:
-            for file in (MANIFEST, *earlier.files.keys() - entries.keys()):
+            for file in earlier.files.keys() - entries.keys():
                 self.store.remove(f"{name}/{file}")
         for file, path in files.items():
             if not earlier or earlier.files.get(file) != manifest.files[file]:
-                self.store.upload(path, f"{name}/{file}", may_link=not path.is_symlink())
+                self.store.upload(path, self._key(name, file, manifest), may_link=not path.is_symlink())
                 guard()
+        if layout and self.path:
+            layout.apply(self.path / name)
         # The manifest goes last: object stores have no rename, so its presence is the commit.
-        self.store.write(f"{name}/{MANIFEST}", manifest.model_dump_json(indent=1).encode())
+        self.write_manifest(name, manifest)
+
+    def _key(self, name: str, file: str, manifest: Manifest) -> str:
+        """Where a file is stored. A script's file gets another name in a bucket, if its own might not survive there."""
+        is_unfit = _UNFIT_FOR_BUCKETS.search(file) or len(os.fsencode(file)) > _LONGEST_KEY_BYTES
+        if manifest.layout and isinstance(self.store, Bucket) and is_unfit:
+            return f"{name}/renamed-{xxhash.xxh3_128_hexdigest(os.fsencode(file))}"
+        return f"{name}/{file}"
 
     def fetch(
         self, name: str, into: Path, *, copy: bool = False, leave_out: Container[str] = ()
     ) -> tuple[Manifest, Path]:
-        """Checks committed files and says where they are. A local run's are read in place, unless `copy` is set."""
+        """Checks committed files and says where they are. A local run's are read in place, unless `copy` is set.
+
+        A copy also gets the manifest's layout.
+        """
         if not (manifest := self.read_manifest(name)):
             raise Damaged(f"{self.location}/{name} is damaged: its {MANIFEST} cannot be read.")
         folder = self.path / name if self.path and not copy else into
         for file, wanted in manifest.files.items():
             if file in leave_out:
                 continue
-            if not self._obtain(f"{name}/{file}", wanted, folder / file, may_download=folder == into):
+            path = unlinked(folder, file) if folder == into else folder / file
+            if not self._obtain(self._key(name, file, manifest), wanted, path, may_download=folder == into):
                 raise Damaged(f"{self.location}/{name} is damaged: {file} is missing or fails its checksum.")
+        if manifest.layout and folder == into:
+            manifest.layout.apply(folder)
         return manifest, folder
 
     def _obtain(self, name: str, wanted: Entry, path: Path, may_download: bool) -> bool:
@@ -100,3 +164,12 @@ class Commits:
         except FileNotFoundError:
             pass
         return False
+
+
+def beside(name: str) -> str:
+    """The place of a folder's manifest if the folder has a manifest.json of its own."""
+    return f"{name}.{MANIFEST}"
+
+
+def _has_own_manifest(manifest: Manifest) -> bool:
+    return any(name.lower() == MANIFEST for name in manifest.names)  # a Mac's disk ignores case

@@ -1,14 +1,16 @@
 """`export`: one snapshot, with the frozen parts that make it loadable."""
 
 import math
+import os
+import stat
 from pathlib import Path
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import RunFolder
-from spotfit.runfolder.manifests import Manifest
-from spotfit.storage.store import Folder
+from spotfit.runfolder.layouts import contents
+from spotfit.runfolder.manifests import Entry, Manifest
 
 
 def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
@@ -22,9 +24,7 @@ def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
             if found := run.read_manifest(holder):
                 frozen[holder] = found
     wanted = {file: entry for each in (*frozen.values(), manifest) for file, entry in each.files.items()}
-    for file in Folder(str(folder)).names():
-        if file not in wanted or not wanted[file].describes(folder / file):
-            raise SpotfitError(f"{folder} already holds other files, such as {file}.\nName another folder with --out.")
+    _refuse_other_files(folder, wanted, manifest.layout.links if manifest.layout else {})
     run.fetch(name, folder, copy=True)
     if frozen:
         try:
@@ -35,6 +35,19 @@ def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
             run.fetch("model", folder, copy=True, leave_out=manifest.files)  # the run finished meanwhile
     log.info("Exported step %d of %s.", manifest.step, run.location)
     return folder
+
+
+def _refuse_other_files(folder: Path, files: dict[str, Entry], links: dict[str, str]) -> None:
+    """Raises if the folder holds anything but a part of this export."""
+    for name, status in contents(folder).items() if folder.exists() else ():
+        if name in links:
+            is_ours = stat.S_ISLNK(status.st_mode) and os.readlink(folder / name) == links[name]
+        elif name in files:
+            is_ours = files[name].describes(folder / name)
+        else:
+            is_ours = stat.S_ISDIR(status.st_mode) or name.endswith(".partial")
+        if not is_ours:
+            raise SpotfitError(f"{folder} already holds other files, such as {name}.\nName another folder with --out.")
 
 
 def _chosen(run: RunFolder, step: str) -> tuple[str, Manifest]:

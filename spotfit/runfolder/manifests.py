@@ -5,8 +5,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import xxhash
-from pydantic import BaseModel, field_validator, model_validator
+from pydantic import BaseModel, model_validator
 
+from spotfit.runfolder.layouts import Layout
 from spotfit.runfolder.records import FORMAT
 
 MANIFEST = "manifest.json"
@@ -38,20 +39,46 @@ class Manifest(BaseModel):
     step: int
     files: dict[str, Entry]
     details: dict[str, Any] = {}
+    layout: Layout | None = None
+    """Only a script's folder has one."""
     digest: str = ""
 
-    @field_validator("files")
-    @classmethod
-    def _stay_inside(cls, files: dict[str, Entry]) -> dict[str, Entry]:
-        if any(name.startswith("/") or ".." in PurePosixPath(name).parts for name in files):
+    @property
+    def names(self) -> set[str]:
+        """Every file, link and folder."""
+        layout = self.layout or Layout()
+        named = {*self.files, *layout.links, *layout.folders}
+        return named | _folders_of(named)
+
+    def encoded(self) -> bytes:
+        # Not pydantic's JSON, which refuses a file name that is not UTF-8.
+        return json.dumps(self._settings() | {"digest": self.digest}, indent=1).encode()
+
+    def _settings(self) -> dict[str, Any]:
+        """What the digest covers. An absent layout is left out, as it is in the manifests of earlier releases."""
+        return self.model_dump(exclude={"digest"} if self.layout else {"digest", "layout"})
+
+    @model_validator(mode="after")
+    def _stay_inside(self) -> Self:
+        layout = self.layout or Layout()
+        named = {*self.files, *layout.links, *layout.folders}
+        if not (named.issuperset(layout.times) and self.files.keys() >= set(layout.executables)):
+            raise ValueError("its layout names a file that it does not list")
+        if any(part in ("", ".", "..") for name in named for part in name.split("/")):
             raise ValueError("a file lies outside its folder")
-        return files
+        if not _folders_of(named).isdisjoint(layout.links):
+            raise ValueError("a file lies behind a link")
+        return self
 
     @model_validator(mode="after")
     def _seal(self) -> Self:
         """Gives a new manifest its own checksum, and checks that of one that was read."""
-        digest = xxhash.xxh3_128_hexdigest(json.dumps(self.model_dump(exclude={"digest"}), sort_keys=True).encode())
+        digest = xxhash.xxh3_128_hexdigest(json.dumps(self._settings(), sort_keys=True).encode())
         if self.digest not in ("", digest):
             raise ValueError("it does not match its own checksum")
         self.digest = digest
         return self
+
+
+def _folders_of(names: set[str]) -> set[str]:
+    return {str(folder) for name in names for folder in PurePosixPath(name).parents[:-1]}
