@@ -13,7 +13,7 @@ from spotfit.errors import SpotfitError
 from spotfit.runfolder.layouts import Layout, unlinked
 from spotfit.runfolder.manifests import MANIFEST, Entry, Manifest
 from spotfit.runfolder.records import FORMAT
-from spotfit.storage.store import Bucket, Folder, open_store
+from spotfit.storage.store import Bucket, Folder, SshFolder, open_store
 
 # In place of a manifest beside its folder. While that file exists, the manifest.json inside is never taken for ours.
 _WITHDRAWN = b'{"committed": false}'
@@ -121,6 +121,8 @@ class Commits:
                 guard()
         if layout and self.path:
             layout.apply(self.path / name)
+        elif layout and isinstance(self.store, SshFolder):
+            layout.apply_over_ssh(self.store.host, name)
         # The manifest goes last: object stores have no rename, so its presence is the commit.
         self.write_manifest(name, manifest)
 

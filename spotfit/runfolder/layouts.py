@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shlex
 import stat
 from collections.abc import Iterator
 from functools import cache
@@ -11,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import BaseModel
 
 from spotfit.console import log
+from spotfit.storage.ssh import SshHost
 
 _UNSUPPORTED = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)  # from disks such as exFAT and Google Drive
 
@@ -39,6 +41,15 @@ class Layout(BaseModel):
         for name, time in self.times.items():
             with _where_supported():
                 os.utime(root / name, ns=(time, time), follow_symlinks=False)
+
+    def apply_over_ssh(self, host: SshHost, name: str) -> None:
+        """Makes the folders, links and executables in a folder of the host that holds only the files."""
+        root = f"{host.path}/{name}"
+        commands = [["mkdir", "-p", "--", root], ["cd", root]]
+        commands += [["mkdir", "-p", "--", folder] for folder in self.folders]
+        commands += [["chmod", "+x", f"./{file}"] for file in self.executables]
+        commands += [["ln", "-sfn", "--", target, link] for link, target in self.links.items()]
+        host.run("sh -e", stdin=os.fsencode("\n".join(map(shlex.join, commands))))
 
 
 @contextlib.contextmanager

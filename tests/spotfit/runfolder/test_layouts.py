@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import stat
 from pathlib import Path
@@ -15,7 +16,7 @@ from spotfit.runfolder.pull import pull_run
 from spotfit.runfolder.serving import serve
 from tests.support import data
 from tests.support.sshd import sshd
-from tests.support.trees import described, write_odd_tree
+from tests.support.trees import LINKS, described, write_odd_tree
 
 TREE = Path("tree")
 
@@ -72,6 +73,10 @@ def test_a_folder_comes_back_over_ssh_as_it_was_written(monkeypatch):
     with server:
         commit(run := new_run(f"ssh+user://{login}{Path.cwd()}/run"))
         assert described(export_snapshot(run, "latest", "export")) == described(TREE)
+    on_the_host = described("run/model")
+    assert on_the_host.keys() == described(TREE).keys()
+    assert on_the_host.items() >= LINKS.items()
+    assert os.access("run/model/run.sh", os.X_OK)
 
 
 def test_a_manifest_that_a_script_copied_is_never_taken_for_ours():
