@@ -7,6 +7,9 @@ from invoke.context import Context
 from invoke.tasks import task
 
 from spotfit.commands.target_names import LAST_TARGETS_TEXT
+from spotfit.console import mask_output
+
+mask_output()  # Invoke repeats an argument that it cannot parse, before any task runs
 
 Settings = list[str] | None
 # The help of the flags that several tasks share.

@@ -2,17 +2,69 @@
 
 import io
 import logging
+import re
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TextIO
 
 from spotfit.errors import SpotfitError, explain_os_error
+from spotfit.masking import masked
 
 log = logging.getLogger("spotfit")
 PLAIN_PROGRESS_SECONDS = 10
+LONGEST_HELD_BYTES = 16_384
+_LAST_WORD = re.compile(rb"(?<!\S)\S*\Z")
+
+
+class _MaskedStream:
+    """A text stream that writes no secret."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(masked(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class MaskedChunks:
+    """Masks another program's output, which comes in chunks that may end in the middle of a secret."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def take(self, chunk: bytes) -> bytes:
+        """What can be shown now. An unfinished word waits for its end, but not in a progress bar, which has none."""
+        text = self._held + chunk
+        last_line = text.rpartition(b"\n")[2]
+        word = _LAST_WORD.findall(last_line)[0]
+        self._held = b"" if b"\r" in last_line or len(word) > LONGEST_HELD_BYTES else word
+        return masked_bytes(text.removesuffix(self._held))
+
+    def rest(self) -> bytes:
+        """What is still held, once the program has ended."""
+        held, self._held = self._held, b""
+        return masked_bytes(held)
+
+
+def masked_bytes(output: bytes) -> bytes:
+    return masked(output.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def mask_output() -> None:
+    """Masks all that this process prints from now on, be it a result, a traceback or a library's warning."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale is not UTF-8
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) and not isinstance(stream, _MaskedStream):
+            setattr(sys, name, _MaskedStream(stream))
 
 
 class _Stderr(logging.Handler):
@@ -21,15 +73,15 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         try:
-            print(prefix + self.format(record), file=sys.stderr, flush=True)
+            # Masked here too, since a live line wraps a message before the stream sees it.
+            print(prefix + masked(self.format(record)), file=sys.stderr, flush=True)
         except OSError:  # a closed terminal must not end a run
             return
 
 
 def start_logging(level: int = logging.INFO) -> None:
-    """Sends Spotfit's messages to stderr, as plain lines."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale is not UTF-8
+    """Sends Spotfit's messages to stderr, as plain lines, and masks all output."""
+    mask_output()
     log.handlers = [_Stderr()]
     log.setLevel(level)
     log.propagate = False
@@ -57,7 +109,7 @@ def live_line() -> Iterator[Callable[[str], None]]:
         from rich.text import Text
 
         with Live(console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as live:
-            yield lambda text: live.update(Text(text))
+            yield lambda text: live.update(Text(masked(text)))
         return
 
     shown_at = -float("inf")

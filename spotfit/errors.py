@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from spotfit.masking import masked
+
 EXIT_FAILED = 1
 EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: the same command carries on
 
@@ -11,6 +13,9 @@ class SpotfitError(Exception):
     """A fault that the user can fix. It is shown without a traceback."""
 
     exit_status = EXIT_FAILED
+
+    def __str__(self) -> str:
+        return masked(super().__str__())
 
 
 class TransientError(SpotfitError):

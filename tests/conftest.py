@@ -8,6 +8,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from spotfit import masking
 from tests.support.web import Web
 from train.libraries import forbid_hub_kernels
 
@@ -77,6 +78,7 @@ def _apart(request, tmp_path, tmp_path_factory, monkeypatch):
     if not request.node.get_closest_marker("docker"):  # no login of the developer's is found, and no key is made there
         (home := tmp_path_factory.mktemp("home")).chmod(0o700)
         monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setattr(masking, "_remembered", set())
     monkeypatch.chdir(tmp_path)
 
 

@@ -14,6 +14,7 @@ from spotfit.console import confirm, counted, log
 from spotfit.errors import SpotfitError
 from spotfit.image.remote_build import RemoteBuild
 from spotfit.planning.offers import Offer
+from spotfit.recipe.changes import public_recipe
 from spotfit.remote.launch_records import Group, Launch, read_launches
 from spotfit.remote.shipment import Shipment
 from spotfit.runfolder.job import Job
@@ -101,7 +102,7 @@ class Backend(ABC):
         """Writes what a launch would be made from."""
         for proposal in proposals:
             path = folder / f"{proposal.recipe.name}-job.json"
-            Job(recipe=proposal.recipe).write(path)
+            Job(recipe=public_recipe(proposal.recipe)).write(path)
             log.info("Wrote %s, the job that the machine would run.", path)
 
     @classmethod

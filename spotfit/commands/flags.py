@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from spotfit.errors import SpotfitError
+from spotfit.masking import masked_document
 
 MOST_DIGITS = 12
 
@@ -26,4 +27,4 @@ def path_flag(flag: str, text: str | None) -> Path:
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2))
+    print(json.dumps(masked_document(document), indent=2))

@@ -12,6 +12,7 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.image.engine import EngineDown, connect
 from spotfit.recipe import Recipe, load_recipe
+from spotfit.recipe.misplaced_secrets import refuse_misplaced_secrets
 from spotfit.recipe.sweeps import swept_recipes
 from spotfit.remote.ssh_host import addresses_in
 from spotfit.runfolder.lookup import remember_target
@@ -71,6 +72,8 @@ def checked_request(
     options = options or Options()
     recipes = _recipes(recipe_name, overrides, options)
     name = target_name(on, recipes[0]) or _default_target(tasks, options)
+    for recipe in recipes:
+        refuse_misplaced_secrets(recipe, is_native=name == NATIVE)
     if name == CHEAPEST:
         name = cheapest_backend(recipes, offline=bool(options.dry_run))
     if name in BACKENDS:

@@ -20,6 +20,7 @@ SHARED_PART = (
     "errors.py",
     "gpus.py",
     "inputs",
+    "masking.py",
     "paths.py",
     "recipe",
     "report",

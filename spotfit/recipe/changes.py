@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from pydantic import ValidationError
+
+from spotfit.masking import masked_address, masked_arguments, masked_document, without_secrets
 from spotfit.recipe.schema import Recipe
-from spotfit.storage.locations import without_secrets
 
 # The keys and sections that may change when a run resumes. They decide how fast, where, how visibly or how long it
 # goes; none decides what a step trains on.
@@ -38,20 +40,35 @@ FREE_KEYS = (
 
 
 def public_settings(recipe: Recipe) -> dict[str, Any]:
-    """The recipe as it may be stored: signed addresses lose their signatures."""
-    settings = recipe.model_dump(mode="json")
-    data = settings["data"]
-    for source in data["source"] + data["validation"]:
-        source["path"] = without_secrets(source["path"])
-    if data["metadata"]:
-        data["metadata"] = without_secrets(data["metadata"])
+    """The recipe as it may be stored or shown. It is the same when only a secret has been renewed."""
+    own = recipe.model_dump(mode="json")
+    settings = masked_document(own)
+    settings |= {"output": masked_address(recipe.output), "model": masked_address(recipe.model)}
+    for key in ("source", "validation"):
+        for public, source in zip(settings["data"][key], getattr(recipe.data, key), strict=True):
+            public["path"] = masked_address(without_secrets(source.path))
+    if recipe.data.metadata:
+        settings["data"]["metadata"] = masked_address(without_secrets(recipe.data.metadata))
+    settings["script"]["args"] = masked_arguments(recipe.script.args)
     settings["compute"]["webhook"] = None  # its path is its password
+    try:
+        Recipe.model_validate(settings)
+    except ValidationError as error:
+        # A name may equal a password by chance, as a user's does. Its form has no room for a mask.
+        for problem in error.errors():
+            section, key = ["", *map(str, problem["loc"][:2])][-2:]
+            settings.get(section, settings)[key] = own.get(section, own)[key]
     return settings
+
+
+def public_recipe(recipe: Recipe) -> Recipe:
+    return Recipe.model_validate(public_settings(recipe))
 
 
 def changes_the_result(before: Recipe, after: Recipe) -> bool:
     """Whether a finished run must be started again, though it has no step to add."""
-    return (before.train.lora.merge, before.script) != (after.train.lora.merge, after.script)
+    old, new = public_settings(before), public_settings(after)
+    return before.train.lora.merge != after.train.lora.merge or old["script"] != new["script"]
 
 
 def altering_changes(before: Recipe, after: Recipe) -> list[str]:

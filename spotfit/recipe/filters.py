@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from spotfit.masking import masked
+
 Lookup = Callable[[str], Any]  # gives a row's value for a field's name
 # None is SQL's "unknown": a row with no score passes neither `score > 1` nor `not score > 1`.
 Test = Callable[[Lookup], bool | None]
@@ -134,7 +136,8 @@ class _Parser:
         while position < len(text):
             match = _TOKEN.match(text, position)
             if not match or not match.lastgroup:
-                raise ValueError(f"cannot be read from {text[position:][:20].strip()!r}. Write it like score >= 10")
+                rest = masked(text)[position:][:20].strip()
+                raise ValueError(f"cannot be read from {rest!r}. Write it like score >= 10")
             self.tokens.append((match.lastgroup, match[match.lastgroup]))
             position = match.end()
         self.tokens = [("end", "the end"), *reversed(self.tokens)]

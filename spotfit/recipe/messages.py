@@ -6,6 +6,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from spotfit.errors import did_you_mean
+from spotfit.masking import masked
 from spotfit.recipe.schema import Recipe, Section
 
 
@@ -95,4 +96,4 @@ def _wanted(problem: Any) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "empty" if value in (None, "") else str(value)[:60]
+    return "empty" if value in (None, "") else masked(str(value))[:60]

@@ -9,8 +9,9 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from spotfit.masking import remember, secrets_in
 from spotfit.recipe.filters import parse_filter
 from spotfit.recipe.task_registry import DEFAULT_TASK, TASKS
 from spotfit.recipe.templates import parse_template
@@ -42,12 +43,20 @@ def _yes_or_no(value: Any) -> Any:
     return {"true": "full", "yes": "full", "false": "none", "no": "none"}.get(word, word)
 
 
+def _not_empty(text: str) -> str:
+    if not text:
+        raise ValueError("is empty, but must name a place")
+    return text
+
+
 Folded = BeforeValidator(_folded)
 Auto = Annotated[Literal["auto"], Folded]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_as_list)]
+Location = Annotated[str, AfterValidator(_not_empty)]  # min_length would refuse a file name that is not UTF-8
+Locations = Annotated[list[Location], BeforeValidator(_as_list)]
 Name = Annotated[str, Field(pattern=r"^\w[\w.,-]*$")]
 Flavour = Literal["cuda", "cu126", "cpu"]
 Precision = Literal["bf16", "fp16", "fp32"]
@@ -67,7 +76,7 @@ class Section(BaseModel):
 
 
 class Source(Section):
-    path: Text
+    path: Location
     """A folder, a file, a glob or braces; local or `https://`, `hf://`, `az://`, `gs://`, `s3://`."""
     repeats: int = Field(default=1, ge=1, le=1000)
     """How many times an epoch holds each of its samples."""
@@ -113,7 +122,7 @@ class Data(Section):
     """The most that are scored. `auto`: 64 pictures, 1,000 rows for a language model, 20,000 for a classifier."""
     holdout: float = Field(default=0, ge=0, le=0.5)
     """For text with no `data.validation`: the share of rows that are scored and never trained on."""
-    metadata: Text | None = None
+    metadata: Location | None = None
     """A table (CSV, gzipped CSV, TSV, JSONL, Parquet) with a row for each sample."""
     key: Text = "id"
     """The table's column that holds the sample's key or file name."""
@@ -249,7 +258,7 @@ class Sd3(Section):
     """Uses the T5 encoder if the model has one. `false` saves 9.5 GB."""
     t5_length: int = Field(default=256, ge=1, le=512)
     """T5 tokens in a prompt, for training and previews. diffusers draws with 256."""
-    base: Text | None = None
+    base: Location | None = None
     """For a single-file model: the Hub id or folder that supplies its configs and missing parts."""
 
 
@@ -265,13 +274,13 @@ class Preview(Section):
 
 
 class Script(Section):
-    file: Text = "custom_train.py"
+    file: Location = "custom_train.py"
     """Your own training script. The `.py` files beside it go along."""
     args: Annotated[list[str], BeforeValidator(_as_arguments)] = []
     """Its arguments, as a list or one line."""
-    requirements: Words = []
+    requirements: Locations = []
     """Packages to add, as pip names them, or a requirements file. They may replace any but torch and `datasets`."""
-    files: Words = []
+    files: Locations = []
     """Other files or folders beside the script that it reads."""
 
     @model_validator(mode="before")
@@ -305,13 +314,13 @@ class Compute(Section):
     On a cloud, a name such as `A100-80` or `L4` chooses the machine."""
     processes: Auto | Annotated[int, Field(ge=1, le=1024)] = "auto"
     """On each machine. `auto`: one for each GPU."""
-    scratch: Text | None = None
+    scratch: Location | None = None
     """A fast disk for shards, caches and checkpoints. Default: `$SPOTFIT_SCRATCH`, else the cache folder."""
     nodes: Count = 1
     """For Slurm or a list of SSH hosts: machines in the job."""
     leader: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
     """For a list of SSH hosts: the first one's address, as the others reach it. Default: its host name."""
-    serving: Text | None = None
+    serving: Location | None = None
     """A folder or bucket that also gets the finished model, as `NAME-step-N`."""
     spot: bool = True
     """For clouds: rent spot VMs."""
@@ -452,9 +461,9 @@ class Recipe(Section):
     """The run's folder under `output`. Default: the recipe file's name."""
     task: Annotated[TaskName, Folded] = DEFAULT_TASK
     """What is trained."""
-    model: Text
+    model: Location
     """A Hub id, a folder, an earlier run's folder, `tiny`, or for SD3 a single `.safetensors` file."""
-    output: Text = "runs"
+    output: Location = "runs"
     """A folder, or an `az://`, `gs://` or `s3://` address."""
     data: Data
     train: Train = Train()
@@ -490,6 +499,14 @@ class Recipe(Section):
             conflicts.append("data.prompt and data.completion go together. Set both.")
         if conflicts:
             raise ValueError("\n".join(conflicts))
+        return self
+
+    @model_validator(mode="after")
+    def _secrets_are_remembered(self) -> Self:
+        """Every process that holds a recipe then masks its secrets, in whatever words a program repeats them."""
+        paths = [source.path for source in (*self.data.source, *self.data.validation)]
+        addresses = [each for each in (*paths, self.data.metadata or "", self.model) if "://" in each]
+        remember([*secrets_in(addresses), *secrets_in(self.script.args), self.compute.webhook or ""])
         return self
 
     @property

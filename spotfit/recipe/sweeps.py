@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from spotfit.errors import SpotfitError
+from spotfit.masking import masked
 from spotfit.recipe.loader import load_recipe
 from spotfit.recipe.schema import Recipe
 
@@ -21,7 +22,7 @@ def swept_recipes(named: str | None, overrides: Sequence[str], sweeps: Sequence[
     stem = load_recipe(named, overrides).name
     recipes = {}
     for settings in product(*axes):
-        suffixes = (f"{key.rpartition('.')[2]}-{value}" for key, value in settings)
+        suffixes = (f"{key.rpartition('.')[2]}-{masked(value)}" for key, value in settings)
         name = re.sub(r"[^\w.+-]+", "-", "-".join([stem, *suffixes]))
         if name in recipes:
             raise SpotfitError(f"--sweep gives two runs the name {name}.\nGive each value once.")

@@ -1,5 +1,6 @@
 """A remote run's log. Each VM writes its own into the control folder, in numbered parts."""
 
+from spotfit.console import masked_bytes
 from spotfit.remote.launch_records import Control
 from spotfit.remote.protocol import Heartbeat
 
@@ -32,5 +33,5 @@ class LogFollower:
                 shown = self.offset if (vm.number, part) == (self.vm, self.part) else 0
                 text = self.control.log_part(vm.number, part)
                 with open(self.out, "wb", closefd=False) as stream:
-                    stream.write(text[shown:])
+                    stream.write(masked_bytes(text[shown:]))
                 self.vm, self.part, self.offset = vm.number, part, max(shown, len(text))

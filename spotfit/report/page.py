@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import jinja2
 
 from spotfit.console import duration_text
+from spotfit.masking import masked
 from spotfit.recipe.changes import flat_settings
 from spotfit.report.charts import Chart, Points, Series, chart
 from spotfit.report.history import History
@@ -17,7 +19,7 @@ REPORT_PAGE = "report.html"
 def report_page(runs: Sequence[History]) -> bytes:
     """The HTML of the report on these runs."""
     template = jinja2.Template(
-        Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True
+        Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True, finalize=_public
     )
     figures = [_figures(run) for run in runs]
     names = dict.fromkeys(name for each in figures for name in each)
@@ -28,7 +30,12 @@ def report_page(runs: Sequence[History]) -> bytes:
         spend=_spend(runs),
         duration=duration_text,
     )
-    return page.encode(errors="replace")
+    return page.encode(errors="backslashreplace")
+
+
+def _public(value: Any) -> Any:
+    """A value as the page shows it. An earlier release may have stored it with a secret."""
+    return masked(value) if type(value) is str else value  # a macro gives HTML, in a subclass of str
 
 
 def _figures(run: History) -> dict[str, str]:

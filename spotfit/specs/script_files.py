@@ -10,8 +10,8 @@ import xxhash
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.inputs.folder_contents import walk
 from spotfit.inputs.text_encodings import decode_text
+from spotfit.masking import masked, masked_arguments, without_secrets
 from spotfit.recipe.schema import Script
-from spotfit.storage.locations import without_secrets
 
 _LOCAL_REQUIREMENT = re.compile(r"-[erc]\b|--(editable|requirement|constraint)|[./~]|\S+\s*@\s*file:")
 
@@ -38,8 +38,13 @@ def script_files(script: Script) -> dict[str, Path]:
 
 
 def script_digest(script: Script) -> str:
+    """Changes with the script's code and arguments, but not with a renewed secret."""
+    return digest_with(script, masked_arguments(script.args))
+
+
+def digest_with(script: Script, arguments: list[str]) -> str:
     code = [path.read_bytes() for name, path in script_files(script).items() if name.endswith(".py")]
-    return xxhash.xxh3_64_hexdigest(repr((code, script.args)).encode())
+    return xxhash.xxh3_64_hexdigest(repr((code, arguments)).encode())
 
 
 def extra_requirements(script: Script) -> list[str]:
@@ -51,7 +56,7 @@ def extra_requirements(script: Script) -> list[str]:
         text = decode_text(Path(entry).read_bytes()) if entry.endswith(".txt") else entry
         lines += filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()))
     for line in lines:
-        if without_secrets(line) != line:
+        if masked(without_secrets(line)) != line:
             raise SpotfitError(
                 f"script.requirements: {without_secrets(line)} holds a login, which would end up in the image.\n"
                 "Use a public address, or put the package's code in script.files."

@@ -102,6 +102,10 @@ class TaskSpec(ABC):
         """Changes when that code does, so that a finished run is started again."""
         return None
 
+    def made_by_program(self, digest: str | None, stored: Recipe, recipe: Recipe) -> bool:
+        """Whether a model with this digest, of a run with the `stored` recipe, came from the recipe's code."""
+        return digest == self.program_digest(recipe)
+
     def requirements(self, recipe: Recipe) -> list[str]:
         """The packages to add to the trainer's environment."""
         return []

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from spotfit.errors import SpotfitError
+from spotfit.masking import has_mask
 from spotfit.recipe.schema import NO_MODEL, Recipe
 from spotfit.specs.data_specs import AnyFiles
-from spotfit.specs.script_files import extra_requirements, script_digest, script_files
+from spotfit.specs.script_files import digest_with, extra_requirements, script_digest, script_files
 from spotfit.specs.task_spec import TaskSpec
 
 
@@ -33,10 +35,19 @@ class UserScript(TaskSpec):
             yield "script.requirements go into an image that is built here. Remove image.name."
 
     def program_files(self, recipe: Recipe) -> dict[str, Path]:
+        if hidden := next(filter(has_mask, recipe.script.args), None):
+            raise SpotfitError(
+                f"script.args has {hidden}, since a stored recipe holds no secrets.\n"
+                "Use your own recipe, or give the arguments with --set script.args=..."
+            )
         return script_files(recipe.script)
 
     def program_digest(self, recipe: Recipe) -> str:
         return script_digest(recipe.script)
+
+    def made_by_program(self, digest: str | None, stored: Recipe, recipe: Recipe) -> bool:
+        # Earlier releases stored and hashed the arguments with their secrets.
+        return digest in (script_digest(recipe.script), digest_with(recipe.script, stored.script.args))
 
     def requirements(self, recipe: Recipe) -> list[str]:
         return extra_requirements(recipe.script)

@@ -13,10 +13,10 @@ from spotfit.storage.locations import (
     STORE_EXTRAS,
     MissingLibrary,
     azure_account,
+    check_no_login,
     login_advice,
     scheme_of,
     uses_vm_identity,
-    without_secrets,
 )
 from spotfit.storage.retry import with_retries
 
@@ -30,9 +30,8 @@ def object_store(location: str) -> tuple[Any, str]:
 
     scheme = scheme_of(location)
     if scheme not in STORE_EXTRAS:
-        raise SpotfitError(
-            f"{without_secrets(location)}: {scheme}:// cannot be used here.\nUse a folder, az://, gs:// or s3://."
-        )
+        raise SpotfitError(f"{location}: {scheme}:// cannot be used here.\nUse a folder, az://, gs:// or s3://.")
+    check_no_login(location)
     if scheme == "gs":
         # gcsfs's default variant asks Google's gRPC control plane about every bucket.
         os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")

@@ -1,9 +1,11 @@
-"""What a location's text says: its scheme, its account, its secrets. A location is a local path or an address."""
+"""What a location's text says: its scheme, its account, its login. A location is a local path or an address."""
 
 import os
 import re
 
 from spotfit.errors import SpotfitError
+from spotfit.masking import masked_address
+from spotfit.masking import without_secrets as without_secrets
 
 STORE_EXTRAS = {"s3": "aws", "gs": "gcp", "az": "azure"}  # each scheme, and the pip extra that brings its SDK
 # What the stores' SDKs, the Hub's client and W&B read their settings from.
@@ -25,10 +27,13 @@ def uses_vm_identity(location: str) -> bool:
     return scheme_of(location) == os.environ.get("SPOTFIT_IDENTITY")
 
 
-def without_secrets(text: str) -> str:
-    """Removes passwords and signed queries from every web address in the text."""
-    text = re.sub(r"(https?://)[^/@\s]+@", r"\1", text)
-    return re.sub(r"((?:https?://|url: /)[^?\s]*)\?[^\s'\")]*", r"\1", text)
+def check_no_login(location: str) -> None:
+    """Refuses a login or a signature in the address of a store. Its SDK would take that for a part of a name."""
+    if masked_address(location) != location:
+        raise SpotfitError(
+            f"{location} holds a login or a signature, which only an https:// address of a file can.\n"
+            f"Take it out. {login_advice(location)}"
+        )
 
 
 def azure_account(location: str) -> str | None:
@@ -44,5 +49,6 @@ def login_advice(location: str) -> str:
         "s3": "Run `aws configure`, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.",
         "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
         "az": "Write az://container@account/path and run `az login`, or set AZURE_STORAGE_CONNECTION_STRING.",
+        "ssh": "Log in with a key, as by ssh-copy-id.",
         "hf": "Accept its terms on its Hub page, then run `hf auth login` or set HF_TOKEN.",
     }.get(scheme_of(location), "Check the address, and that its signature has not expired.")

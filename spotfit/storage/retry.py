@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError
-from spotfit.storage.locations import login_advice, uses_vm_identity, without_secrets
+from spotfit.masking import masked, without_secrets
+from spotfit.storage.locations import login_advice, uses_vm_identity
 
 T = TypeVar("T")
 DEFAULT_RETRY_SECONDS = 120
@@ -37,7 +38,7 @@ def with_retries(location: str, action: Callable[[], T], progress: Callable[[], 
             raise
         except Exception as error:  # each SDK has its own family of network errors
             _raise_if_permanent(location, error)
-            cause = without_secrets(str(error).strip().split("\n")[0][:200]) or type(error).__name__
+            cause = _words_of(error).split("\n")[0][:200] or type(error).__name__
             asked_wait = _rate_limit_wait(error, pause)
         if asked_wait is not None:
             rate_limited_seconds += asked_wait
@@ -57,6 +58,11 @@ def with_retries(location: str, action: Callable[[], T], progress: Callable[[], 
                 log.warning("%s does not answer (%s). Trying again for up to %.0f s.", location, cause, timeout)
             time.sleep(pause)
         pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+
+
+def _words_of(error: Exception) -> str:
+    """An SDK's message. It is masked before it is cut, since a part of a secret would not be known as one."""
+    return masked(without_secrets(str(error).strip()))
 
 
 def _no_answer(location: str, cause: str) -> TransientError:
@@ -87,7 +93,7 @@ def _raise_if_permanent(location: str, error: Exception) -> None:
     if has_no_login or refused or status == 403:
         raise SpotfitError(f"{location}: access is refused.\n{login_advice(location)}") from error
     if status in (400, 405) or name in ("ParamValidationError", "InvalidURL", "HFValidationError", "SSLError"):
-        raise SpotfitError(f"{location}: {without_secrets(str(error))[:300]}\nCheck the address.") from error
+        raise SpotfitError(f"{location}: {_words_of(error)[:300]}\nCheck the address.") from error
 
 
 def _rate_limit_wait(error: Exception, fallback: float) -> float | None:

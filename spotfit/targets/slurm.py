@@ -22,6 +22,7 @@ from spotfit.backends.slurm.submission import submit
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.image.builder import Image
+from spotfit.recipe.changes import public_recipe
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.launch_records import Launch, recipe_digest
 from spotfit.remote.protocol import Secrets
@@ -156,7 +157,8 @@ class Slurm:
     def train(self) -> None:
         if self.options.dry_run:
             launch, script, job = self._describe(1)
-            job.model_copy(update={"token": ""}).write(Path(self.options.dry_run, f"{launch.name}-job.json"))
+            public = job.model_copy(update={"recipe": public_recipe(job.recipe), "token": ""})
+            public.write(Path(self.options.dry_run, f"{launch.name}-job.json"))
             Path(self.options.dry_run, f"{launch.name}.sbatch").write_text(script)
             log.info("Wrote the batch script and its job to %s.", self.options.dry_run)
         elif self.work:

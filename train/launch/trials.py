@@ -8,6 +8,7 @@ from typing import Any
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, TransientError
+from spotfit.masking import masked
 from spotfit.paths import usable_cores
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
@@ -106,6 +107,6 @@ class Trials:
                 has_crashed = outcome.state == "interrupted" and reason.startswith(CRASHED)
                 if session.recipe.train.compile is not True and not has_crashed:
                     raise SpotfitError(reason)  # the recipe's own fault, which every trial would meet
-                return {"fault": reason.splitlines()[0][:80]}
+                return {"fault": masked(reason).splitlines()[0][:80]}
             if has_ended or is_late:
                 return {"fault": f"killed, most likely {OUT_OF_MEMORY}" if has_ended else OUT_OF_TIME}

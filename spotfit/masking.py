@@ -1,0 +1,223 @@
+"""What counts as a secret, and text without it. All that Spotfit prints or stores of a user's settings passes here.
+
+A secret is known by its place, such as an address's login or the value after `--token`, or by its value, once the
+environment or a recipe has shown it. docs/secrets.md lists both.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote, unquote
+
+MASK = "[hidden]"
+_ANY_MASK = re.compile(r"\[hidden(-[0-9a-f]{8})?\]?")
+Span = tuple[int, int]
+
+_SECRET_NAME = re.compile(
+    r"(password|passwd|passphrase|secret|credentials?|authorization|connection_?string(_\w+)?|webhook(_url)?"
+    r"|(api|access|secret|private|account|auth|wandb)_?key(_?id)?|(api|access|auth|hf|hub|sas|session|security)_?token"
+    r"|^token|^pass|(^|_)sas|(^|_)sig|signature)$"
+)
+# These may also name a column, or a token of a vocabulary, so the value decides.
+_DOUBTFUL_NAME = re.compile(r"(token|_pwd|(^|_)(auth|jwt|hmac)|^(rl|auth_)?key)$")
+_VOCABULARY = re.compile(
+    r"(^|_)(bos|eos|pad|unk|sep|cls|mask|special|start|end|stop|image|class|instance|trigger|modifier|placeholder"
+    r"|initializer)_?token$"
+)
+_ORDINARY_VALUE = re.compile(r".{0,5}|[a-z_.-]{,11}|[\d.]{,11}|<.*>|\[.*\]|[Nn]one|True|False")
+# What changes, beside the signature, each time that an address is signed.
+_SIGNING_NAME = re.compile(
+    r"x-(amz|goog)-.*|s([eiprstv]|ip|pr|rt|es|dd|k[a-z]{1,3})|exp(ires?)?|policy|key-pair-id|googleaccessid|code", re.I
+)
+
+_LOGIN = r"""[^\s/:"\[]*:(?!//)"""
+_NO_PORT = r"""(?!\d{1,5}[/,?#'"\\])"""
+_TO_LAST_AT = r"""(?:(?!://)[^\s"])*"""
+_PLACES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"""https?://([^\s/"?#]+)@""",
+        rf"""https?://(?![^\s/"]*@)({_LOGIN}{_NO_PORT}[^\s"@]*[^\s/"]*)@""",
+        rf"\b(?:s3a?|gs|az)://({_LOGIN}{_TO_LAST_AT})@",  # a cloud's key may hold / and @, and a bucket has no port
+        rf"(?<!http)(?<!https)://({_LOGIN}{_NO_PORT}{_TO_LAST_AT})@",
+        r"""(?:hooks\.slack\.com|discord(?:app)?\.com/api/webhooks|\.webhook\.office\.com)/([^\s"'\\]+)""",
+        r"""webhook[\w-]{,4}[\s=:"']{1,4}https?://[^\s/"']+/([^\s"'\\]+)""",
+        r"\b(?:Authorization: *(?:Bearer|Basic|Token)|Bearer(?= +[\w.~+/=-]{16})) +([\w.~+/=-]+)",
+        r"""\b(?:AccountKey|SharedAccessKey|SharedAccessSignature)=([^\s;"'\\]+)""",
+        r"(?-i:\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}))",
+    )
+]
+_QUERY = re.compile(r"""[?&#]((?:(?![,;|]\w+://)[^\s"'<>{}\\]|\\u0026|\\/)+)(?<![:,.)\]])""")
+_PLAIN_PARAMETER = re.compile(r"[\w.-]{,20}=([a-z_./-]{,20}|[\w.-]{,5}|[\d.-]*)|[a-z]{,11}")
+_VALUE = r"""(?:\\?"(?P<double>[^"\\]+)|'(?P<single>[^']+)|(?P<bare>[^\s"'\\]+(?<![:,\]}])))"""
+# Each is a lookahead, so that a value can hold the next name, as in `--export=HF_TOKEN=...`.
+_FLAG = re.compile(rf"""(?<![\w-])(?=--?(?P<name>\w[\w.-]{{,60}})(?:=|["']?,? +(?!["']?--)){_VALUE})""")
+_VARIABLE = re.compile(rf"(?<!\w)(?=(?P<name>[A-Z][A-Z0-9_]{{,60}})=(?!=){_VALUE})")
+_ASSIGNMENT = re.compile(rf"""(?<![\w./?&-])(?=(?P<name>\w[\w.-]{{,60}})(?:=|\\?["'] *: *|: +){_VALUE})""")
+_WEB_LOGIN = re.compile(r"(https?://)[^/@\s]+@(?:[^/@\s\"?#]*@)*", re.IGNORECASE)
+_WEB_QUERY = re.compile(r"((?:https?://|url: /)[^?\s]*)\?((?:[^\s\"]*&)?[^\s'\")]*)", re.IGNORECASE)
+
+_remembered: set[str] = set()
+
+
+def masked(text: str) -> str:
+    """The text, with `MASK` in place of each secret."""
+    return _hidden(text, [*_places_in(text), *_known_in(text)])
+
+
+def masked_address(location: str) -> str:
+    """A path or an address, masked the same whatever this process knows, since stored ones are compared and opened."""
+    return _hidden(location, _places_in_addresses(location)) if "://" in location else location
+
+
+def masked_arguments(arguments: Sequence[str]) -> list[str]:
+    """A program's arguments. They are no prose, so more in them counts as a secret.
+
+    The result stays the same when only a secret is renewed, and changes with anything else.
+    """
+    places = zip(arguments, _places_in_arguments(arguments), strict=True)
+    return [_hidden(each, [*spans, *_known_in(each)], _mask_with_digest) for each, spans in places]
+
+
+def masked_document(document: Any) -> Any:
+    """Nested lists and mappings, with each text masked."""
+    if isinstance(document, dict):
+        return {masked_document(key): masked_document(value) for key, value in document.items()}
+    if isinstance(document, list | tuple):
+        return [masked_document(each) for each in document]
+    return masked(document) if isinstance(document, str) else document
+
+
+def without_secrets(text: str) -> str:
+    """Removes the login and the whole query from every web address. What is left names a file in a stored run."""
+    return _WEB_QUERY.sub(r"\1", _WEB_LOGIN.sub(r"\1", text))
+
+
+def has_mask(text: str) -> bool:
+    return bool(_ANY_MASK.search(text))
+
+
+def secrets_in(arguments: Sequence[str]) -> list[str]:
+    """The secrets in a program's arguments, or in addresses, in each form in which a program may print them."""
+    places = zip(arguments, _places_in_arguments(arguments), strict=True)
+    return sorted({form for each, spans in places for start, end in spans for form in _forms_of(each[start:end])})
+
+
+def remember(secrets: Iterable[str]) -> None:
+    """Has this process mask these values from now on, wherever they show."""
+    _remembered.update(*map(_forms_of, secrets))
+
+
+def _hidden(text: str, spans: Iterable[Span], mask_of_query: Callable[[str], str] = lambda _: MASK) -> str:
+    parts: list[str] = []
+    shown_from = 0
+    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start > shown_from or not parts:
+            is_query = text[start - 1 : start] == "?"
+            parts += [text[shown_from:start], mask_of_query(text[start:end]) if is_query else MASK]
+        shown_from = max(shown_from, end)
+    return "".join([*parts, text[shown_from:]])
+
+
+def _mask_with_digest(query: str) -> str:
+    """A query is hidden whole, though it may also say which file is meant. A digest of that part tells two apart."""
+    rest = [
+        (name, value)
+        for name, value in _parameters(query)
+        if not (_is_secret(name, value, strictly=True) or _SIGNING_NAME.fullmatch(name))
+    ]
+    return f"[hidden-{hashlib.sha256(ascii(rest).encode()).hexdigest()[:8]}]" if rest else MASK
+
+
+def _is_secret(name: str, value: str, *, strictly: bool) -> bool:
+    """Whether a value of this name is one. Unless `strictly`, a plain word is not, as in "pass --token first"."""
+    name = re.sub(r"\W", "_", name.lower())
+    if has_mask(value) or value.lower() in ("", "true", "false", "none", "null") or _VOCABULARY.search(name):
+        return False
+    is_ordinary = _ORDINARY_VALUE.fullmatch(value)
+    if _SECRET_NAME.search(name):
+        return strictly or not is_ordinary
+    return bool(_DOUBTFUL_NAME.search(name)) and not is_ordinary
+
+
+def _parameters(query: str) -> list[tuple[str, str]]:
+    pairs = (each.partition("=") for each in re.split(r"&amp;|[&;?#]|\\u0026", query))
+    return [(name, value) for name, _, value in pairs]
+
+
+def _places_in_addresses(text: str) -> Iterator[Span]:
+    for pattern in _PLACES:
+        yield from (found.span(1) for found in pattern.finditer(text))
+    for query in _QUERY.finditer(text):
+        named = ((name, value) for name, value in _parameters(query[1]) if re.fullmatch(r"[\w.-]{1,60}", name))
+        if any(_is_secret("key" if name == "code" else name, value, strictly=True) for name, value in named):
+            yield query.span(1)
+
+
+def _named_values(text: str, patterns: Iterable[re.Pattern[str]], *, strictly: bool) -> Iterator[Span]:
+    for pattern in patterns:
+        for found in pattern.finditer(text):
+            group = str(found.lastgroup)
+            if _is_secret(found["name"], found[group], strictly=strictly):
+                yield found.span(group)
+
+
+def _places_in(text: str) -> Iterator[Span]:
+    yield from _places_in_addresses(text)
+    yield from _named_values(text, (_FLAG, _VARIABLE), strictly=False)
+
+
+def _places_in_arguments(arguments: Sequence[str]) -> Iterator[list[Span]]:
+    """For each argument, where its secrets are."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        spans = [*_places_in(argument), *_named_values(argument, (_ASSIGNMENT,), strictly=True)]
+        is_value = re.fullmatch(r"--?\w[\w.-]*", before) and not argument.startswith("--")
+        if is_value and _is_secret(before.lstrip("-"), argument, strictly=True):
+            spans.append((0, len(argument)))
+        named = re.fullmatch(r"[-+]*(\w[\w.-]*)=(.+)", argument, re.DOTALL)
+        if named and _is_secret(named[1], named[2], strictly=True):
+            spans.append(named.span(2))
+        # A server may call its signature anything.
+        for address in _WEB_QUERY.finditer(argument):
+            query = _QUERY.match(argument, address.end(1))
+            if query and not has_mask(query[1]) and not all(map(_PLAIN_PARAMETER.fullmatch, query[1].split("&"))):
+                spans.append(query.span(1))
+        yield spans
+
+
+@lru_cache(maxsize=1024)
+def _forms_of(secret: str) -> frozenset[str]:
+    """A secret and its secret parts, as programs print them. Masking a plain word everywhere would only garble text."""
+    parts = {secret, *(secret[start:end] for start, end in _places_in_addresses(secret))}
+    parts |= {value for name, value in _parameters(secret) if _is_secret(name, value, strictly=False)}
+    if web := re.fullmatch(r"https?://[^/]+/(.+)", secret):
+        parts.add(web[1])  # an HTTP library's error has the host and the path apart
+    elif "=" not in secret.partition(":")[0]:
+        parts.add(secret.partition(":")[2])  # a login's password
+    parts = {part for part in parts if not _ORDINARY_VALUE.fullmatch(part) and not has_mask(part)}
+    return frozenset(
+        form
+        for part in parts
+        for form in (part, unquote(part), quote(part, safe="", errors="replace"), json.dumps(part)[1:-1])
+    )
+
+
+@lru_cache(maxsize=1024)
+def _secrets_of_variable(name: str, value: str) -> frozenset[str]:
+    is_file = os.path.isabs(value) and name.endswith("CREDENTIALS")
+    return _forms_of(value.strip()) if _is_secret(name, value, strictly=False) and not is_file else frozenset()
+
+
+def _known_in(text: str) -> Iterator[Span]:
+    known = set(_remembered)
+    for name in list(os.environ):  # another thread may be changing it
+        known |= _secrets_of_variable(name, os.environ.get(name, ""))
+    for secret in known:
+        # A short one can be a part of another word by chance.
+        pattern = re.escape(secret) if len(secret) >= 10 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        if secret in text:
+            yield from (found.span() for found in re.finditer(pattern, text))
