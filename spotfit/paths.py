@@ -9,6 +9,11 @@ BUNDLE = PACKAGE / "_bundle" if (PACKAGE / "_bundle").is_dir() else PACKAGE.pare
 GIB = Path("/usr/local/gib")  # where Google's GPU clusters keep their plug-in for NCCL
 
 
+def is_utf8(path: str | Path) -> bool:
+    """Whether a name is text. Python holds any other byte of a name, such as Latin-1's é, as a surrogate."""
+    return not any("\ud800" <= character <= "\udfff" for character in str(path))
+
+
 def cache_folder() -> Path:
     """The folder for what Spotfit keeps between runs: `$SPOTFIT_CACHE`, or by default `~/.cache/spotfit`."""
     if named := os.environ.get("SPOTFIT_CACHE"):

@@ -28,10 +28,11 @@ from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.ssh_host import addresses_in
 from spotfit.specs.model_lookup import find_model
 from spotfit.storage.locations import scheme_of
+from spotfit.targets.container_mounts import refuse_unmountable
 from spotfit.targets.native import has_trainer
 from spotfit.targets.slurm import Slurm
 from spotfit.targets.ssh_target import Ssh
-from spotfit.targets.target import Options, check_data, check_run_and_model, gpus_for
+from spotfit.targets.target import Options, check_data, check_own_folders, check_run_and_model, gpus_for
 
 SCANT_DISK = 30 * 10**9  # a diffusion model's files and a few checkpoints
 STATE_WIDTH, NAME_WIDTH = 6, 19
@@ -198,6 +199,9 @@ def _own_target(recipe: Recipe, name: str) -> str:
     if name.startswith(SSH_PREFIX):
         flavours = {Ssh(address, recipe, (), Options()).flavour for address in addresses_in(name)}
         return f"{name} answers, and the {' or '.join(flavours)} flavour suits it."
+    check_own_folders(recipe)
+    if name == LOCAL:
+        refuse_unmountable(recipe)
     gpus = gpus_for(recipe, ["train"])
     return f"{name}, on {counted(len(gpus), 'GPU') if gpus else 'the CPU'}."
 

@@ -1,6 +1,7 @@
 """`init`: a recipe to edit, and a GitHub workflow that starts it."""
 
 import json
+import shlex
 from pathlib import Path
 
 from spotfit.backends.backend_registry import BACKENDS
@@ -8,6 +9,7 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.paths import BUNDLE
 from spotfit.recipe.loader import DEFAULT_RECIPE, load_recipe, shipped_recipes
+from spotfit.storage.raw_names import require_utf8
 
 WORKFLOW = Path(".github/workflows/train.yml")
 TEMPLATES = BUNDLE / "infra/github"  # train.yml, and the login steps of each backend that has some
@@ -22,7 +24,7 @@ def write_recipe(name: str, out: str) -> None:
             f"Choose {', '.join(shipped)}. To name the file that is written, use --out."
         )
     _write_new(path, template.read_text(), "Name another file with --out, or remove it.")
-    flag = "" if path == Path(DEFAULT_RECIPE) else f" --recipe {path}"
+    flag = "" if path == Path(DEFAULT_RECIPE) else f" --recipe {shlex.quote(str(path))}"
     if example := next(template.with_suffix("").glob("*.py"), None):
         script = path.with_name(example.name)
         if not script.exists():  # the user's own may be there already
@@ -36,6 +38,7 @@ def write_workflow(recipe_name: str, out: str, on: str | None) -> None:
     """Writes a GitHub workflow that starts the recipe at `out`, and first that recipe if it is not there."""
     if Path(out).is_absolute() or "${{" in out:
         raise SpotfitError(f"--out is {out}.\nName the recipe by its plain path in the repository.")
+    require_utf8(out, "a workflow", "Name the recipe otherwise, with --out.")
     clouds = [name for name in BACKENDS if (TEMPLATES / f"{name}.yml").exists()]
     if on and on not in clouds:
         choices = f"{', '.join(clouds[:-1])} or {clouds[-1]}"

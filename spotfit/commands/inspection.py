@@ -1,6 +1,6 @@
 """`inspect`: has the trainer read the data as training would, and puts its findings into words."""
 
-import tempfile
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from spotfit.runfolder.findings import Findings, Texts
 from spotfit.runfolder.job import Inspection
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
+from spotfit.storage.temporary import temporary_folder
 
 BAR_WIDTH = 40
 EXAMPLE_LENGTH = 2000
@@ -52,8 +53,7 @@ def run_inspection(
     folder = Path(export).expanduser().absolute() if export else None
     if folder and folder.is_dir() and any(folder.iterdir()) and not (folder / "samples.jsonl").exists():
         raise SpotfitError(f"--export: {folder} already holds other files.\nName an empty or new folder.")
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache_folder()) as exchange:
+    with temporary_folder(cache_folder()) as exchange:
         inspection = Inspection(
             result=f"{exchange}/findings.json",
             sheet=str(Path(sheet or beside_runs).expanduser().absolute()),
@@ -62,7 +62,7 @@ def run_inspection(
             everything=everything,
         )
         request.inspector().run(inspection)
-        return Findings.model_validate_json(Path(inspection.result).read_bytes())
+        return Findings.model_validate(json.loads(Path(inspection.result).read_bytes()))
 
 
 def describe(found: Findings) -> str:

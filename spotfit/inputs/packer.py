@@ -4,11 +4,10 @@ import io
 import json
 import math
 import re
-import shutil
-import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import BadSample, SpotfitError, first_few
 from spotfit.inputs.folder_contents import FolderSample, find_samples, walk
 from spotfit.inputs.members import parse_json, read_limited
+from spotfit.inputs.pack_folder import PackFolder, packing_into
 from spotfit.inputs.picture_files import EXTENSIONS, decode_upright, read_header
 from spotfit.inputs.text_encodings import decode_text, one_line
 from spotfit.paths import usable_cores
@@ -61,22 +61,17 @@ def pack(
 ) -> Packed:
     """Packs the folder `source` into shards in `out`. `only` takes the place of looking for its samples."""
     conversion = conversion or Conversion()
-    samples = only or _checked_samples(source, out, conversion)
+    samples = only or _checked_samples(source, conversion)
     packed = Packed()
-    out.mkdir(parents=True, exist_ok=True)
-    # Shards appear only once all are whole, so that no run trains on half a pack.
-    staging = Path(tempfile.mkdtemp(dir=out, prefix=".packing-"))
-    try:
-        records = _records(source, samples, conversion, workers or usable_cores(), packed)
-        _write_shards(records, staging, shard_mb * 1e6, shard_samples)
-        packed.shards = [str(shard.replace(out / shard.name)) for shard in sorted(staging.iterdir())]
-    finally:
-        shutil.rmtree(staging)
+    records = _records(source, samples, conversion, workers or usable_cores(), packed)
+    with packing_into(out) as folder, closing(records):
+        _write_shards(records, folder, shard_mb * 1e6, shard_samples)
+        packed.shards = [str(shard) for shard in folder.publish()]
     _report(packed, source, out)
     return packed
 
 
-def _checked_samples(source: Path, out: Path, conversion: Conversion) -> list[FolderSample]:
+def _checked_samples(source: Path, conversion: Conversion) -> list[FolderSample]:
     """The folder's samples in the order to pack them, once the options have been checked."""
     if conversion.encoding and conversion.encoding not in ENCODINGS:
         raise SpotfitError(f"--format is {conversion.encoding}.\nUse jpg, png or webp.")
@@ -84,8 +79,6 @@ def _checked_samples(source: Path, out: Path, conversion: Conversion) -> list[Fo
         raise SpotfitError(f"--quality is {conversion.quality}.\nUse 1 to 100.")
     if not source.is_dir():
         raise SpotfitError(f"--source: {source} is not a folder.\nName the folder that holds the pictures.")
-    if any(out.glob("*.tar")):
-        raise SpotfitError(f"--out: {out} already holds shards.\nName another folder, or remove them first.")
     if not (samples := find_samples(str(source), list(walk(str(source))))):
         raise SpotfitError(f"--source: {source} holds no pictures.\nName the folder that does.")
     # Dealt like cards, so that each shard is a fair sample of a folder that is sorted by subject.
@@ -95,7 +88,7 @@ def _checked_samples(source: Path, out: Path, conversion: Conversion) -> list[Fo
 
 def _records(
     source: Path, samples: list[FolderSample], conversion: Conversion, workers: int, packed: Packed
-) -> Iterator[dict[str, Any]]:
+) -> Generator[dict[str, Any], None, None]:
     """Each readable sample's members, converted in threads. They are counted in `packed` as they go."""
 
     def convert(sample: FolderSample) -> dict[str, Any] | BadSample:
@@ -177,12 +170,12 @@ def _converted(content: bytes, extension: str, conversion: Conversion) -> tuple[
     return extension, encoded.getvalue()
 
 
-def _write_shards(records: Iterator[dict[str, Any]], folder: Path, max_bytes: float, max_samples: int) -> None:
+def _write_shards(records: Iterator[dict[str, Any]], folder: PackFolder, max_bytes: float, max_samples: int) -> None:
     from webdataset.writer import TarWriter
 
     # The inner loop draws on the same iterator, so each turn of the outer one starts a new shard.
     for number, first in enumerate(records):
-        with (folder / f"{number:06}.tar").open("wb") as file, TarWriter(file, encoder=False, mtime=0) as shard:
+        with folder.staged(number).open("wb") as file, TarWriter(file, encoder=False, mtime=0) as shard:
             size = shard.write(first)
             count = 1
             while size < max_bytes and count < max_samples and (record := next(records, None)):

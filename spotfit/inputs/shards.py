@@ -18,9 +18,11 @@ from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
 from spotfit.inputs.folder_contents import FolderSample, find_samples, is_litter, walk
 from spotfit.inputs.limits import MAX_SHARDS
+from spotfit.inputs.pack_folder import refuse_half_a_pack
 from spotfit.inputs.picture_files import EXTENSIONS
-from spotfit.storage.files import File, list_files, local_file
+from spotfit.storage.files import File, exists, list_files, local_file
 from spotfit.storage.locations import scheme_of, without_secrets
+from spotfit.storage.patterns import local_matches, split_pattern
 
 PICTURES_IN_A_PART = 1000
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?|lz4))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
@@ -60,21 +62,24 @@ def list_shards(sources: Sequence[str], revisions: dict[str, str], key: str, fin
             if identity in shards:
                 raise SpotfitError(f"{key} names {shard.name} twice.\nName it once, and give it `repeats`.")
             shards[identity] = replace(shard, source=number)
+    for folder in {os.path.dirname(shard.name) for shard in shards.values() if shard.file.is_local}:
+        refuse_half_a_pack(Path(folder), key)
     return list(shards.values())
 
 
-def expand_braces(pattern: str) -> list[str]:
-    """The paths that a pattern such as `{000..099}.tar` stands for. A file of that very name is left alone."""
-    if "{" not in pattern or os.path.exists(pattern):
-        return [pattern]
+def expand_braces(location: str) -> list[str]:
+    """The paths that a pattern such as `{000..099}.tar` stands for. A file or folder of that name is left alone."""
+    if "{" not in location:
+        return [location]
+    folder, pattern = split_pattern(location, exists)
     try:
         too_long = any(abs(int(a) - int(b)) > MAX_SHARDS for a, b in re.findall(r"\{(\d+)\.\.(\d+)", pattern))
         paths = [] if too_long else list(islice(braceexpand(pattern, escape=False), MAX_SHARDS + 1))
     except ValueError:
-        raise SpotfitError(f"{without_secrets(pattern)} has a lone brace.\nWrite it as {{000..099}}.tar.") from None
+        raise SpotfitError(f"{without_secrets(location)} has a lone brace.\nWrite it as {{000..099}}.tar.") from None
     if too_long or len(paths) > MAX_SHARDS:
-        raise SpotfitError(f"{without_secrets(pattern)} names over {MAX_SHARDS:,} shards.\nPack larger ones.")
-    return paths
+        raise SpotfitError(f"{without_secrets(location)} names over {MAX_SHARDS:,} shards.\nPack larger ones.")
+    return [folder + path for path in paths]
 
 
 def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShards) -> list[Shard]:
@@ -117,9 +122,8 @@ def picture_shards(location: str, revisions: dict[str, str], key: str) -> list[S
     if os.path.isdir(location):
         return _shards_in_folder(location, list(walk(location)))
     if not scheme_of(location) and not os.path.exists(location):
-        matches = sorted(glob.glob(location, recursive=True))
-        root = re.sub(r"/[^/]*[*?\[].*", "", location, flags=re.DOTALL)  # the folders before the first wildcard
-        inside = chain.from_iterable(_with_sidecars(root, path) for path in matches)
+        root = os.path.dirname(split_pattern(location)[0])
+        inside = chain.from_iterable(_with_sidecars(root, path) for path in local_matches(location))
         return _shards_in_folder(root, list(dict.fromkeys(inside)))
 
     files = list_files(location, revisions)

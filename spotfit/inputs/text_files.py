@@ -33,7 +33,8 @@ def find_text_files(location: str, revisions: dict[str, str], key: str, *, takes
             f"{key}: {without_secrets(location)} holds no JSONL, JSON, CSV, Parquet, text or tar files.\n"
             "Name a folder that does, or the file itself."
         )
-    is_glob = re.search(r"[*?\[]", location)
+    wild = re.search(r"[*?\[].*", location.rstrip("/"), re.DOTALL)
+    is_glob = wild and wild[0] not in files[0].name  # and not the name of a folder, such as `Cats [v2]`
     return files if takes_all or is_glob else _split_of(files, location, key)
 
 

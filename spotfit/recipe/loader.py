@@ -14,6 +14,7 @@ from spotfit.inputs.text_encodings import decode_text
 from spotfit.paths import BUNDLE
 from spotfit.recipe.messages import explain, section_at
 from spotfit.recipe.schema import BASE_MODEL_KEY, NO_MODEL, Recipe
+from spotfit.storage.raw_names import require_utf8
 
 DEFAULT_RECIPE = "spotfit.yaml"
 SHIPPED = BUNDLE / "recipes"
@@ -146,7 +147,10 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
 
     def place(location: str) -> str:
         location = location.removeprefix("file://")
-        return location if "://" in location else os.path.normpath(base / os.path.expanduser(location))
+        if "://" not in location:
+            return os.path.normpath(base / os.path.expanduser(location))
+        require_utf8(location.partition("?")[0], "an address", "Correct it.")
+        return location
 
     def place_model(model: str) -> str:
         if model == NO_MODEL or recipe.rules.is_tiny_model(model):

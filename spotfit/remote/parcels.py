@@ -1,7 +1,6 @@
 """Sets of local files on their way to a remote store. Each is named by its content, so it is uploaded only once."""
 
 import hashlib
-import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from spotfit.inputs.folder_contents import FolderSample
 from spotfit.inputs.packer import pack
 from spotfit.paths import cache_folder
 from spotfit.storage.store import Store
+from spotfit.storage.temporary import temporary_folder
 
 COMPLETE = ".complete"
 
@@ -45,11 +45,10 @@ class Parcel:
         there = set(store.names(key))
         if COMPLETE in there:
             return
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache_folder()) as packed, live_line() as show:
+        with temporary_folder(cache_folder()) as packed, live_line() as show:
             files = self.files
             if self.pictures:
-                shards = pack(self.pictures.root, Path(packed), only=self.pictures.samples).shards
+                shards = pack(self.pictures.root, packed, only=self.pictures.samples).shards
                 files = {Path(shard).name: Path(shard) for shard in shards}
             size = size_text(sum(path.stat().st_size for path in files.values()))
             log.info("Uploading %s (%s) to %s/%s.", counted(len(files), "file"), size, store_name, key)

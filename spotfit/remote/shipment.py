@@ -1,6 +1,7 @@
 """All that a run needs on another machine: its recipe, its local files, and the job for its supervisor."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from spotfit.specs.model_lookup import find_model, find_named
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import azure_account, scheme_of
+from spotfit.storage.raw_names import require_utf8
 from spotfit.storage.retry import with_retries
 from spotfit.storage.store import Store
 
@@ -67,6 +69,7 @@ class Shipment:
             "serving": _with_azure_account(serving) if serving and scheme_of(serving) else None,
             "gpu": "none" if recipe.compute.wants_cpu else "any",
         }
+        require_utf8(settings, "another machine")
         return Recipe.model_validate(settings)
 
     def _add(self, files: dict[str, Path], pictures: PictureFolder | None = None) -> str:
@@ -98,7 +101,7 @@ class Shipment:
             files = {name: root / name for sample in samples for name in sample.files}
             return self._add(files, PictureFolder(root, samples))
         # Numbered, because the shards' order is part of the run.
-        files = {f"{at:06}-{Path(shard.name).name}": Path(shard.name) for at, shard in enumerate(shards)}
+        files = {f"{at:06}-{_as_text(Path(shard.name).name)}": Path(shard.name) for at, shard in enumerate(shards)}
         folder = self._add(files)
         if len(files) == 1:
             return f"{folder}/{next(iter(files))}"
@@ -135,6 +138,7 @@ class Shipment:
 
     def _fetch(self, files: dict[str, Path]) -> str:
         """Adds a parcel that is on the scratch disk when the container starts, and returns its folder there."""
+        require_utf8(list(files), "another machine")
         key = self._add(files).removeprefix(f"{self.root}/")
         self.fetched += [Download(f"{key}/{name}", sha256_of(files[name]), key=f"{key}/{name}") for name in files]
         return f"{self.scratch}/{key}"
@@ -185,6 +189,11 @@ class Shipment:
                 "Continue it on this machine, or start it from a model on the Hub."
             )
         return found
+
+
+def _as_text(name: str) -> str:
+    """A file's name, with `_` for each byte that is not UTF-8."""
+    return re.sub("[\udc80-\udcff]", "_", name)
 
 
 def _with_azure_account(location: str) -> str:

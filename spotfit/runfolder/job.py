@@ -1,8 +1,9 @@
 """What the user's side asks of the program in the container."""
 
+import json
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import xxhash
 from pydantic import BaseModel
@@ -39,15 +40,24 @@ class Job(BaseModel):
     quote: Quote | None = None
     token: str = ""
     """By which the nodes of one job know each other."""
+    umask: int | None = None
+    """The user's, for a container, which would not inherit it."""
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json"))  # pydantic's own JSON refuses names that are not UTF-8
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.model_validate(json.loads(path.read_bytes()))
 
     def write(self, path: Path) -> None:
         """Saves the job so that only its owner may read it, since a source may be a signed address."""
         path.parent.mkdir(parents=True, exist_ok=True)
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
-            file.write(self.model_dump_json())
+            file.write(self.to_json())
 
 
 def run_id(recipe: Recipe) -> str:
     """A name for this run's container and scratch folder, the same at every start."""
     readable = recipe.name.encode("ascii", "ignore").decode().replace("=", "-").replace("+", "-")[:40]
-    return f"{readable}-{xxhash.xxh3_64_hexdigest(recipe.run_location.encode())[:10]}"
+    return f"{readable}-{xxhash.xxh3_64_hexdigest(os.fsencode(recipe.run_location))[:10]}"

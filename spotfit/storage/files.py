@@ -1,16 +1,16 @@
 """The files that a path, glob or address names, each with what identifies its content."""
 
 import base64
-import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from spotfit.errors import SpotfitError
 from spotfit.storage.file_systems import object_store
-from spotfit.storage.locations import scheme_of, without_secrets
+from spotfit.storage.locations import STORE_EXTRAS, scheme_of, without_secrets
+from spotfit.storage.patterns import local_matches, split_pattern
 from spotfit.storage.retry import with_retries
 
 HTTP_TIMEOUT = (10, 60)  # seconds to connect, and to wait for the next bytes
@@ -45,13 +45,20 @@ def list_files(location: str, revisions: dict[str, str]) -> list[File]:
     scheme = scheme_of(location)
     try:
         if not scheme:
-            paths = [location] if os.path.exists(location) else sorted(glob.glob(location, recursive=True))
-            return [local_file(path) for path in paths if os.path.isfile(path)]
+            return [local_file(path) for path in local_matches(location) if os.path.isfile(path)]
         if scheme in ("http", "https"):
             return [with_retries(location, lambda: _web_file(location))]
         return _hub_files(location, revisions) if scheme == "hf" else _store_files(location)
     except FileNotFoundError:
         return []
+
+
+def exists(location: str) -> bool:
+    """Whether a file or a folder has this very name, on this machine or in a bucket."""
+    if scheme_of(location) not in STORE_EXTRAS:
+        return os.path.lexists(location)
+    files, path = object_store(location)
+    return with_retries(location, lambda: files.exists(path))
 
 
 def own_names(files: Sequence[File]) -> list[str]:
@@ -60,12 +67,18 @@ def own_names(files: Sequence[File]) -> list[str]:
     return [file.name[start:] for file in files]
 
 
-def _matching(paths: Iterable[str], pattern: str) -> list[str]:
-    """The paths that are the pattern, lie under it, or match it as a glob."""
+def _matching(paths: Collection[str], wanted: str) -> list[str]:
+    """The paths that are `wanted` or lie under it, or else those that match it as a glob."""
     from fsspec.utils import glob_translate
 
-    matches = re.compile(glob_translate(pattern) if pattern else "").match
-    return sorted(path for path in paths if path == pattern or path.startswith(f"{pattern}/") or matches(path))
+    def at_or_under(name: str) -> list[str]:
+        return sorted(path for path in paths if not name or path == name or path.startswith(f"{name}/"))
+
+    folder, pattern = split_pattern(wanted, lambda name: bool(at_or_under(name)))
+    if not pattern:
+        return at_or_under(wanted)
+    matches = re.compile(glob_translate(pattern)).match
+    return sorted(path for path in paths if path.startswith(folder) and matches(path.removeprefix(folder)))
 
 
 def _web_file(url: str) -> File:
@@ -93,7 +106,7 @@ def web_stamp(headers: Any) -> str:
 def _store_files(location: str) -> list[File]:
     files, pattern = object_store(location)
     bucket = "/".join(location.split("/")[:3])
-    prefix = re.sub(r"/[^/]*[*?\[].*", "", pattern, flags=re.DOTALL)  # the folders before the first wildcard
+    prefix = object_store(split_pattern(location, exists)[0])[1]
 
     def details() -> dict[str, Any]:
         if prefix == pattern and "/" in prefix and (info := files.info(prefix))["type"] == "file":

@@ -27,6 +27,16 @@ def take_lock(path: Path, *, shared: bool = False, wait: bool = True) -> IO[byte
     return file
 
 
+def is_abandoned(path: Path) -> bool:
+    """Whether the lock's file is there and nobody holds it. On a disk without locks that is never known."""
+    try:
+        with path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Waits for the exclusive lock at this path, and holds it for the block."""

@@ -5,8 +5,10 @@ No caller may rely on a rename, since object stores have none.
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
+import stat
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,8 +18,12 @@ from spotfit.errors import SpotfitError
 from spotfit.storage.file_systems import object_store
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.mounts import bucket_behind
+from spotfit.storage.raw_names import require_utf8
 from spotfit.storage.retry import with_retries
 from spotfit.storage.ssh import ABSENT, SCHEMES, TAKEN, SshHost
+from spotfit.storage.temporary import unwinding_on_signals
+
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial", re.DOTALL)
 
 
 class NoBucket(SpotfitError):
@@ -39,7 +45,10 @@ class Store(Protocol):
         """Writes only if the name is free, and says whether it was."""
 
     def upload(self, file: Path, name: str, *, may_link: bool = False) -> None:
-        """Copies a local file in, which must not change meanwhile. With `may_link`, a hard link will do."""
+        """Copies a local file in, which must not change meanwhile.
+
+        With `may_link`, a hard link will do, and the file's permissions become those of a new file in the store.
+        """
 
     def download(self, name: str, file: Path) -> None:
         """Copies a file out. It appears whole or not at all."""
@@ -47,14 +56,17 @@ class Store(Protocol):
     def names(self, prefix: str = "") -> list[str]:
         """Every file under the prefix, relative to it."""
 
+    def sizes(self, prefix: str = "") -> dict[str, int]:
+        """The size of every file under the prefix, by its relative name. Partial files are among them."""
+
     def remove(self, name: str) -> None:
         """Removes a file, or everything under a prefix."""
 
 
-def open_store(location: str) -> Store:
-    """The store of the kind that the location names."""
+def open_store(location: str, *, private: bool = True) -> Store:
+    """The store of the kind that the location names. On an SSH host, only a `private` one overrules the umask."""
     if scheme_of(location) in SCHEMES:
-        return SshFolder(location)
+        return SshFolder(location, private=private)
     if scheme_of(location):
         return Bucket(location)
     if address := bucket_behind(location):
@@ -66,16 +78,35 @@ def open_store(location: str) -> Store:
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yields a path to write, which then takes the place of `path` in one step. `durable` outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield partial
-        if durable:
-            _sync(partial)
-        partial.replace(path)
-        if durable:
-            _sync(path.parent)
-    finally:
-        partial.unlink(missing_ok=True)
+    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")  # a name has at most 255 bytes
+    with unwinding_on_signals():
+        try:
+            yield partial
+            if durable:
+                _sync(partial)
+            partial.replace(path)
+            if durable:
+                _sync(path.parent)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def clear_partials(folder: Path) -> None:
+    """Removes what `replacing` left under the folder when its process was killed. Nobody else may be writing there."""
+    for parent, _, names in os.walk(folder):
+        for name in filter(_PARTIAL.fullmatch, names):
+            Path(parent, name).unlink(missing_ok=True)
+
+
+def _link_as_new(file: Path, link: Path) -> None:
+    """Makes a hard link with the mode and the group of a new file in its place. safetensors writes its own as 0600."""
+    # The kernel applies the umask to this probe. Python can read the umask only by setting it, for every thread.
+    link.touch(0o777 if file.stat().st_mode & stat.S_IXUSR else 0o666)
+    new = link.stat()
+    link.unlink()
+    os.chown(file, -1, new.st_gid)
+    file.chmod(stat.S_IMODE(new.st_mode))
+    os.link(file, link)
 
 
 def _sync(path: Path) -> None:
@@ -116,7 +147,7 @@ class Folder:
         with replacing(self.root / name, durable=True) as partial:
             if may_link:
                 with contextlib.suppress(OSError):  # another disk, or one without links
-                    os.link(file, partial)
+                    _link_as_new(file, partial)
                     return
             shutil.copyfile(file, partial)
 
@@ -128,6 +159,13 @@ class Folder:
         top = self.root / prefix
         files = (Path(folder, name) for folder, _, names in os.walk(top) for name in names)
         return sorted(file.relative_to(top).as_posix() for file in files if file.suffix != ".partial")
+
+    def sizes(self, prefix: str = "") -> dict[str, int]:
+        top, sizes = self.root / prefix, {}
+        for file in (Path(folder, name) for folder, _, names in os.walk(top) for name in names):
+            with contextlib.suppress(FileNotFoundError):  # it has just been removed
+                sizes[file.relative_to(top).as_posix()] = file.stat().st_size
+        return sizes
 
     def remove(self, name: str) -> None:
         if (path := self.root / name).is_dir():
@@ -144,6 +182,7 @@ class Bucket:
         self.files, self.root = object_store(location)
 
     def _call(self, name: str, action: Callable[[str], Any]) -> Any:
+        require_utf8(f"{self.location}/{name}", "a bucket")
         return with_retries(self.location, lambda: action(f"{self.root}/{name}".rstrip("/")))
 
     def _put(self, name: str, action: Callable[[str], Any]) -> None:
@@ -179,12 +218,16 @@ class Bucket:
             self._call(name, lambda path: self.files.get_file(path, str(partial)))
 
     def names(self, prefix: str = "") -> list[str]:
+        return sorted(self.sizes(prefix))
+
+    def sizes(self, prefix: str = "") -> dict[str, int]:
         top = f"{self.root}/{prefix}".rstrip("/") + "/"
         try:
-            found = self._call(prefix, self.files.find)
+            found = self._call(prefix, lambda path: self.files.find(path, detail=True))
         except FileNotFoundError:
-            return []
-        return sorted(path.removeprefix(top) for path in found if path.startswith(top) and not path.endswith("/"))
+            return {}
+        files = (path for path in found if path.startswith(top) and not path.endswith("/"))
+        return {path.removeprefix(top): int(found[path]["size"]) for path in files}
 
     def remove(self, name: str) -> None:
         for each in [f"{name}/{inner}".lstrip("/") for inner in self.names(name)] or [name]:
@@ -223,9 +266,10 @@ class MountedBucket(Bucket):
 class SshFolder:
     """A store in a folder of an SSH host. Each operation is a small shell script."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, *, private: bool = True) -> None:
         self.location = location
         self.host = SshHost(location)
+        self.private = private
 
     def _naming(self, name: str) -> str:
         """The start of a script, which sets `$f` to the file's path."""
@@ -237,7 +281,9 @@ class SshFolder:
         The size is checked, because a dropped connection looks like the end of the input.
         """
         size = content.stat().st_size if isinstance(content, Path) else len(content)
-        write = 'umask 077; mkdir -p "${f%/*}" && p="$f.$$.partial" && cat >"$p"'
+        write = 'mkdir -p "${f%/*}" && p="$f.$$.partial" && cat >"$p"'
+        if self.private:
+            write = f"umask 077; {write}"
         self.host.run(
             f'{self._naming(name)}{write} && [ "$(wc -c <"$p")" -eq {size} ] && {finish}; s=$?; rm -f "$p"; exit $s',
             stdin=content,
@@ -271,6 +317,15 @@ class SshFolder:
             f'{self._naming(prefix)}[ ! -d "$f" ] || {{ cd "$f" && find . -type f ! -name "*.partial" -print0; }}'
         )
         return sorted(os.fsdecode(name[2:]) for name in found.split(b"\0") if name)
+
+    def sizes(self, prefix: str = "") -> dict[str, int]:
+        # A file that has just been removed is left out.
+        each = shlex.quote(r'for g; do s=$(wc -c <"$g") && printf "%d %s\0" $s "$g"; done; true')
+        found = self.host.run(
+            f'{self._naming(prefix)}[ ! -d "$f" ] || {{ cd "$f" && find . -type f -exec sh -c {each} sh {{}} +; }}'
+        )
+        entries = (entry.split(b" ./", 1) for entry in found.split(b"\0") if entry)
+        return {os.fsdecode(name): int(size) for size, name in entries}
 
     def remove(self, name: str) -> None:
         self.host.run(f'{self._naming(name)}rm -rf "$f"')

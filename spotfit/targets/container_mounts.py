@@ -1,7 +1,6 @@
 """What a container on this machine must see. Every path is the same inside as outside."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +13,11 @@ from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
+from spotfit.storage.patterns import split_pattern
+from spotfit.storage.raw_names import require_utf8
 
 MAX_LINK_HOPS = 8
+_OR_NATIVE = "Rename it, or use --on native."
 _LOGIN_FOLDERS = {"s3": ".aws", "gs": ".config/gcloud", "az": ".azure"}
 _LOGIN_FILES = ("GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_CA_BUNDLE")
 
@@ -38,6 +40,11 @@ def container_home() -> Path:
     return cache_folder() / "home"
 
 
+def refuse_unmountable(recipe: Recipe) -> None:
+    """Refuses, before any image is built, the recipe's paths that the engine's JSON cannot carry."""
+    require_utf8(recipe.model_dump(), "Docker", _OR_NATIVE)
+
+
 def mounts_for(recipe: Recipe, inspection: Inspection | None) -> list[dict[str, object]]:
     """The container's bind mounts, as the Engine API takes them. Inputs are read-only."""
     written = [cache_folder(), container_home(), scratch_folder(recipe.compute.scratch)]
@@ -52,10 +59,12 @@ def mounts_for(recipe: Recipe, inspection: Inspection | None) -> list[dict[str, 
         folder.mkdir(parents=True, exist_ok=True)  # Docker would make it as root
 
     wanted = dict.fromkeys(read_paths(recipe, inspection), False) | dict.fromkeys(written, True)
-    return [
+    mounts = [
         {"Type": "bind", "Source": str(mount.source), "Target": str(path), "ReadOnly": not mount.is_writable}
         for path, mount in (_fewest_mounts(wanted) | _logins(recipe)).items()
     ]
+    require_utf8(mounts, "Docker", _OR_NATIVE)  # such as a link's target
+    return mounts
 
 
 def _fewest_mounts(wanted: dict[Path, bool]) -> dict[Path, _Mount]:
@@ -80,7 +89,7 @@ def _locations(recipe: Recipe) -> list[str]:
 
 def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
     """The local paths that the job reads, and those that links among them lead to."""
-    roots = [_fixed_part(location) for location in _locations(recipe) if not scheme_of(location)]
+    roots = [Path(split_pattern(location)[0]) for location in _locations(recipe) if not scheme_of(location)]
     files = list(roots)
     for source in (*recipe.data.source, *recipe.data.validation):
         if not scheme_of(source.path):
@@ -119,13 +128,6 @@ def _link_targets(path: Path) -> Iterator[Path]:
         if not path.exists():
             return
         yield path if path.is_dir() or len(path.parts) < 4 else path.parent  # one mount for a folder of targets
-
-
-def _fixed_part(location: str) -> Path:
-    """The path itself, or the folder before a pattern's first wildcard."""
-    if os.path.exists(location):
-        return Path(location)
-    return Path(re.sub(r"/[^/]*[*?\[{].*", "", location, flags=re.DOTALL))
 
 
 def _logins(recipe: Recipe) -> dict[Path, _Mount]:

@@ -4,6 +4,7 @@ import contextlib
 import getpass
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Collection
 from functools import cached_property
@@ -24,10 +25,11 @@ from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job, run_id
 from spotfit.storage.locations import SETTING_PREFIXES
-from spotfit.targets.container_mounts import container_home, hub_folders, mounts_for
+from spotfit.targets.container_mounts import container_home, hub_folders, mounts_for, refuse_unmountable
 from spotfit.targets.target import (
     PublishedImage,
     check_inputs,
+    check_own_folders,
     flavour_of,
     gpus_for,
     job_file,
@@ -58,6 +60,9 @@ class Local:
             return self.engine.info()
 
     def check(self) -> None:
+        if {"train", "inspect"} & set(self.tasks):
+            check_own_folders(self.recipe)
+            refuse_unmountable(self.recipe)
         if "push" in self.tasks and isinstance(self.image, Image) and self.image.registry:
             check_login(self.engine, self.image.name)
         check_inputs(self.recipe, self.tasks)
@@ -87,7 +92,7 @@ class Local:
                 return
             reference = self.image.runnable()
             pull_if_absent(self.engine, reference)
-            job = Job(recipe=self.recipe, inspection=inspection, image=reference, flavour=self.flavour)
+            job = Job(recipe=self.recipe, inspection=inspection, image=reference, flavour=self.flavour, umask=_umask())
             with job_file(job) as path:
                 container = self._create(job, name, label, str(path))
                 log.info("Running %s in the container %s.", reference, name)
@@ -177,6 +182,11 @@ class Local:
                     "Install the NVIDIA Container Toolkit and restart Docker, or use --on native."
                 ) from None
             raise
+
+
+def _umask() -> int:
+    """This process's umask. Python can read it only by setting it, for every thread."""
+    return int(subprocess.check_output(["sh", "-c", "umask"]), 8)
 
 
 def _user_name() -> str:

@@ -1,9 +1,11 @@
 """`--on native`: the image's entry point as a process on this machine."""
 
+import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Collection
+import tempfile
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,10 +20,12 @@ from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locks import locked
+from spotfit.storage.temporary import temporary_folder
 from spotfit.targets.target import (
     ENTRY_POINT,
     Options,
     check_inputs,
+    check_own_folders,
     flavour_of,
     gpus_for,
     job_file,
@@ -57,6 +61,7 @@ class Native:
     def check(self) -> None:
         if self.dry_run:
             return
+        check_own_folders(self.recipe)
         gpus_for(self.recipe, self.tasks)
         if self.is_one_of_several or not self.starts_at_once:  # else the launcher checks them just as soon
             check_inputs(self.recipe, self.tasks)
@@ -107,11 +112,13 @@ class Native:
 
     def run(self, inspection: Inspection | None = None) -> None:
         """Trains, or inspects, and waits for the end."""
+        check_own_folders(self.recipe)
         # PYTHONSAFEPATH keeps a train.py in the user's folder from taking the trainer's place.
-        environment = os.environ | {"PYTHONPATH": _import_path(), "PYTHONSAFEPATH": "1"}
+        environment = os.environ | {"PYTHONSAFEPATH": "1"}
         if not inspection:
             environment |= self.script_environment
-        with job_file(Job(recipe=self.recipe, inspection=inspection)) as job:
+        with job_file(Job(recipe=self.recipe, inspection=inspection)) as job, _linked_packages() as packages:
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(packages), os.environ.get("PYTHONPATH"))))
             command = [str(self.python), *ENTRY_POINT, str(job), "--tied"]
             with (
                 subprocess.Popen(
@@ -140,11 +147,15 @@ def _install(what: str, folder: Path, script: str, *arguments: str | Path) -> No
             (folder / "ready").touch()
 
 
-def _import_path() -> str:
+@contextlib.contextmanager
+def _linked_packages() -> Iterator[Path]:
     """A folder of links to the two packages. Their own may be a site-packages that would hide locked versions."""
     folder = cache_folder() / "code" / xxhash.xxh3_64_hexdigest(os.fsencode(PACKAGE))
-    with locked(folder / "lock"):
-        for package in (PACKAGE, BUNDLE / "train"):
-            if not (folder / package.name).is_symlink():
-                (folder / package.name).symlink_to(package)
-    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
+    with contextlib.ExitStack() as cleanup:
+        if os.pathsep in str(folder):  # PYTHONPATH cannot name it
+            folder = cleanup.enter_context(temporary_folder(Path(tempfile.gettempdir())))
+        with locked(folder / "lock"):
+            for package in (PACKAGE, BUNDLE / "train"):
+                if not (folder / package.name).is_symlink():
+                    (folder / package.name).symlink_to(package)
+        yield folder

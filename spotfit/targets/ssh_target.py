@@ -1,7 +1,6 @@
 """`--on ssh://user@host`: the supervisor and the image on an SSH host that the user rents or owns."""
 
 import shlex
-import tempfile
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from spotfit.image.builder import Image
 from spotfit.image.container_registry import check_login, saved_login
 from spotfit.image.engine import engine_errors
 from spotfit.image.remote_build import RemoteBuild
-from spotfit.paths import GIB
+from spotfit.paths import GIB, cache_folder
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.boot_script import CLOUD_SCRATCH, boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
@@ -27,6 +26,7 @@ from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.ssh import SshHost
+from spotfit.storage.temporary import temporary_folder
 from spotfit.targets.rental_checks import check_sample, has_finished
 from spotfit.targets.target import Options, PublishedImage, flavour_of, image_for_supervisor
 
@@ -173,10 +173,10 @@ class Ssh:
                 image.local_name,
                 host.address,
             )
-            with tempfile.NamedTemporaryFile() as file, engine_errors():
-                file.writelines(image.engine.get_image(image.local_name))
-                file.flush()
-                host.run("docker load", stdin=Path(file.name))
+            with temporary_folder(cache_folder()) as folder, engine_errors():
+                with (folder / "image.tar").open("wb") as file:
+                    file.writelines(image.engine.get_image(image.local_name))
+                host.run("docker load", stdin=folder / "image.tar")
         return host.run(identify).decode().strip()
 
     def train(self) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,13 +15,15 @@ from spotfit.image.engine import EngineDown, connect
 from spotfit.image.public_images import pinned
 from spotfit.image.remote_build import RemoteBuild
 from spotfit.inputs.shards import find_table
-from spotfit.paths import cache_folder
+from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary
+from spotfit.storage.raw_names import require_utf8
+from spotfit.storage.temporary import temporary_folder
 
 ENTRY_POINT = ["-m", "train.launch"]
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
@@ -102,6 +103,13 @@ def image_for_supervisor(recipe: Recipe, flavour: Callable[[], Flavour]) -> Supe
     return RemoteBuild(recipe, flavour())
 
 
+def check_own_folders(recipe: Recipe) -> None:
+    """Refuses a cache or a scratch folder in which pyarrow, DuckDB and tokenizers could not open their files."""
+    who = "the trainer's libraries"
+    require_utf8(cache_folder(), who, "Rename it, or set SPOTFIT_CACHE and HF_HOME to folders elsewhere.")
+    require_utf8(scratch_folder(recipe.compute.scratch), who, "Rename it, or set compute.scratch to another folder.")
+
+
 def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
     """Checks the data, the model and the run folder, as far as the chain's tasks use them."""
     if "train" in tasks or "inspect" in tasks:
@@ -156,12 +164,9 @@ def flavour_of(recipe: Recipe, gpus: list[Gpu], tasks: Collection[str]) -> Flavo
 @contextlib.contextmanager
 def job_file(job: Job) -> Iterator[Path]:
     """The job as a file for the launcher, which is deleted afterwards."""
-    path = cache_folder() / "jobs" / f"{uuid.uuid4().hex}.json"
-    job.write(path)
-    try:
-        yield path
-    finally:
-        path.unlink(missing_ok=True)
+    with temporary_folder(cache_folder()) as folder:
+        job.write(folder / "job.json")
+        yield folder / "job.json"
 
 
 def pass_on_exit(status: int) -> None:

@@ -23,7 +23,9 @@ def main() -> None:
     gc.set_threshold(100_000)  # the libraries that check the data then load a third sooner
     start_logging()
     with plain_errors():
-        job = Job.model_validate_json(Path(arguments[0]).read_bytes())
+        job = Job.read(Path(arguments[0]))
+        if job.umask is not None:
+            os.umask(job.umask)
         if job.inspection:
             from train.data.data_inspection import inspect
 

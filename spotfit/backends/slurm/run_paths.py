@@ -7,6 +7,7 @@ from spotfit.backends.slurm.login_node import LoginNode
 from spotfit.recipe.schema import Recipe
 from spotfit.remote.shipment import Shipment
 from spotfit.storage.locations import scheme_of
+from spotfit.storage.raw_names import require_utf8
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ def find_paths(recipe: Recipe, login: LoginNode, is_dry_run: bool) -> RunPaths:
     elif login.host:
         shipment = Shipment(recipe, folder, folder, login.prefix + folder)
     on_nodes = _recipe_on_nodes(recipe, shipment, is_a4)
+    require_utf8([on_nodes.model_dump(), recipe.compute.scratch], "a Slurm job")
     location = "" if is_dry_run else _from_here(on_nodes.run_location, login)
     return RunPaths(is_a4, folder, shipment, on_nodes, location)
 
