@@ -281,7 +281,8 @@ class SshFolder:
         The size is checked, because a dropped connection looks like the end of the input.
         """
         size = content.stat().st_size if isinstance(content, Path) else len(content)
-        write = 'mkdir -p "${f%/*}" && p="$f.$$.partial" && cat >"$p"'
+        partial = f".$$.{uuid.uuid4().hex[:8]}.partial"
+        write = f'mkdir -p "${{f%/*}}" && p="${{f%/*}}/{partial}" && cat >"$p"'
         if self.private:
             write = f"umask 077; {write}"
         self.host.run(

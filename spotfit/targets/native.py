@@ -16,6 +16,7 @@ from spotfit.console import log, on_stop_signals
 from spotfit.errors import SpotfitError
 from spotfit.image.context import environment_digest
 from spotfit.paths import BUNDLE, PACKAGE, cache_folder
+from spotfit.recipe.changes import public_recipe
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection, Job
 from spotfit.specs.task_spec import spec_of
@@ -69,8 +70,8 @@ class Native:
     def train(self) -> None:
         if self.dry_run:
             path = Path(self.dry_run, f"{self.recipe.name}-job.json")
-            Job(recipe=self.recipe).write(path)
-            log.info("Wrote %s. `python -m train.launch` would run it.", path)
+            Job(recipe=public_recipe(self.recipe)).write(path)
+            log.info("Wrote %s. `python -m train.launch` would run it, but for any secret, which is left out.", path)
         else:
             self.run()
 

@@ -9,7 +9,7 @@ from spotfit.storage.store import open_store
 from tests.support import data
 from tests.support.sshd import sshd
 
-SIZES = {"a": 0, "b/c  d [1].partial": 3, "b/" + "long" * 55: 2}
+SIZES = {"a": 0, "b/c  d [1].partial": 3, "b/" + "long" * 63: 2}
 
 
 def mode(path):
