@@ -39,6 +39,8 @@ def object_store(location: str) -> tuple[Any, str]:
     options = _options_for(location)
     path = re.sub(r"^([^/@]*)@[^/]*", r"\1", location.split("://", 1)[1]).rstrip("/")  # without Azure's @account
     try:
+        if scheme == "az":
+            _read_azure_names_literally()
         with _without_other_azure_logins(location):
             if uses_vm_identity(location):
                 return with_retries(location, lambda: fsspec.filesystem(scheme, **(_vm_login(scheme) | options))), path
@@ -50,6 +52,20 @@ def object_store(location: str) -> tuple[Any, str]:
         ) from None
     except ValueError as error:
         raise SpotfitError(f"{location}: {error}\n{login_advice(location)}") from None
+
+
+@cache
+def _read_azure_names_literally() -> None:
+    """adlfs parses each name as a URL, so that every file under `cats #2/` would be the one blob `cats `."""
+    import fsspec
+    from adlfs import AzureBlobFileSystem
+
+    class LiteralNames(AzureBlobFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path: str) -> str:
+            return path.lstrip("/")  # `object_store` has removed the scheme and the account
+
+    fsspec.register_implementation("az", LiteralNames, clobber=True)
 
 
 def _options_for(location: str) -> dict[str, Any]:
