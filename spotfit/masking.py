@@ -19,31 +19,34 @@ Span = tuple[int, int]
 
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|credentials?|authorization|connection_?string(_\w+)?|webhook(_url)?"
-    r"|(api|access|secret|private|account|auth|wandb)_?key(_?id)?|(api|access|auth|hf|hub|sas|session|security)_?token"
-    r"|^token|^pass|(^|_)sas|(^|_)sig|signature)$"
+    r"|(api|access|secret|private|account|auth|license|subscription|hf|wandb|openai)_?key(_?id)?"
+    r"|(^|api|access|auth|hf|hub|sas|session|security)_?token|(^|_)sas|signature)$"
 )
 # These may also name a column, or a token of a vocabulary, so the value decides.
-_DOUBTFUL_NAME = re.compile(r"(token|_pwd|(^|_)(auth|jwt|hmac)|^(rl|auth_)?key)$")
+_DOUBTFUL_NAME = re.compile(r"(token|_pwd|(^|_)(auth|jwt|hmac|sig|pass)|^(rl)?key)$")
 _VOCABULARY = re.compile(
     r"(^|_)(bos|eos|pad|unk|sep|cls|mask|special|start|end|stop|image|class|instance|trigger|modifier|placeholder"
     r"|initializer)_?token$"
 )
-_ORDINARY_VALUE = re.compile(r".{0,5}|[a-z_.-]{,11}|[\d.]{,11}|<.*>|\[.*\]|[Nn]one|True|False")
+_ORDINARY_VALUE = re.compile(r".{0,5}|[a-z_.-]{,11}|[\d.]{,11}|<.*>|\[.*\]")
+_IN_A_QUERY = {"sig": "signature", "code": "key"}  # what Azure means by them
 # What changes, beside the signature, each time that an address is signed.
 _SIGNING_NAME = re.compile(
-    r"x-(amz|goog)-.*|s([eiprstv]|ip|pr|rt|es|dd|k[a-z]{1,3})|exp(ires?)?|policy|key-pair-id|googleaccessid|code", re.I
+    r"x-(amz|goog)-.*|s([eiprstv]|ig|ip|pr|rt|es|dd|k[a-z]{1,3})|exp(ires?)?|policy|key-pair-id|googleaccessid|code",
+    re.I,
 )
 
 _LOGIN = r"""[^\s/:"\[]*:(?!//)"""
 _NO_PORT = r"""(?!\d{1,5}[/,?#'"\\])"""
-_TO_LAST_AT = r"""(?:(?!://)[^\s"])*"""
+_TO_LAST_AT = r"""(?:(?!\w:/)[^\s"])*"""
 _PLACES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        r"""https?://([^\s/"?#]+)@""",
-        rf"""https?://(?![^\s/"]*@)({_LOGIN}{_NO_PORT}[^\s"@]*[^\s/"]*)@""",
-        rf"\b(?:s3a?|gs|az)://({_LOGIN}{_TO_LAST_AT})@",  # a cloud's key may hold / and @, and a bucket has no port
-        rf"(?<!http)(?<!https)://({_LOGIN}{_NO_PORT}{_TO_LAST_AT})@",
+        r"""https?://?([^\s/"?#]+)@""",  # a `Path` makes one slash of two
+        rf"""https?://(?![^\s/"]*@)({_LOGIN}{_NO_PORT}(?:(?!:/)[^\s"@])*+(?:@[^\s/"]*)?)@""",
+        # A cloud's key may hold / and @. A bucket has no port, so a colon shows a key even if its end is cut off.
+        rf"""\b(?:s3a?|gs|az)://?(?!arn:)({_LOGIN}(?:{_TO_LAST_AT}(?=@)|[\w/+=]+))""",
+        rf"(?<=\w\w)(?<!http)(?<!https)://?(?!arn:)({_LOGIN}{_NO_PORT}{_TO_LAST_AT})@",
         r"""(?:hooks\.slack\.com|discord(?:app)?\.com/api/webhooks|\.webhook\.office\.com)/([^\s"'\\]+)""",
         r"""webhook[\w-]{,4}[\s=:"']{1,4}https?://[^\s/"']+/([^\s"'\\]+)""",
         r"\b(?:Authorization: *(?:Bearer|Basic|Token)|Bearer(?= +[\w.~+/=-]{16})) +([\w.~+/=-]+)",
@@ -53,11 +56,12 @@ _PLACES = [
 ]
 _QUERY = re.compile(r"""[?&#]((?:(?![,;|]\w+://)[^\s"'<>{}\\]|\\u0026|\\/)+)(?<![:,.)\]])""")
 _PLAIN_PARAMETER = re.compile(r"[\w.-]{,20}=([a-z_./-]{,20}|[\w.-]{,5}|[\d.-]*)|[a-z]{,11}")
-_VALUE = r"""(?:\\?"(?P<double>[^"\\]+)|'(?P<single>[^']+)|(?P<bare>[^\s"'\\]+(?<![:,\]}])))"""
-# Each is a lookahead, so that a value can hold the next name, as in `--export=HF_TOKEN=...`.
-_FLAG = re.compile(rf"""(?<![\w-])(?=--?(?P<name>\w[\w.-]{{,60}})(?:=|["']?,? +(?!["']?--)){_VALUE})""")
-_VARIABLE = re.compile(rf"(?<!\w)(?=(?P<name>[A-Z][A-Z0-9_]{{,60}})=(?!=){_VALUE})")
-_ASSIGNMENT = re.compile(rf"""(?<![\w./?&-])(?=(?P<name>\w[\w.-]{{,60}})(?:=|\\?["'] *: *|: +){_VALUE})""")
+# What stands before a value, with its name.
+_FLAG = re.compile(r"""(?<![\w-])--?(\w[\w.-]{,60})(?:=|["']?,? +(?!["']?--))""")
+_VARIABLE = re.compile(r"(?<!\w)([A-Z][A-Z0-9_]{,60})=(?!=)")
+_ASSIGNMENT = re.compile(r"""(?<![\w./?&-])(\w[\w.-]{,60})(?:=|\\?["'] *: *)""")
+_HEADER = re.compile(r"\A([\w-]{,60}): +")
+_VALUE = re.compile(r"""\\?"([^"\\]+)|'([^']+)|([^\s"'`\\]+(?<![:,\]}]))""")
 _WEB_LOGIN = re.compile(r"(https?://)[^/@\s]+@(?:[^/@\s\"?#]*@)*", re.IGNORECASE)
 _WEB_QUERY = re.compile(r"((?:https?://|url: /)[^?\s]*)\?((?:[^\s\"]*&)?[^\s'\")]*)", re.IGNORECASE)
 
@@ -133,15 +137,20 @@ def _mask_with_digest(query: str) -> str:
     return f"[hidden-{hashlib.sha256(ascii(rest).encode()).hexdigest()[:8]}]" if rest else MASK
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"\W", "_", name.lower())
+
+
+def _may_be_secret(name: str) -> bool:
+    name = _plain(name)
+    return bool(_SECRET_NAME.search(name) or _DOUBTFUL_NAME.search(name)) and not _VOCABULARY.search(name)
+
+
 def _is_secret(name: str, value: str, *, strictly: bool) -> bool:
     """Whether a value of this name is one. Unless `strictly`, a plain word is not, as in "pass --token first"."""
-    name = re.sub(r"\W", "_", name.lower())
-    if has_mask(value) or value.lower() in ("", "true", "false", "none", "null") or _VOCABULARY.search(name):
+    if not _may_be_secret(name) or has_mask(value) or value.lower() in ("", "true", "false", "none", "null"):
         return False
-    is_ordinary = _ORDINARY_VALUE.fullmatch(value)
-    if _SECRET_NAME.search(name):
-        return strictly or not is_ordinary
-    return bool(_DOUBTFUL_NAME.search(name)) and not is_ordinary
+    return bool(strictly and _SECRET_NAME.search(_plain(name))) or not _ORDINARY_VALUE.fullmatch(value)
 
 
 def _parameters(query: str) -> list[tuple[str, str]]:
@@ -154,16 +163,18 @@ def _places_in_addresses(text: str) -> Iterator[Span]:
         yield from (found.span(1) for found in pattern.finditer(text))
     for query in _QUERY.finditer(text):
         named = ((name, value) for name, value in _parameters(query[1]) if re.fullmatch(r"[\w.-]{1,60}", name))
-        if any(_is_secret("key" if name == "code" else name, value, strictly=True) for name, value in named):
+        if any(_is_secret(_IN_A_QUERY.get(name.lower(), name), value, strictly=True) for name, value in named):
             yield query.span(1)
 
 
 def _named_values(text: str, patterns: Iterable[re.Pattern[str]], *, strictly: bool) -> Iterator[Span]:
     for pattern in patterns:
-        for found in pattern.finditer(text):
-            group = str(found.lastgroup)
-            if _is_secret(found["name"], found[group], strictly=strictly):
-                yield found.span(group)
+        end = 0
+        for name in pattern.finditer(text):
+            if name.start() >= end and _may_be_secret(name[1]) and (value := _VALUE.match(text, name.end())):
+                start, end = value.span(value.lastindex or 0)
+                if _is_secret(name[1], text[start:end], strictly=strictly):
+                    yield start, end
 
 
 def _places_in(text: str) -> Iterator[Span]:
@@ -174,7 +185,7 @@ def _places_in(text: str) -> Iterator[Span]:
 def _places_in_arguments(arguments: Sequence[str]) -> Iterator[list[Span]]:
     """For each argument, where its secrets are."""
     for before, argument in zip(["", *arguments], arguments, strict=False):
-        spans = [*_places_in(argument), *_named_values(argument, (_ASSIGNMENT,), strictly=True)]
+        spans = [*_places_in(argument), *_named_values(argument, (_ASSIGNMENT, _HEADER), strictly=True)]
         is_value = re.fullmatch(r"--?\w[\w.-]*", before) and not argument.startswith("--")
         if is_value and _is_secret(before.lstrip("-"), argument, strictly=True):
             spans.append((0, len(argument)))
@@ -208,8 +219,9 @@ def _forms_of(secret: str) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _secrets_of_variable(name: str, value: str) -> frozenset[str]:
-    is_file = os.path.isabs(value) and name.endswith("CREDENTIALS")
-    return _forms_of(value.strip()) if _is_secret(name, value, strictly=False) and not is_file else frozenset()
+    if _is_secret(name, value, strictly=False) and not os.path.exists(value):  # the path of a key's file is none
+        return _forms_of(value.strip())
+    return frozenset()
 
 
 def _known_in(text: str) -> Iterator[Span]:

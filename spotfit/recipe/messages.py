@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from spotfit.errors import did_you_mean
-from spotfit.masking import masked
+from spotfit.masking import masked_arguments
 from spotfit.recipe.schema import Recipe, Section
 
 
@@ -96,4 +96,4 @@ def _wanted(problem: Any) -> str:
 
 
 def _shown(value: Any) -> str:
-    return "empty" if value in (None, "") else masked(str(value))[:60]
+    return "empty" if value in (None, "") else masked_arguments([str(value)])[0][:60]

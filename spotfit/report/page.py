@@ -35,7 +35,7 @@ def report_page(runs: Sequence[History]) -> bytes:
 
 def _public(value: Any) -> Any:
     """A value as the page shows it. An earlier release may have stored it with a secret."""
-    return masked(value) if type(value) is str else value  # a macro gives HTML, in a subclass of str
+    return masked(value) if type(value) is str else value  # not HTML from a macro, nor an escaped picture
 
 
 def _figures(run: History) -> dict[str, str]:

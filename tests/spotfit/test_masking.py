@@ -13,6 +13,7 @@ SECRETS = {
     "s3://KEY:Zq9/a+b=@c/d@bucket/a.tar": "s3://[hidden]@bucket/a.tar",
     "S3://KEY:123/Zq9@bucket: access is refused.": "S3://[hidden]@bucket: access is refused.",
     "postgres://me:Zq9@host:5432/db": "postgres://[hidden]@host:5432/db",
+    "s3:/KEY:Zq9/cut is no key": "s3:/[hidden] is no key",
     "redis://:Zq9@host": "redis://[hidden]@host",
     "ssh://me:Zq9@one,ssh://me@two": "ssh://[hidden]@one,ssh://me@two",
     "HTTPS://me@mail.org:Zq9@host/a@2x.png": "HTTPS://[hidden]@host/a@2x.png",
@@ -38,6 +39,7 @@ PLAIN = [
     "git+ssh://git@github.com/a/b.git@v1",
     "hf://datasets/a/b@refs%2Fconvert/c",
     "s3://bucket/part-??.tar",
+    "s3://arn:aws:s3:us-east-1:123:accesspoint/a/b@c",
     "s3://bucket/12:30/a@2x.png",
     "s3://bucket/year=202?/key=a/*.parquet",
     "http://host:8080/a@b",
@@ -47,7 +49,7 @@ PLAIN = [
     "token == 'Winter2024' and key='img_0001'",
     "{{ bos_token }}{% set eos_token='<|end|>' %}",
     "--tokenizer Qwen/Qwen3-8B --max-tokens 4096 --token-file /run/Token1 --key image_id --sort-key Created2",
-    "--eos_token <|im_end|> --placeholder_token Cat-Toy1 --use_auth_token --steps 3",
+    "--eos_token <|im_end|> --placeholder_token Cat-Toy1 --use_auth_token --steps 3 --sig 0.1 --pass 2",
     "ghcr.io/you/spotfit:main@sha256:0123",
 ]
 
@@ -97,12 +99,12 @@ def test_a_known_value_is_hidden_in_any_company_but_a_plain_word_is_not(monkeypa
     monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING_OTHER", "AccountName=mine;AccountKey=Ab+cd/Ef12==")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", "/home/me/Key1.json")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", __file__)
     remember(secrets_in(["--password", "hunter2", f"https://host/a?{SAS}"]))
     assert masked("0123456789abcdef Ab+cd/Ef12== Ab%2Bcd%2FEf12%3D%3D hunter2 Zq9+Secret=") == " ".join(
         ["[hidden]"] * 5
     )
-    plain = "testing mine in /home/me/Key1.json, hunter22, 2024-11-04"
+    plain = f"testing mine in {__file__}, hunter22, 2024-11-04"
     assert masked(plain) == plain
 
 
