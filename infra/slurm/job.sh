@@ -9,7 +9,7 @@ touch "$control/requeues/$launch"
 end() { # STATE CAUSE REASON STATUS
   printf '{"state": "%s", "cause": "%s", "reason": "%s", "time": %s}' "$1" "$2" "$3" "$(date +%s)" >"$control/ends/.$launch"
   mv "$control/ends/.$launch" "$control/ends/$launch.json"
-  rm -f "$control/jobs/$launch.env"
+  rm -f "$control/jobs/$launch".{env,json,json.login} # each may hold a secret
   exit "$4"
 }
 count() { grep -c "$1" "$control/requeues/$launch"; }

@@ -79,3 +79,10 @@ def test_what_could_break_out_of_its_line_is_refused(setting):
 
 def test_several_nodes_need_a_target_that_has_them():
     assert "--on slurm" in runs.invoke("train", "--on=native", sets=["compute.nodes=2"], ok=False).stderr
+
+
+def test_a_job_that_ends_removes_the_files_that_may_hold_secrets():
+    dry_run()
+    jobs = data.files("there/slurm/control/run/jobs", {f"0001.{end}": "" for end in ("env", "json", "json.login")})
+    srun_arguments()
+    assert list(jobs.iterdir()) == []
