@@ -1,7 +1,7 @@
 """The demo's data: coloured shapes on black, generated and packed on first use."""
 
 import random
-import shutil
+import tempfile
 from itertools import cycle, islice, product
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from spotfit.inputs.packer import pack
 from spotfit.paths import cache_folder
-from spotfit.storage.locks import locked
+from spotfit.storage.seals import sealed_folder
 
 DEMO_SOURCE = "demo://shapes"
 COLOURS = {"red": (230, 30, 30), "green": (30, 200, 50), "blue": (40, 70, 240)}
@@ -32,16 +32,13 @@ def draw_shape(colour: tuple[int, int, int], shape: str, chance: random.Random) 
 
 def demo_shards() -> Path:
     """The folder of the demo's shards, in the cache."""
-    home = cache_folder() / "demo-1"
-    with locked(home / "lock"):
-        if not (home / "done").exists():
-            for folder in ("pictures", "shards"):
-                shutil.rmtree(home / folder, ignore_errors=True)
-            (home / "pictures").mkdir()
-            chance = random.Random(0)
-            for number, (colour, shape) in enumerate(islice(cycle(product(COLOURS, SHAPES)), PICTURES)):
-                draw_shape(COLOURS[colour], shape, chance).save(home / f"pictures/{number:04}.png")
-                (home / f"pictures/{number:04}.txt").write_text(f"a {colour} {shape}")
-            pack(home / "pictures", home / "shards", shard_samples=PICTURES // 4)
-            (home / "done").touch()
-    return home / "shards"
+    return sealed_folder(cache_folder() / "demo-1" / "shards", _draw_and_pack)
+
+
+def _draw_and_pack(shards: Path) -> None:
+    chance = random.Random(0)
+    with tempfile.TemporaryDirectory() as pictures:
+        for number, (colour, shape) in enumerate(islice(cycle(product(COLOURS, SHAPES)), PICTURES)):
+            draw_shape(COLOURS[colour], shape, chance).save(Path(pictures, f"{number:04}.png"))
+            Path(pictures, f"{number:04}.txt").write_text(f"a {colour} {shape}")
+        pack(Path(pictures), shards, shard_samples=PICTURES // 4)

@@ -84,6 +84,10 @@ class _Ids(Sequence[SampleId]):
         shard = self.window.shards[self.window.shard_of[entry]]
         return SampleId(shard.shard.name, shard.rows["key"][self.window.row_of[entry]].as_py())
 
+    def place_of(self, slot: int) -> str:
+        entry = self.entries[slot]
+        return f"{self.window.shard_of[entry]}:{self.window.row_of[entry]}"
+
 
 @dataclass
 class Batch:
@@ -100,6 +104,8 @@ class Batch:
     """Why each of those failed, by slot."""
     coming: Iterable[Pick] = ()
     """This process's share of the window's later batches, for a task that works ahead. It can be read once."""
+    place_of: Callable[[int], str] = str
+    """A slot's shard and row, by number. Unlike its id, that stays the same when a run's data is moved."""
 
 
 def worker_count(setting: int | str, processes: int) -> int:
@@ -211,10 +217,8 @@ class Loader:
                     for slot in rank_slots(len(entries), self.rank, self.processes)
                 }
                 after = following if number == len(window.batches) else Position(window.epoch, window.number, number)
-                yield (
-                    Batch(window.epoch, after, _Ids(window, entries), [], coming=self._picks(window, number)),
-                    decoding,
-                )
+                ids, coming = _Ids(window, entries), self._picks(window, number)
+                yield Batch(window.epoch, after, ids, [], coming=coming, place_of=ids.place_of), decoding
             has_samples |= bool(window.batches)
             if window.is_last and not has_samples:
                 raise SpotfitError(

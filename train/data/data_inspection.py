@@ -1,5 +1,6 @@
 """`inspect` on the trainer's side: chooses the shards to read, and writes the findings and the contact sheet."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import jinja2
 
 from spotfit.console import log
 from spotfit.inputs.shards import Shard, find_table
+from spotfit.masking import masked
 from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection
@@ -28,7 +30,7 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
     for warning in findings.warnings:
         log.warning("%s", warning)
     _write_sheet(Path(inspection.sheet), name=recipe.name, found=findings, **shown)
-    Path(inspection.result).write_text(findings.model_dump_json(), "utf-8")
+    Path(inspection.result).write_text(json.dumps(findings.model_dump()), "utf-8")
 
 
 def _chosen(shards: list[Shard], inspection: Inspection) -> list[int]:
@@ -55,6 +57,9 @@ def _sample_of(shards: list[Shard]) -> list[int]:
 
 
 def _write_sheet(path: Path, **shown: Any) -> None:
-    template = jinja2.Template(Path(__file__).with_name("sheet.html").read_text("utf-8"), autoescape=True)
+    source = Path(__file__).with_name("sheet.html").read_text("utf-8")
+    template = jinja2.Template(
+        source, autoescape=True, finalize=lambda value: masked(value) if type(value) is str else value
+    )
     with replacing(path) as partial:
         partial.write_text(template.render(shown), "utf-8", errors="replace")

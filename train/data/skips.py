@@ -16,7 +16,7 @@ FEW = 10
 
 
 class Tally(BaseModel):
-    """The counts of the first epoch, which meets every sample once."""
+    """A run's counts. Each sample is counted once, however many epochs meet it."""
 
     samples: int = 0
     matched_rows: int = 0
@@ -29,6 +29,8 @@ class Tally(BaseModel):
     """Samples that the recipe leaves out on purpose, by reason."""
     examples: dict[str, str] = {}
     """The first sample of each reason."""
+    failed: dict[str, int] = {}
+    """The places of the samples that have failed to load, each with the epoch in which it first did."""
 
     def add_shard(self, shard: StagedShard) -> Iterator[dict[str, str]]:
         """Counts a shard's samples, and yields those that are skipped."""

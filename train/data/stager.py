@@ -1,5 +1,6 @@
 """Staging: a shard is brought to this machine and indexed once, by whichever process asks first."""
 
+import contextlib
 import os
 import weakref
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
-from spotfit.errors import BadSample
-from spotfit.inputs.shards import Shard
+from spotfit.errors import BadSample, TransientError
+from spotfit.inputs.shards import Shard, folder_part
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File, local_file
 from spotfit.storage.seals import is_sealed, seal
@@ -19,6 +20,8 @@ from train.data.formats.archives import unpack
 from train.data.index import SPILL, Indexer, read_index, write_index
 from train.data.shard_disk import ShardDisk, stored_bytes
 from train.data.shared_indexes import SharedIndexes, Traffic
+
+CHANGED = "picture has changed since the run started: put the old one back before a resume"
 
 
 class StagedShard:
@@ -66,19 +69,31 @@ class StagedShard:
             self.traffic.total += row["size"]
             if not place.is_local:
                 return read_range(place, row["offset"], row["size"])
-        path = Path(place.url) if isinstance(place, File) else place
         if container not in (None, SPILL):
-            path /= os.fsdecode(container.encode("latin-1"))
+            return self._read_from_folder(os.fsdecode(container.encode("latin-1")), row["size"])
+        path = Path(place.url) if isinstance(place, File) else place
+        is_original = path == Path(self.shard.file.url)
+        with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
+            content = os.pread(file.fileno(), row["size"], row["offset"])
+            has_changed = is_original and str(os.fstat(file.fileno()).st_mtime_ns) != self.shard.file.stamp
+            if len(content) == row["size"] and not has_changed:
+                return content
+        if is_original:
+            raise changed_under_run(self.shard.name)
+        raise TransientError(f"{path}, a copy of {self.shard.name}, was cut or removed in use.\nRun this again.")
+
+    def _read_from_folder(self, name: str, size: int) -> bytes:
+        """A picture that is a file of its own. One that has changed is skipped, since its index no longer fits it."""
+        folder = Path(self.shard.file.url)
         try:
-            with path.open("rb", buffering=0) as file:
-                content = os.pread(file.fileno(), row["size"], row["offset"])
-                status = os.fstat(file.fileno())
-        except FileNotFoundError:
-            raise changed_under_run(str(path)) from None
-        if path == Path(self.shard.file.url) and str(status.st_mtime_ns) != self.shard.file.stamp:
-            raise changed_under_run(str(path))
-        if len(content) < row["size"]:
-            raise BadSample("cut short")
+            with (folder / name).open("rb") as file:
+                content = file.read(size + 1)
+        except OSError as error:
+            if not folder.exists():
+                raise changed_under_run(self.shard.name) from None
+            raise BadSample(f"picture cannot be read: {error.strerror}") from None
+        if len(content) != size:
+            raise BadSample(CHANGED)
         return content
 
 
@@ -125,6 +140,7 @@ class Stager:
             if not is_sealed(index, spill):
                 with replacing(spill) as partial, partial.open("wb") as stream:
                     rows, notes = self.indexer.index(shard, source, content, stream)
+                _check_unchanged(shard)  # or the next start would take this for the index of what was listed
                 with replacing(index) as partial:
                     write_index(rows, notes, partial)
                 seal(index, spill)
@@ -184,6 +200,16 @@ def footprint(file: File) -> int:
     downloaded = 0 if file.is_local else file.size
     unpacked = 0 if is_plain else file.size
     return downloaded + unpacked
+
+
+def _check_unchanged(shard: Shard) -> None:
+    """Refuses a folder's part whose files differ in size from the listing. Their times differ between nodes."""
+    if not shard.pictures:
+        return
+    with contextlib.suppress(FileNotFoundError):
+        if folder_part(shard.file.url, shard.part, shard.pictures).file.size == shard.file.size:
+            return
+    raise changed_under_run(shard.name)
 
 
 def _digest(*parts: object) -> str:

@@ -3,13 +3,15 @@
 import json
 import time
 from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from typing import IO, Any
 
 from accelerate import Accelerator
 
-from spotfit.console import log
+from spotfit.console import counted, log
+from spotfit.masking import masked
 from spotfit.runfolder.records import METRICS, SAMPLES_SEEN, SKIPPED
-from train.data.batch_loader import Batch
+from train.data.batch_loader import Batch, SampleId
 from train.data.dataset import Dataset, Window
 from train.engine.stepper import StepResult
 from train.engine.trackers import log_previews
@@ -37,10 +39,14 @@ class Monitor:
     def _append(self, name: str, lines: Iterable[dict[str, Any]]) -> None:
         for line in lines:
             if name not in self.files:
-                self.files[name] = (self.session.logs / name).open("a", encoding="utf-8")
+                self.files[name] = (self.session.logs / name).open("a", encoding="utf-8", errors="backslashreplace")
             self.files[name].write(json.dumps(line, ensure_ascii=False) + "\n")
         if name in self.files:
             self.files[name].flush()
+
+    def _list_skips(self, skips: Iterable[dict[str, str]]) -> None:
+        masked_once = lru_cache(masked)  # a filter may skip millions for one reason
+        self._append(SKIPPED, (skip | {"reason": masked_once(skip["reason"])} for skip in skips))
 
     def enter_window(self, window: Window) -> None:
         if window.epoch:
@@ -50,7 +56,7 @@ class Monitor:
         for shard in window.first_visits:
             for warning in shard.notes.warnings:
                 log.warning("%s", warning)
-            self._append(SKIPPED, tally.add_shard(shard))
+            self._list_skips(tally.add_shard(shard))
         for line, reason in zip(tally.lines(), tally.by_reason, strict=True):
             if reason not in known:
                 log.info("Skipping %s.", line)
@@ -59,23 +65,46 @@ class Monitor:
             log.info("%s", note)
         self.report()
 
-    def _count_faults(self, batch: Batch, result: StepResult) -> None:
-        """Counts the samples that loading found to be damaged or too long."""
+    def _count_faults(self, batch: Batch, faults: dict[int, str]) -> None:
+        """Counts the samples that have failed to load for the first time, in whichever epoch."""
         tally = self.progress.tally
-        if failed := [(batch.ids[slot], fault) for slot, fault in sorted(result.faults.items())]:
-            for sample, fault in failed[:WARNINGS_IN_A_STEP]:
-                log.warning("Skipping %s in %s: %s.", sample.key, sample.shard, fault)
-            self._append(SKIPPED, [tally.add(sample.shard, sample.key, fault) for sample, fault in failed])
-            tally.check(self.dataset.data, self.dataset.indexer, is_complete=batch.after.epoch > 0)
-        if result.signals.cut and not tally.cut:
+        failed = []
+        for slot, fault in sorted(faults.items()):
+            if (place := batch.place_of(slot)) not in tally.failed:
+                tally.failed[place] = batch.epoch
+                if batch.ids[slot] not in self._listed_before:
+                    failed.append((batch.ids[slot], fault))
+        if not failed:
+            return
+        for sample, fault in failed[:WARNINGS_IN_A_STEP]:
+            log.warning("Skipping %s in %s: %s.", sample.key, sample.shard, fault)
+        if unnamed := len(failed[WARNINGS_IN_A_STEP:]):
+            log.warning("Skipping %s in this step. %s lists them.", counted(unnamed, "more sample"), SKIPPED)
+        self._list_skips(tally.add(sample.shard, sample.key, fault) for sample, fault in failed)
+        self.report()
+        tally.check(self.dataset.data, self.dataset.indexer, is_complete=batch.after.epoch > 0)
+
+    @cached_property
+    def _listed_before(self) -> set[SampleId]:
+        """The bad samples in `skipped.jsonl`. An earlier release's tally has counted them without their places."""
+        path, bad = self.session.logs / SKIPPED, self.progress.tally.bad
+        if not path.exists():
+            return set()
+        with path.open(encoding="utf-8") as lines:
+            skips = map(json.loads, lines)
+            return {SampleId(skip["shard"], skip["key"]) for skip in skips if skip["reason"].partition(": ")[0] in bad}
+
+    def _count_cuts(self, cut: int) -> None:
+        if cut and not self.progress.tally.cut:
             log.warning("Some rows are longer than data.max_length or the model allows, and are cut.")
-        tally.cut += int(result.signals.cut)
+        self.progress.tally.cut += cut
 
     def record(self, batch: Batch, result: StepResult, figures: dict[str, Any]) -> None:
         """Logs the step that has just been taken. `figures` are its timings and scores."""
         step = self.progress.step
+        self._count_faults(batch, result.faults)
         if batch.epoch == 0:
-            self._count_faults(batch, result)
+            self._count_cuts(int(result.signals.cut))
         if self.session.recipe.train.log_samples:
             seen = (batch.ids[slot] for slot in range(len(batch.ids)) if slot not in result.faults)
             self._append(SAMPLES_SEEN, ({"step": step, "epoch": batch.epoch, **sample._asdict()} for sample in seen))

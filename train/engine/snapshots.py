@@ -13,6 +13,8 @@ from spotfit.errors import SpotfitError
 from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
+from train.data.dataset import Window
+from train.data.skips import Tally
 from train.engine.stepper import Stepper
 from train.gpu.gpu_errors import is_out_of_memory
 from train.session import Progress, Session
@@ -86,14 +88,22 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
         held_out=not session.validation,
     )
     loader = Loader(dataset, stepper.task.sample_reader(dataset.data), ranks.rank, ranks.count)
-    samples, seen = [], 0
+    samples, seen, failed = [], 0, Tally()
+
+    def count_skips(window: Window) -> None:
+        if dataset.held_out or not ranks.is_first:  # training reports on its own shards
+            return
+        for shard in window.first_visits:
+            for warning in shard.notes.warnings:
+                log.warning("%s", warning)
+            list(failed.add_shard(shard))
+
     try:
-        with closing(loader.batches(Position(), epochs=1)) as batches:
+        with closing(loader.batches(Position(), epochs=1, on_window=count_skips)) as batches:
             for batch in batches:
                 samples += [replace(sample, weight=1.0) for sample in batch.samples if seen + sample.slot < most]
-                if batch.faults:
-                    slot, fault = next(iter(batch.faults.items()))
-                    log.warning("Not scoring %s in %s: %s.", batch.ids[slot].key, batch.ids[slot].shard, fault)
+                for slot, fault in batch.faults.items():
+                    failed.add(batch.ids[slot].shard, batch.ids[slot].key, fault)
                 # The held-out rows of the first window serve, so that a start never waits for all of large data.
                 seen += len(batch.ids)
                 if seen >= most or (dataset.held_out and batch.after.window):
@@ -102,4 +112,8 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
         raise SpotfitError(
             str(error).replace("data.source", "data.holdout" if dataset.held_out else "data.validation")
         ) from None
+    finally:
+        for line, reason in zip(failed.lines(), failed.by_reason, strict=True):
+            if reason in failed.bad:
+                log.warning("Not scoring %s.", line)
     return sorted(samples, key=lambda sample: sample.size)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from spotfit.errors import TransientError
+from spotfit.inputs.demo import demo_shards
 from spotfit.inputs.shards import find_table
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.files import list_files
@@ -100,6 +101,14 @@ def test_a_damaged_tiny_model_is_built_again(damage, monkeypatch):
     for path in wanted:
         damage(path)
         assert {path: path.read_bytes() for path in files_in(tiny_decoder())} == wanted
+
+
+def test_the_demos_damaged_data_is_drawn_again(monkeypatch):
+    monkeypatch.setenv("SPOTFIT_CACHE", "cache")
+    wanted = {path: path.read_bytes() for path in files_in(demo_shards())}
+    for path, damage in zip(wanted, DAMAGE.values(), strict=False):
+        damage(path)
+        assert {path: path.read_bytes() for path in files_in(demo_shards())} == wanted
 
 
 def test_damaged_encodings_are_computed_again(monkeypatch):

@@ -59,12 +59,6 @@ class PictureReader:
         self.sizes = bucket_sizes(data.resolution, data.buckets)
 
     def __call__(self, pick: Pick) -> PictureSample:
-        try:
-            return self._read(pick)
-        except BadSample as reason:
-            raise BadSample(UNDECODABLE) from reason
-
-    def _read(self, pick: Pick) -> PictureSample:
         data = self.data
         row = pick.shard.row(pick.row)
         chance = random.Random(pick.seed)
@@ -76,7 +70,10 @@ class PictureReader:
         picture_id = f"{xxhash.xxh3_128_hexdigest(content)}-{width}x{height}-{anchor}"
 
         def decode() -> Any:
-            return self.hold(decode_to_size(content, header, (width, height), anchor))
+            try:
+                return self.hold(decode_to_size(content, header, (width, height), anchor))
+            except BadSample as reason:
+                raise BadSample(UNDECODABLE) from reason
 
         decoded = None if self.skips_pixels(picture_id) else decode()
         return PictureSample(

@@ -15,7 +15,7 @@ from train.data.pictures.buckets import cropped_share, nearest_buckets
 from train.data.pictures.caption_cuts import CutCounter
 from train.data.pictures.metadata import Metadata
 from train.data.pictures.picture_index import NO_ROW, has_pictures
-from train.data.pictures.picture_samples import UNDECODABLE, PictureReader, PictureSample
+from train.data.pictures.picture_samples import PictureReader, PictureSample
 from train.data.skips import Tally
 from train.data.stager import StagedShard
 from train.threads import ThreadPool
@@ -73,9 +73,9 @@ class PictureSurvey:
             for at, job in zip(group, jobs, strict=True):
                 try:
                     sample = job.result()
-                except BadSample:
+                except BadSample as reason:
                     key = shard.row(shard.usable[at])["key"]
-                    self._skipped(self.tally.add(shard.shard.name, key, UNDECODABLE), counts)
+                    self._skipped(self.tally.add(shard.shard.name, key, str(reason)), counts)
                     continue
                 counts["bucket", int(buckets[at])] += 1
                 if widths[at] < sample.size[0] or heights[at] < sample.size[1]:
