@@ -20,8 +20,9 @@ from spotfit.inputs.folder_contents import FolderSample, find_samples, is_litter
 from spotfit.inputs.limits import MAX_SHARDS
 from spotfit.inputs.pack_folder import refuse_half_a_pack
 from spotfit.inputs.picture_files import EXTENSIONS
+from spotfit.masking import without_secrets
 from spotfit.storage.files import File, exists, list_files, local_file
-from spotfit.storage.locations import scheme_of, without_secrets
+from spotfit.storage.locations import scheme_of
 from spotfit.storage.patterns import local_matches, split_pattern
 
 PICTURES_IN_A_PART = 1000

@@ -6,8 +6,8 @@ import re
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.folder_contents import is_litter, walk
+from spotfit.masking import without_secrets
 from spotfit.storage.files import File, list_files, local_file, own_names
-from spotfit.storage.locations import without_secrets
 
 _DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|txt|parquet|tar|tgz|train|valid|test)(\.(gz|bz2|xz|zstd?|lz4))?$", re.I)
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|dataset_(infos?|dict)|state|requirements)\.", re.I)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from spotfit.errors import SpotfitError
+from spotfit.masking import without_secrets
 from spotfit.storage.file_systems import object_store
-from spotfit.storage.locations import STORE_EXTRAS, scheme_of, without_secrets
+from spotfit.storage.locations import STORE_EXTRAS, scheme_of
 from spotfit.storage.patterns import local_matches, split_pattern
 from spotfit.storage.retry import with_retries
 

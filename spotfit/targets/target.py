@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from spotfit.console import log
-from spotfit.errors import EXIT_INTERRUPTED, TransientError
+from spotfit.errors import EXIT_INTERRUPTED, SpotfitError, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for, refuse_missing_gpu
 from spotfit.image.builder import Image
 from spotfit.image.engine import EngineDown, connect
@@ -107,7 +107,10 @@ def check_own_folders(recipe: Recipe) -> None:
     """Refuses a cache or a scratch folder in which pyarrow, DuckDB and tokenizers could not open their files."""
     who = "the trainer's libraries"
     require_utf8(cache_folder(), who, "Rename it, or set SPOTFIT_CACHE and HF_HOME to folders elsewhere.")
-    require_utf8(scratch_folder(recipe.compute.scratch), who, "Rename it, or set compute.scratch to another folder.")
+    scratch, fix = scratch_folder(recipe.compute.scratch), "Rename it, or set compute.scratch to another folder."
+    require_utf8(scratch, who, fix)
+    if recipe.data.metadata and {"?", "\\"} & set(str(scratch.resolve())):
+        raise SpotfitError(f"{scratch} has a ? or a backslash, under which DuckDB cannot load data.metadata.\n{fix}")
 
 
 def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:

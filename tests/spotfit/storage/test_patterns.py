@@ -65,9 +65,6 @@ def test_a_folder_of_a_hub_dataset_is_literal_where_it_exists(web):
 
 @pytest.mark.servers
 def test_names_in_a_bucket_are_literal_where_they_exist(bucket):
-    # Until adlfs reads names literally.
-    if bucket.startswith("az"):
-        pytest.skip("adlfs parses names as URLs")
     for decoy in DECOYS:
         open_store(bucket).write(f"{decoy}/0.tar", b"decoy")
     for name in ODD_NAMES:
