@@ -26,6 +26,15 @@ class Layout(BaseModel):
     times: dict[str, int] = {}
     """In nanoseconds. Many scripts resume from whichever of their files is the newest."""
 
+    def under(self, folder: str) -> "Layout":
+        """The same layout, seen from the folder's parent."""
+        return Layout(
+            folders=[folder, *(f"{folder}/{name}" for name in self.folders)],
+            links={f"{folder}/{name}": target for name, target in self.links.items()},
+            executables=[f"{folder}/{name}" for name in self.executables],
+            times={f"{folder}/{name}": time for name, time in self.times.items()},
+        )
+
     def apply(self, root: Path) -> None:
         """Gives this layout to a folder that already holds the files. It never writes through a link."""
         root.mkdir(parents=True, exist_ok=True)
@@ -81,10 +90,12 @@ def contents(root: Path) -> dict[str, os.stat_result]:
     found, unread = {}, [""]
     while unread:
         prefix = unread.pop()
-        for name in sorted(os.listdir(root / prefix)):
-            found[prefix + name] = status = (root / prefix / name).lstat()
-            if stat.S_ISDIR(status.st_mode):
-                unread.append(f"{prefix}{name}/")
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):  # a script may be removing things
+            for name in sorted(os.listdir(root / prefix)):
+                with contextlib.suppress(FileNotFoundError):
+                    found[prefix + name] = status = os.lstat(f"{root}/{prefix}{name}")
+                    if stat.S_ISDIR(status.st_mode):
+                        unread.append(f"{prefix}{name}/")
     return found
 
 

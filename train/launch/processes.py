@@ -77,7 +77,7 @@ class Accelerate:
         assert self.process.stdin
         self.process.stdin.close()  # with several workers each has a process group of its own; this ends them
         self.process.wait()
-        self.output.catch_up()  # a traceback comes before the launcher's own last words
+        self.output.finish()  # a traceback comes before the launcher's own last words
 
 
 def worker_group_of(recipe: Recipe) -> StartWorkers:

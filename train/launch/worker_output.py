@@ -11,6 +11,7 @@ import select
 import threading
 from typing import IO
 
+from spotfit.console import MaskedChunks
 from train.gpu.gpu_errors import defect_in, is_lost_gpu, reason_for
 from train.session import Outcome
 
@@ -33,6 +34,7 @@ class WorkerOutput:
         self.abort: Outcome | None = None
         """How the first worker ended that crashed, or aborted on a GPU's error."""
         self._pipe, self._open_line, self._lock = pipe, b"", threading.Lock()
+        self._masked = MaskedChunks()
         os.set_blocking(pipe.fileno(), False)
         threading.Thread(target=self._relay, daemon=True).start()
 
@@ -42,19 +44,24 @@ class WorkerOutput:
             if not self._pipe.closed and (chunk := os.read(self._pipe.fileno(), _PIPE_BYTES)):
                 self._take(chunk)
 
+    def finish(self) -> None:
+        """Passes on the last of the output, once the workers have ended."""
+        self.catch_up()
+        with self._lock:
+            _show(self._masked.rest())
+
     def _relay(self) -> None:
         arrivals = select.poll()
         arrivals.register(self._pipe, select.POLLIN)
         while not any(event & select.POLLHUP for _, event in arrivals.poll()):
             self.catch_up()
-        self.catch_up()
+        self.finish()
         with self._lock:
             self._pipe.close()
 
     def _take(self, chunk: bytes) -> None:
         self.chunks += 1
-        with contextlib.suppress(OSError):  # a closed terminal must not end a run
-            os.write(2, chunk)
+        _show(self._masked.take(chunk))
         text = self._open_line + chunk
         self._open_line = text.rpartition(b"\n")[2][-_LONGEST_LINE:]
         endings = [
@@ -63,6 +70,11 @@ class WorkerOutput:
             *(_outcome_of_signal(name.decode(errors="replace")) for name in _FATAL_SIGNAL.findall(text)),
         ]
         self.abort = min(filter(None, endings), key=lambda each: each.is_secondary, default=None)
+
+
+def _show(output: bytes) -> None:
+    with contextlib.suppress(OSError):  # a closed terminal must not end a run
+        os.write(2, output)
 
 
 def _outcome_of_abort(words: str) -> Outcome | None:
