@@ -29,6 +29,7 @@ from spotfit.runfolder.job import run_id
 from spotfit.runfolder.lookup import existing_run, remember_target, remembered_target
 from spotfit.runfolder.pull import pull_run
 from spotfit.runfolder.records import METRICS
+from spotfit.runfolder.soundness import REBUILD_ADVICE, checked_status, model_fault
 from spotfit.storage.locations import scheme_of
 from spotfit.targets.local import STOP_SECONDS
 
@@ -51,11 +52,20 @@ class FoundRun:
 
     def status(self) -> dict[str, Any]:
         """The document of `status --json`."""
-        if self.remote:
-            return self.remote.describe()
-        stored = self.folder().read_status()
-        own = stored.model_dump() if stored else {"state": "interrupted", "step": 0}
-        return {"name": self.name, "where": "this machine", **own, "location": self.location}
+        if not self.remote:
+            own = checked_status(self.folder()).model_dump()
+            return {"name": self.name, "where": "this machine", **own, "location": self.location}
+        described = self.remote.describe()
+        if described["state"] == "finished" and (fault := self._remote_fault(self.remote)):
+            described |= {"state": "interrupted", "reason": f"{fault}\n{REBUILD_ADVICE}"}
+        return described
+
+    def _remote_fault(self, remote: RemoteRun) -> str | None:
+        try:
+            return model_fault(RunFolder(remote.launch.run_location))
+        except SpotfitError as error:  # the launch's records may be in reach where the run is not
+            log.warning("The model is not checked. %s", str(error).splitlines()[0])
+            return None
 
     def print_log(self, follow: bool) -> None:
         """A run on this machine wrote its messages to its own terminal, so for it this prints the metrics."""
@@ -66,7 +76,7 @@ class FoundRun:
         while True:
             is_running = self.status()["state"] == "running"
             text = folder.store.read(METRICS) or b""
-            print(text[shown:].decode(), end="", flush=True)
+            print(text[shown:].decode(errors="replace"), end="", flush=True)
             shown = len(text)
             if not (follow and is_running):
                 return
@@ -95,8 +105,8 @@ class FoundRun:
         if self.target not in (None, NATIVE, LOCAL):
             log.info("%s has no run called %s.", self.target, self.name)
             return
-        stored = self.folder().read_recipe()
-        assert stored
+        if not (stored := self.folder().read_recipe()):
+            raise self.folder().lost_recipe()
         with contextlib.suppress(EngineDown), engine_errors(), contextlib.suppress(NotFound):
             connect().stop(f"spotfit-{run_id(stored[0])}", timeout=0 if now else STOP_SECONDS)
             log.info("Stopped the container of %s.", self.name)
@@ -124,7 +134,7 @@ def find_run(run: str | None, recipe_name: str | None, overrides: Sequence[str],
         remote = _on_ssh_hosts(name, target)
     elif target == SLURM:
         remote = _on_slurm(name, recipe)
-    elif target in BACKENDS or not (target or RunFolder(location).read_recipe()):
+    elif target in BACKENDS or not (target or RunFolder(location).exists()):
         remote = _on_a_backend(name, target)
     if isinstance(remote, RentedRun):
         target = remote.backend.name

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spotfit.commands.found_run import FoundRun, find_run
+from spotfit.console import log
 from spotfit.report.history import History
 from spotfit.report.page import REPORT_PAGE, report_page
 from spotfit.storage.store import replacing
@@ -34,6 +35,10 @@ def write_report(runs: Sequence[FoundRun], out: str | None) -> Path:
         path = folders[0].path / REPORT_PAGE
     else:
         path = Path("-vs-".join(run.name for run in runs)[:LONGEST_NAME] + "-report.html")
+    histories = [History(folder).read() for folder in folders]
+    for history in histories:
+        for fault in history.faults:
+            log.warning("%s: %s", history.run.location, fault)
     with replacing(path) as partial:
-        partial.write_bytes(report_page([History(folder).read() for folder in folders]))
+        partial.write_bytes(report_page(histories))
     return path

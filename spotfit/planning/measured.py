@@ -1,7 +1,6 @@
 """Speeds that `tune` and earlier runs have measured."""
 
 import contextlib
-import json
 from pathlib import Path
 from statistics import median
 
@@ -12,6 +11,7 @@ from spotfit.errors import SpotfitError
 from spotfit.paths import cache_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.records import METRICS
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
@@ -49,8 +49,7 @@ def remember(recipe: Recipe, measured: Measured) -> None:
 def measured_in(run: RunFolder) -> Measured | None:
     """The median speed of a run's recent steps. None if it has too few."""
     stored, status = run.read_recipe(), run.read_status()
-    lines = (run.store.read(METRICS) or b"").split(b"\n")[1:-1]  # the first step warms up, and the last may be cut off
-    steps = [json.loads(line) for line in lines[-RECENT_STEPS:]]
+    steps = read_metrics(run.store.read(METRICS) or b"").steps[1:][-RECENT_STEPS:]  # the first step warms up
     speeds = [step["samples_per_second"] for step in steps if step.get("samples_per_second")]
     if not (stored and status and len(speeds) >= FEWEST_STEPS):
         return None

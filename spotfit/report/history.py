@@ -11,10 +11,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from PIL import Image
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from spotfit.console import counted
 from spotfit.errors import SpotfitError
 from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.records import METRICS, QUOTE, Quote, Status
+from spotfit.runfolder.soundness import checked_status
 from spotfit.specs.task_spec import spec_of
 
 STEPS_WITH_PREVIEWS = 8
@@ -31,6 +35,30 @@ class Stretch(NamedTuple):
     text: str
 
 
+class _Reply(BaseModel):
+    prompt: str
+    reply: str
+    stopped: bool
+
+
+class _ClassScores(BaseModel):
+    f1: float
+    texts: int
+
+
+class _Confusion(BaseModel):
+    rows: list[list[int]] = []
+
+
+class _Evaluation(BaseModel):
+    classes: dict[str, _ClassScores]
+    confusion: _Confusion
+
+
+# What the page reads of a language model's preview, and of a classifier's.
+_TEXT_PREVIEW: TypeAdapter[_Reply | _Evaluation] = TypeAdapter(_Reply | _Evaluation)
+
+
 class History:
     """A run's recipe, status, metrics, starts and previews, as of the last `read`.
 
@@ -42,29 +70,45 @@ class History:
         self.fetched: dict[str, dict[str, Any]] = {}
         """The attempts' claims and the previews, by file name. They never change."""
 
-    def read(self, metrics: bytes | None = None) -> "History":
-        """Reads the run folder. `metrics` takes the place of its `metrics.jsonl`, for a caller that has newer ones."""
-        store = self.run.store
-        stored = self.run.read_recipe()
-        if not stored:
-            raise SpotfitError(f"There is no run at {self.run.location}.\nName one with --run.")
+    def read(self, metrics: bytes | None = None, status: Status | None = None) -> "History":
+        """Reads the run folder. A caller that has newer `metrics` and `status` than it holds gives those."""
+        run = self.run
+        if not (stored := run.read_recipe()):
+            if run.exists():
+                raise run.lost_recipe()
+            raise SpotfitError(f"There is no run at {run.location}.\nName one with --run.")
         self.recipe, self.frozen = stored
-        self.status = self.run.read_status() or Status(state="interrupted")
-        if metrics is None:
-            metrics = store.read(METRICS) or b""
-        self.steps: list[dict[str, Any]] = []
-        for line in metrics.splitlines():
-            with contextlib.suppress(ValueError):  # the last may be half written
-                self.steps.append(json.loads(line))
-        quote = store.read(QUOTE)
-        self.quote = Quote.model_validate_json(quote) if quote else None
-        self.starts = [start for start in map(self._start_time, store.names("attempts")) if start]
+        self.status = status or checked_status(run)
+        self.faults: list[str] = []
+        """A sentence on each thing that the page lacks, because it cannot be read."""
+        self.steps = self._steps(run.store.read(METRICS) or b"" if metrics is None else metrics)
+        self.quote = self._quote()
+        self.starts = [start for start in map(self._start_time, run.store.names("attempts")) if start]
         self.previews = self._previews()
         return self
 
+    def _steps(self, metrics: bytes) -> list[dict[str, Any]]:
+        if self.status.state == "running":
+            metrics = metrics.rpartition(b"\n")[0]  # the last line may be half written
+        steps, odd_lines = read_metrics(metrics)
+        if odd_lines:
+            self.faults.append(f"{counted(odd_lines, 'line')} of {METRICS} cannot be read.")
+        last = max((step["step"] for step in steps), default=0)
+        if self.status.state == "finished" and last < self.status.step:
+            self.faults.append(f"{METRICS} ends at step {last:,}, before the run did.")
+        return steps
+
+    def _quote(self) -> Quote | None:
+        if (content := self.run.store.read(QUOTE)) is not None:
+            try:
+                return Quote.model_validate_json(content)
+            except ValidationError:
+                self.faults.append(f"{QUOTE} cannot be read.")
+        return None
+
     def _start_time(self, name: str) -> float | None:
         """When an attempt claimed the run. None if its claim cannot be read."""
-        with contextlib.suppress(ValueError, KeyError):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
             if name not in self.fetched:
                 self.fetched[name] = json.loads(self.run.store.read(f"attempts/{name}") or b"")
             return datetime.fromisoformat(self.fetched[name]["started"]).timestamp()
@@ -72,8 +116,7 @@ class History:
 
     def series(self, name: str) -> list[tuple[float, float]]:
         """The step and the value of each finite measurement of a metric."""
-        numbers = ((step["step"], step.get(name)) for step in self.steps)
-        return [(at, value) for at, value in numbers if isinstance(value, int | float) and math.isfinite(value)]
+        return [(step["step"], step[name]) for step in self.steps if name in step]
 
     def last(self, name: str) -> float | None:
         return points[-1][1] if (points := self.series(name)) else None
@@ -117,13 +160,15 @@ class History:
 
     def _preview(self, name: str, number: str) -> dict[str, Any]:
         """One file of `samples/`, as the page shows it. It is empty if the file cannot be read."""
-        with contextlib.suppress(ValueError, OSError):
+        try:
             if name not in self.fetched:
                 content = self.run.store.read(f"samples/{name}") or b""
                 if name.endswith(".json"):
-                    self.fetched[name] = json.loads(content)
+                    self.fetched[name] = _TEXT_PREVIEW.validate_json(content).model_dump()
                 else:
                     self.fetched[name] = self._picture(content, int(number))
+        except (ValueError, OSError, SyntaxError):  # Pillow raises the last for a broken PNG
+            self.faults.append(f"samples/{name} cannot be read.")
         return self.fetched.get(name, {})
 
     def _picture(self, content: bytes, number: int) -> dict[str, Any]:

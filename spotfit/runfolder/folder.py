@@ -1,20 +1,23 @@
 """One run's folder, in a local folder or a bucket."""
 
 import json
+import re
 import uuid
 from datetime import UTC, datetime
 
 import yaml
-from pydantic import ValidationError
 
 from spotfit.errors import SpotfitError
 from spotfit.recipe.changes import altering_changes, public_settings
 from spotfit.recipe.schema import Recipe
-from spotfit.runfolder.commits import Commits
+from spotfit.runfolder.commits import Commits, Damaged
+from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.moved_paths import followed_to
-from spotfit.runfolder.records import FORMAT, Frozen, Status
+from spotfit.runfolder.records import FORMAT, METRICS, Frozen, Status
+from spotfit.runfolder.saves import LAST_SAVE, list_checkpoints, read_last_save
 
 LOCK = ".lock"
+_WITHOUT_RECIPE = "Restore it, or choose another `name`. `export` and `pull` work without it."
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
@@ -33,27 +36,55 @@ class RunFolder(Commits):
         try:
             settings = yaml.load(content, _Loader)
             self._check_format(settings.pop("format"))
+            checksum = settings["frozen"].get("checksum")
             frozen = Frozen.model_validate(settings.pop("frozen"))
-            return Recipe.model_validate(settings), frozen
-        except (yaml.YAMLError, ValidationError, KeyError, AttributeError, TypeError):
-            raise SpotfitError(
-                f"{self.location}/recipe.yaml is damaged, or no run wrote it.\nRestore it, or choose another `name`."
-            ) from None
+            if checksum in (None, frozen.checksum()):
+                return Recipe.model_validate(settings), frozen
+        except (yaml.YAMLError, ValueError, KeyError, AttributeError, TypeError):
+            pass
+        raise Damaged(f"{self.location}/recipe.yaml is damaged, or no run wrote it.\n{_WITHOUT_RECIPE}")
 
     def write_recipe(self, recipe: Recipe, frozen: Frozen) -> None:
-        settings = {"format": FORMAT, **public_settings(recipe), "frozen": frozen.model_dump()}
+        sealed = {"checksum": frozen.checksum(), **frozen.model_dump()}
+        settings = {"format": FORMAT, **public_settings(recipe), "frozen": sealed}
         self.store.write("recipe.yaml", yaml.dump(settings, Dumper=_Dumper, sort_keys=False, encoding="utf-8"))
+
+    def exists(self) -> bool:
+        """Whether there is a run here, or what is left of one."""
+        if self.store.read("recipe.yaml") is not None or self.read_status() or self.read_manifest("model"):
+            return True
+        return bool(self._claims() or list_checkpoints(self.store) or self.committed("snapshots"))
+
+    def lost_recipe(self) -> Damaged:
+        """The error for a run that exists without its recipe."""
+        return Damaged(f"{self.location} holds a run whose recipe.yaml is missing.\n{_WITHOUT_RECIPE}")
+
+    def signs_of_progress(self) -> list[str]:
+        """The files and folders which show that a step has been trained, whole or not."""
+        status, last_save = self.read_status(), read_last_save(self.store)
+        signs = [f"{folder}/" for folder in ("checkpoints", "snapshots", "model", "samples") if self._has_files(folder)]
+        if status and status.step > 0:
+            signs.append(f"status.json (step {status.step:,})")
+        if last_save and last_save.checkpoint:
+            signs.append(LAST_SAVE)
+        if not signs and any(line["step"] for line in read_metrics(self.store.read(METRICS) or b"").steps):
+            signs.append(METRICS)  # last, as it may be large
+        return signs
+
+    def _has_files(self, folder: str) -> bool:
+        return bool(self.store.names(folder))
 
     def continued_by(self, recipe: Recipe) -> tuple[Recipe, Frozen] | None:
         """The stored run that this recipe continues, or None for a fresh start. Refuses to overwrite anything."""
         stored = self.read_recipe()
         if stored is None:
+            if self.exists():
+                raise self.lost_recipe()
             if any(name not in (LOCK, ".DS_Store") for name in self.store.names()):
                 raise SpotfitError(f"{self.location} holds files that are not a run's.\nChoose another `name`.")
             return None
         status = self.read_status()
-        has_work = (status and status.step > 0) or self.committed("checkpoints") or self.read_manifest("model")
-        if not has_work and (status is None or status.state != "running"):
+        if not self.signs_of_progress() and (status is None or status.state != "running"):
             return None  # a start that never trained a step binds nothing
         stored = followed_to(recipe, *stored)
         if changes := altering_changes(stored[0], recipe):
@@ -67,22 +98,28 @@ class RunFolder(Commits):
     def read_status(self) -> Status | None:
         """The run's last status, or None if that is missing or damaged."""
         try:
-            return Status.model_validate_json(self.store.read("status.json") or b"")
-        except ValidationError:
+            status = Status.model_validate(json.loads(self.store.read("status.json") or b""))
+        except ValueError:
             return None
+        return status if "step" in status.model_fields_set else None
 
     def write_status(self, status: Status) -> None:
         """Stores the status, with the present time as its heartbeat."""
         status.heartbeat = datetime.now(UTC).isoformat(timespec="seconds")
-        self.store.write("status.json", status.model_dump_json(indent=2).encode())
+        self.store.write("status.json", json.dumps(status.model_dump(), indent=2).encode())
 
     def claim_attempt(self) -> int:
         """Takes the next attempt's number. Earlier attempts that still run will see it and stop."""
-        attempt = max((int(name) for name in self.store.names("attempts") if name.isdigit()), default=0) + 1
+        # The claims may have been lost, and checkpoints under a lower number would count as the older ones.
+        status, used = self.read_status(), [checkpoint.attempt for checkpoint in list_checkpoints(self.store)]
+        attempt = max([*self._claims(), *used, status.attempt if status else 0]) + 1
         claim = json.dumps({"id": uuid.uuid4().hex, "started": datetime.now(UTC).isoformat()}).encode()
         while not self.store.create(f"attempts/{attempt:06}", claim):
             attempt += 1
         return attempt
+
+    def _claims(self) -> list[int]:
+        return [int(name) for name in self.store.names("attempts") if re.fullmatch("[0-9]{6}", name)]
 
     def check_latest(self, attempt: int) -> None:
         """Raises `Superseded` if a later attempt than this one has claimed the run."""

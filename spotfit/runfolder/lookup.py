@@ -14,7 +14,7 @@ from spotfit.storage.store import replacing
 def existing_run(location: str) -> RunFolder:
     """The run at this location. If there is none, the error suggests one beside it."""
     run = RunFolder(location)
-    if not run.read_recipe():
+    if not run.exists():
         parent, _, last = location.rpartition("/")
         hint = did_you_mean(last, set(os.listdir(parent)) - {last}) if os.path.isdir(parent) else ""
         raise SpotfitError(

@@ -1,7 +1,9 @@
 """What a run folder stores beside its logs. docs/run-folder.md describes the format."""
 
+import json
 from typing import Any, Literal
 
+import xxhash
 from pydantic import BaseModel
 
 FORMAT = 1
@@ -48,6 +50,11 @@ class Frozen(BaseModel):
     dataset_revisions: dict[str, str] = {}
     metadata: FrozenFile | None = None
     shards: list[FrozenFile]
+
+    def checksum(self) -> str:
+        """Of the values that steer a resume, and that nothing outside the run could show to be damaged."""
+        values = (self.window, self.steps_per_epoch, self.repeats, self.labels, self.is_multi_label)
+        return xxhash.xxh3_64_hexdigest(json.dumps(values).encode())
 
 
 class Status(BaseModel):

@@ -11,6 +11,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Inspection
+from spotfit.runfolder.soundness import check_resumable, model_fault, recorded_status
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary, scheme_of
 from spotfit.storage.store import NoBucket, open_store
@@ -65,17 +66,22 @@ def check_serving(recipe: Recipe, foreign_schemes: Collection[str]) -> None:
 
 
 def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
-    """Whether the run has trained all that `recipe` asks for. `stored` is the one that it was last started with."""
-    status = run.read_status()
-    if not status or status.state != "finished" or changes_the_result(stored, recipe):
-        return False
+    """Whether the run has trained all that `recipe` asks for. `stored` is the one that it was last started with.
+
+    A run that has more to do, and nothing to resume from, is refused here, before a machine is paid for.
+    """
+    status = recorded_status(run)
     before, now = stored.train, recipe.train
     has_its_epochs = not before.steps and now.epochs <= before.epochs
     is_done = now.steps <= status.step if now.steps else has_its_epochs
-    if is_done:
-        log.info(
-            "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
-            run.location,
-            status.step,
-        )
-    return is_done
+    if status.state == "finished" and is_done and not changes_the_result(stored, recipe):
+        if not (fault := model_fault(run)):
+            log.info(
+                "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
+                run.location,
+                status.step,
+            )
+            return True
+        log.warning("%s It has to be rebuilt from a checkpoint.", fault)
+    check_resumable(run)
+    return False

@@ -20,9 +20,10 @@ from spotfit.inputs.folder_contents import walk
 from spotfit.runfolder.folder import RunFolder, Superseded
 from spotfit.runfolder.manifests import Entry
 from spotfit.runfolder.records import LOGS
+from spotfit.runfolder.saves import Checkpoint
 from train.engine.checkpoint_interval import checkpoint_interval
 from train.engine.checkpoint_tensors import part_name
-from train.engine.checkpoints import OPTIMIZER, STATE, WEIGHTS, Checkpoint, prune
+from train.engine.checkpoints import OPTIMIZER, STATE, WEIGHTS, prune
 from train.engine.model_shards import part_number, whole
 from train.engine.stepper import Stepper
 from train.session import Progress, Session
@@ -205,11 +206,16 @@ class CheckpointWriter:
             self.has_base = True
         if self.session.recipe.checkpoint.snapshot_every:
             self.run.commit(f"snapshots/step-{step:08}", self._staged(), step, details, self._guard)
-        if is_final:
+        if is_final and not self._has_later_model(step):
             task.finish_export(self.staging)
             self.run.commit("model", self._staged() | task.frozen_files(), step, details, self._guard)
             self.run.store.remove("base/manifest.json")
             self.run.store.remove("base")  # `model` holds the same files
+
+    def _has_later_model(self, step: int) -> bool:
+        """So it is if a run that fell back to an early checkpoint stops before it has caught up."""
+        model = self.run.read_manifest("model")
+        return bool(model and model.step > step)
 
     def _staged(self) -> dict[str, Path]:
         return {file: self.staging / file for file in walk(str(self.staging))}

@@ -1,16 +1,15 @@
 """Which checkpoint a run resumes from, and which ones it no longer needs. This side needs no torch."""
 
 import json
-import re
 from pathlib import Path
-from typing import NamedTuple
 
 from spotfit.console import log
-from spotfit.errors import SpotfitError
 from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.manifests import MANIFEST
 from spotfit.runfolder.records import LOGS
+from spotfit.runfolder.saves import Checkpoint, list_checkpoints, write_last_save
+from spotfit.runfolder.soundness import expected_checkpoints, refuse_start_over
 from spotfit.storage.store import Folder
 from train.session import Progress
 
@@ -19,44 +18,26 @@ OPTIMIZER = "optimizer.safetensors"
 STATE = "state.json"
 
 
-class Checkpoint(NamedTuple):
-    """A checkpoint's identity. The attempt sorts first, so that a start that was taken over is never the newest."""
-
-    attempt: int
-    step: int
-
-    @property
-    def name(self) -> str:
-        return f"checkpoints/step-{self.step:08}-attempt-{self.attempt:04}"
-
-
-def list_checkpoints(run: RunFolder) -> dict[Checkpoint, bool]:
-    """The run's checkpoints, newest first, each with whether it was committed."""
-    found: dict[Checkpoint, bool] = {}
-    for name in run.store.names("checkpoints"):
-        if match := re.match(r"step-(\d+)-attempt-(\d+)/(.*)", name):
-            checkpoint = Checkpoint(int(match[2]), int(match[1]))
-            found[checkpoint] = found.get(checkpoint, False) or match[3] == MANIFEST
-    return dict(sorted(found.items(), reverse=True))
-
-
 def fetch_newest(run: RunFolder, into: Path) -> tuple[Path | None, Progress]:
-    """The newest whole checkpoint's folder on this machine, and its progress.
+    """The newest whole checkpoint's folder on this machine, and its progress. No folder, for a run that never saved.
 
     An outage is an error, not damage: it must not send the run back to an older checkpoint.
     """
-    committed = [checkpoint for checkpoint, is_committed in list_checkpoints(run).items() if is_committed]
-    for checkpoint in committed:
+    faults = []
+    for checkpoint in expected_checkpoints(run):
         try:
             _, folder = run.fetch(checkpoint.name, into / checkpoint.name)
-            return folder, Progress.model_validate(json.loads((folder / STATE).read_text())["progress"])
         except Damaged as damage:
-            log.warning("%s Falling back to the checkpoint before it.", damage)
-    if committed:
-        raise SpotfitError(
-            f"{run.location} has no checkpoint that is whole.\n"
-            "Restore one, or remove its `checkpoints` folder to train again from the first step."
-        )
+            faults.append(str(damage))
+            continue
+        for fault in faults:
+            log.warning("%s Falling back to an earlier checkpoint.", fault)
+        write_last_save(run.store, checkpoint)
+        return folder, Progress.model_validate(json.loads((folder / STATE).read_text())["progress"])
+    refuse_start_over(run, faults)
+    if (status := run.read_status()) and status.step:
+        log.info("%s stopped at step %d, before its first checkpoint, so it starts again.", run.location, status.step)
+    write_last_save(run.store, None)
     return None, Progress()
 
 
@@ -70,10 +51,12 @@ def restore_logs(checkpoint: Path | None, logs: Path) -> None:
 
 
 def prune(run: RunFolder, newest: Checkpoint, keep: int, resumed_from: int) -> None:
-    """Removes all but the newest `keep` checkpoints. Call it only once `newest` is committed."""
+    """Records `newest` as saved, and removes all but the newest `keep` checkpoints. Call it once that is committed."""
+    write_last_save(run.store, newest)
     kept: list[Checkpoint] = []
-    for checkpoint, is_committed in list_checkpoints(run).items():
-        if checkpoint > newest:
+    for checkpoint, is_committed in list_checkpoints(run.store).items():
+        # One that the resume passed over may yet be restored. It stays until the run has made up its steps.
+        if checkpoint > newest or checkpoint.step > newest.step:
             continue
         was_passed_over = checkpoint.attempt < newest.attempt and checkpoint.step > resumed_from
         if is_committed and not was_passed_over and len(kept) < keep:

@@ -3,10 +3,12 @@
 import json
 
 import xxhash
+from pydantic import TypeAdapter
 
+from spotfit.console import log
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
-from spotfit.specs.fit_policy import Fit, MemoryPlan
+from spotfit.specs.fit_policy import MemoryPlan
 from train.gpu.preflight import Hardware
 
 _SETTINGS = {"micro_batch", "activation_checkpointing", "sharding", "precision"}
@@ -22,10 +24,14 @@ class Refits:
 
     def latest(self) -> tuple[MemoryPlan | None, int]:
         """The last plan, and the attempt that asked for it."""
-        if not (names := self.store.names(self.prefix)):
-            return None, 0
-        fit, sharding = json.loads(self.store.read(f"{self.prefix}/{names[-1]}") or b"")
-        return MemoryPlan(Fit(*fit), sharding), int(names[-1].removesuffix(".json"))
+        for name in reversed(self.store.names(self.prefix)):
+            try:
+                plan = TypeAdapter(MemoryPlan).validate_json(self.store.read(f"{self.prefix}/{name}") or b"")
+                return plan, int(name.removesuffix(".json"))
+            except ValueError:
+                log.warning("%s/%s/%s is damaged, so the fit is found again.", self.store.location, self.prefix, name)
+                self.store.remove(f"{self.prefix}/{name}")
+        return None, 0
 
     def add(self, attempt: int, plan: MemoryPlan) -> None:
         self.store.create(f"{self.prefix}/{attempt:06}.json", json.dumps(plan).encode())

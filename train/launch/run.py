@@ -12,6 +12,7 @@ from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
+from spotfit.runfolder.soundness import check_resumable
 from spotfit.storage.store import replacing
 from train.data.shared_indexes import INDEXES
 from train.launch.follower import follow
@@ -56,6 +57,7 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
             state = RunState(job.recipe, cleanup)
             run, finished_at = state.run, state.finished_at()
             if finished_at is not None:
+                state.mend_records()
                 log.info(
                     "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
                     run.location,
@@ -63,6 +65,7 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
                 )
                 _serve(run, job.recipe, scratch_folder(job.recipe.compute.scratch))
                 return False
+            check_resumable(run)
             preparation = Preparation(job, state, cleanup)
             cleanup.callback(empty_work_folder, preparation.work)
             if job.recipe.train.trial_minutes:
@@ -109,7 +112,7 @@ def _serve(run: RunFolder, recipe: Recipe, scratch: Path) -> None:
     if not (recipe.compute.serving and (manifest := run.read_manifest("model"))):
         return
     serving, name = RunFolder(recipe.compute.serving), f"{recipe.name}-step-{manifest.step}"
-    if not serving.read_manifest(name):
+    if serving.quick_fault(name):
         scratch.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=scratch) as copy:
             folder = run.fetch("model", Path(copy), copy=True)[1]

@@ -3,11 +3,18 @@
 import contextlib
 import time
 
+from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.shards import find_table
+from spotfit.paths import scratch_folder
 from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import LOCK, RunFolder
+from spotfit.runfolder.manifests import Entry
+from spotfit.runfolder.records import LOGS
+from spotfit.runfolder.saves import Checkpoint
+from spotfit.runfolder.soundness import expected_checkpoints, recorded_status
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locks import take_lock
 from train.launch.frozen_data import check_unchanged
@@ -49,17 +56,43 @@ class RunState:
         self.is_locked = True
 
     def finished_at(self) -> int | None:
-        """The run's last step, if the recipe asks for nothing more."""
-        if not self.stored_recipe:
-            return None
-        status, model = self.run.read_status(), self.run.read_manifest("model")
-        if not (status and model and status.state == "finished") or changes_the_result(self.stored_recipe, self.recipe):
+        """The run's last step, if the recipe asks for nothing more and the model is whole."""
+        if not self.stored_recipe or not (model := self.run.read_manifest("model")):
             return None
         if self.spec.has_own_loop:
-            return model.step if model.details["script"] == self.spec.program_digest(self.recipe) else None
-        progress = Progress(step=model.step, position=model.details["position"])
-        self.refuse_shorter(progress)
-        return model.step if progress.is_done(self.recipe.train) else None
+            is_done = model.details["script"] == self.spec.program_digest(self.recipe)
+        else:
+            progress = Progress(step=model.step, position=model.details["position"])
+            self.refuse_shorter(progress)
+            is_done = progress.is_done(self.recipe.train)
+        has_finished = recorded_status(self.run).state == "finished"
+        if not (is_done and has_finished) or changes_the_result(self.stored_recipe, self.recipe):
+            return None
+        try:
+            self.run.verify("model", scratch_folder(self.recipe.compute.scratch))
+        except Damaged as damage:
+            log.warning("%s It has to be rebuilt from a checkpoint.", damage)
+            return None
+        return model.step
+
+    def mend_records(self) -> None:
+        """Writes a finished run's status and logs again, where they are damaged."""
+        run, status = self.run, recorded_status(self.run)
+        if status != run.read_status():
+            log.warning("%s/status.json was missing or damaged, and is written again.", run.location)
+            run.write_status(status)
+        for checkpoint in expected_checkpoints(run)[:1]:
+            if (manifest := run.read_manifest(checkpoint.name)) and manifest.step == status.step:
+                for name in manifest.files.keys() & LOGS:
+                    self._mend_log(name, checkpoint, manifest.files[name])
+
+    def _mend_log(self, name: str, checkpoint: Checkpoint, wanted: Entry) -> None:
+        store = self.run.store
+        if Entry.of_content((store.read(name) or b"")[: wanted.size]) == wanted:
+            return
+        if Entry.of_content(saved := store.read(f"{checkpoint.name}/{name}") or b"") == wanted:
+            log.warning("%s/%s was missing or damaged, and is restored from a checkpoint.", store.location, name)
+            store.write(name, saved)
 
     def refuse_shorter(self, progress: Progress) -> None:
         train = self.recipe.train

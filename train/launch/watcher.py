@@ -1,7 +1,6 @@
 """While the workers train: the progress line, the heartbeat, and the logs on their way to a bucket."""
 
 import contextlib
-import json
 import os
 import threading
 import time
@@ -17,6 +16,7 @@ from spotfit.inputs.folder_contents import walk
 from spotfit.report.history import History
 from spotfit.report.page import REPORT_PAGE, report_page
 from spotfit.runfolder.folder import RunFolder, Superseded
+from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.records import LOGS, METRICS, State, Status
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.store import replacing
@@ -24,6 +24,7 @@ from train.session import REPORT, Report, Session
 
 HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
 FIRST_PAGE_SECONDS, PAGE_SECONDS = 5, 30
+_SHOWN = {"epoch", "samples", "step_seconds", "data_wait"}
 
 
 class SignOfLife(BaseModel):
@@ -80,13 +81,15 @@ class Watcher:
         if spec_of(self.session.recipe).has_own_loop:
             self._follow_script(report)
             return None
-        if not (lines := self._new_lines()):
+        # Someone else's lines in the log must not end a run.
+        steps = [line for line in read_metrics(self._new_lines()).steps if line.keys() >= _SHOWN]
+        if not steps:
             return None
-        self.recent.extend(map(json.loads, lines))
+        self.recent.extend(steps)
         last = self.recent[-1]
         self.status.step = last["step"]
         seconds = sum(each["step_seconds"] for each in self.recent) or 1e-6
-        losses = [each["loss"] for each in self.recent if each["loss"] is not None]
+        losses = [each["loss"] for each in self.recent if "loss" in each]
         seconds_left = max(0, self.total_steps - last["step"]) * seconds / len(self.recent)
         tell_supervisor(SignOfLife(step=last["step"], total_steps=self.total_steps, seconds_left=seconds_left))
         parts = [
@@ -107,15 +110,15 @@ class Watcher:
             self.status.step, self.told = report.step, (report.step, report.activity)
             tell_supervisor(SignOfLife(step=report.step, activity=report.activity))
 
-    def _new_lines(self) -> list[bytes]:
+    def _new_lines(self) -> bytes:
         if not self.metrics.exists():
-            return []
+            return b""
         with self.metrics.open("rb") as file:
             file.seek(self.read_to)
             whole = file.read().rpartition(b"\n")[0]
         if whole:
             self.read_to += len(whole) + 1  # and the last line's end
-        return whole.splitlines()
+        return whole
 
     def _beat(self) -> None:
         pause = float(HEARTBEAT_SECONDS["folder" if self.run.path else "bucket"])
@@ -157,7 +160,7 @@ class Watcher:
         started = time.monotonic()
         try:
             metrics = self.metrics.read_bytes() if self.metrics.exists() else b""
-            self.run.store.write(REPORT_PAGE, report_page([self.history.read(metrics)]))
+            self.run.store.write(REPORT_PAGE, report_page([self.history.read(metrics, self.status)]))
         except Exception as error:  # a page is never worth a run
             log.warning("%s cannot be written: %s", REPORT_PAGE, error)
         self.page_due = time.monotonic() + max(PAGE_SECONDS, 50 * (time.monotonic() - started))
