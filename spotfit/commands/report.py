@@ -1,5 +1,6 @@
 """`report`: one HTML file on a run, or on several side by side."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,8 +23,13 @@ def report_runs(
     out: str | None,
 ) -> None:
     """Writes the report, and prints its path. `run` and each of `compare` may list several names, with commas."""
-    names = ",".join([run or "", *compare]).split(",")
+    names = [name for value in (run or "", *compare) for name in _names_in(value)]
     print(write_report([find_run(name or None, recipe_name, overrides, on) for name in names], out))
+
+
+def _names_in(value: str) -> list[str]:
+    """A folder's own path may hold commas."""
+    return [value] if os.path.exists(os.path.expanduser(value)) else value.split(",")
 
 
 def write_report(runs: Sequence[FoundRun], out: str | None) -> Path:
@@ -39,6 +45,7 @@ def write_report(runs: Sequence[FoundRun], out: str | None) -> Path:
     for history in histories:
         for fault in history.faults:
             log.warning("%s: %s", history.run.location, fault)
+    page = report_page(histories)
     with replacing(path) as partial:
-        partial.write_bytes(report_page(histories))
+        partial.write_bytes(page)
     return path

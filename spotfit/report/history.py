@@ -15,6 +15,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from spotfit.console import counted
 from spotfit.errors import SpotfitError
+from spotfit.masking import masked
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.records import METRICS, QUOTE, Quote, Status
@@ -178,4 +179,5 @@ class History:
         picture.convert("RGB").save(jpeg, "JPEG", quality=88)
         prompts = self.recipe.preview.prompts or self.frozen.preview_prompts
         caption = prompts[number] if number < len(prompts) else ""
-        return {"jpeg": base64.b64encode(jpeg.getvalue()).decode(), "caption": caption}
+        # It is masked here, since the page cuts it short.
+        return {"jpeg": base64.b64encode(jpeg.getvalue()).decode(), "caption": masked(caption)}

@@ -1,5 +1,6 @@
 """Folders that count only once their manifest is stored: checkpoints, snapshots and the model."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,17 +10,18 @@ from typing import Any
 
 import xxhash
 
-from spotfit.errors import SpotfitError
+from spotfit.errors import SpotfitError, first_few
 from spotfit.runfolder.layouts import Layout, unlinked
 from spotfit.runfolder.manifests import MANIFEST, Entry, Manifest
 from spotfit.runfolder.records import FORMAT
-from spotfit.storage.store import Bucket, Folder, SshFolder, open_store
+from spotfit.storage.store import Bucket, Folder, SshFolder, open_store, replacing
 
 # In place of a manifest beside its folder. While that file exists, the manifest.json inside is never taken for ours.
 _WITHDRAWN = b'{"committed": false}'
 # What some object store, or its library, refuses or alters in a name.
 _UNFIT_FOR_BUCKETS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\uffff\\?#]|[.\s](/|$)|(^|/)\s")
 _LONGEST_KEY_BYTES = 250
+_MOST_BYTES_IN_A_QUICK_CHECK = 10**9
 
 
 class Damaged(SpotfitError):
@@ -31,7 +33,7 @@ class Commits:
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self.store = open_store(location)
+        self.store = open_store(location, private=False)
         self.path = self.store.root if isinstance(self.store, Folder) else None
         """The folder on this machine, or None if the run is stored elsewhere."""
 
@@ -64,7 +66,7 @@ class Commits:
                 return None
             self._check_format(settings["format"])
             return Manifest.model_validate(settings)
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             return None
 
     def write_manifest(self, name: str, manifest: Manifest) -> None:
@@ -105,19 +107,22 @@ class Commits:
         manifest = Manifest(step=step, files=entries, details=details, layout=layout)
         guard()
         earlier = self.read_manifest(name)
-        if earlier and earlier.digest == manifest.digest:
+        kept = self._still_stored(name, earlier, manifest) if earlier else set()
+        if earlier and earlier.digest == manifest.digest and kept == entries.keys():
             return
         if earlier or layout:
             self.remove_manifest(name, before=manifest)
         if layout:  # what was a file or a link may now be a folder
             self.store.remove(name)
-            earlier = None
+            earlier, kept = None, set()
         if earlier:
             for file in earlier.files.keys() - entries.keys():
                 self.store.remove(f"{name}/{file}")
         for file, path in files.items():
-            if not earlier or earlier.files.get(file) != manifest.files[file]:
-                self.store.upload(path, self._key(name, file, manifest), may_link=not path.is_symlink())
+            if file not in kept:
+                # Two commits never share a file's bytes, so that each is a spare for the other.
+                may_link = not path.is_symlink() and path.stat().st_nlink == 1
+                self.store.upload(path, self.key(name, file, manifest), may_link=may_link)
                 guard()
         if layout and self.path:
             layout.apply(self.path / name)
@@ -125,8 +130,59 @@ class Commits:
             layout.apply_over_ssh(self.store.host, name)
         # The manifest goes last: object stores have no rename, so its presence is the commit.
         self.write_manifest(name, manifest)
+        self.clear_damage(name)
 
-    def _key(self, name: str, file: str, manifest: Manifest) -> str:
+    def _still_stored(self, name: str, earlier: Manifest, manifest: Manifest) -> set[str]:
+        """The files that an earlier commit has stored as the new one wants them, and that have stayed so."""
+        same = {file: entry for file, entry in manifest.files.items() if earlier.files.get(file) == entry}
+        if self.path:
+            return {file for file, entry in same.items() if entry.describes(self.path / name / file)}
+        return set() if self._noted_damage(name) else same.keys() - self._of_wrong_size(name, earlier)
+
+    def quick_fault(self, name: str) -> str | None:
+        """What is wrong with a committed folder, as far as a moment's check with no download shows."""
+        if not (manifest := self.read_manifest(name)):
+            return str(self.without_manifest(name))
+        wrong = self._of_wrong_size(name, manifest)
+        if self.path and sum(entry.size for entry in manifest.files.values()) <= _MOST_BYTES_IN_A_QUICK_CHECK:
+            wrong = wrong or self.damaged_here(name, manifest)
+        return str(self.damage(name, wrong)) if wrong else self._noted_damage(name)
+
+    def _of_wrong_size(self, name: str, manifest: Manifest) -> list[str]:
+        sizes = {f"{name}/{file}": size for file, size in self.store.sizes(name).items()}
+        return [
+            file for file, entry in manifest.files.items() if sizes.get(self.key(name, file, manifest)) != entry.size
+        ]
+
+    def damaged_here(self, name: str, manifest: Manifest) -> list[str]:
+        """Of a local folder: the files that fail their checksums."""
+        assert self.path
+        return [file for file, entry in manifest.files.items() if not entry.describes(self.path / name / file)]
+
+    def note_damage(self, name: str, damage: Damaged) -> None:
+        """Keeps what only reading the files has shown, so that quick checks know it until the next commit."""
+        note = f"{damage} If it has been restored since, remove {damage_note(name)}."
+        with contextlib.suppress(SpotfitError, OSError):  # the reader may have no right to write
+            self.store.write(damage_note(name), note.encode(errors="replace"))
+
+    def clear_damage(self, name: str) -> None:
+        if self._noted_damage(name):
+            self.store.remove(damage_note(name))
+
+    def _noted_damage(self, name: str) -> str | None:
+        content = self.store.read(damage_note(name))
+        return content.decode(errors="replace") if content else None
+
+    def damage(self, name: str, files: list[str]) -> Damaged:
+        verb = "is missing or fails its checksum" if len(files) == 1 else "are missing or fail their checksums"
+        return Damaged(f"{self.location}/{name} is damaged: {first_few(files, 3)} {verb}.")
+
+    def without_manifest(self, name: str) -> Damaged:
+        if not self.store.names(name):
+            return Damaged(f"{self.location}/{name} is missing.")
+        return Damaged(f"{self.location}/{name} is damaged: its {MANIFEST} is missing or cannot be read.")
+
+    def key(self, name: str, file: str, manifest: Manifest) -> str:
         """Where a file is stored. A script's file gets another name in a bucket, if its own might not survive there."""
         is_unfit = _UNFIT_FOR_BUCKETS.search(file) or len(os.fsencode(file)) > _LONGEST_KEY_BYTES
         if manifest.layout and isinstance(self.store, Bucket) and is_unfit:
@@ -141,31 +197,33 @@ class Commits:
         A copy also gets the manifest's layout.
         """
         if not (manifest := self.read_manifest(name)):
-            raise Damaged(f"{self.location}/{name} is damaged: its {MANIFEST} cannot be read.")
+            raise self.without_manifest(name)
         folder = self.path / name if self.path and not copy else into
         for file, wanted in manifest.files.items():
             if file in leave_out:
                 continue
             path = unlinked(folder, file) if folder == into else folder / file
-            if not self._obtain(self._key(name, file, manifest), wanted, path, may_download=folder == into):
-                raise Damaged(f"{self.location}/{name} is damaged: {file} is missing or fails its checksum.")
+            if wanted.describes(path):
+                continue
+            if not (folder == into and self.obtain(self.key(name, file, manifest), wanted, path)):
+                raise self.damage(name, [file])
         if manifest.layout and folder == into:
             manifest.layout.apply(folder)
         return manifest, folder
 
-    def _obtain(self, name: str, wanted: Entry, path: Path, may_download: bool) -> bool:
-        """Whether `path` holds the file that the manifest describes, once it has been downloaded if need be."""
-        try:
-            if wanted.describes(path):
+    def obtain(self, key: str, wanted: Entry, path: Path) -> bool:
+        """Downloads a stored file, and says whether it was whole. If not, `path` stays as it was."""
+        for _ in range(2):  # the first fault may be the network's
+            with contextlib.suppress(FileNotFoundError, Damaged), replacing(path) as partial:
+                self.store.download(key, partial)
+                if not wanted.describes(partial):
+                    raise Damaged(key)
                 return True
-            if may_download:
-                for _ in range(2):  # the first fault may be the network's
-                    self.store.download(name, path)
-                    if wanted.describes(path):
-                        return True
-        except FileNotFoundError:
-            pass
         return False
+
+
+def damage_note(name: str) -> str:
+    return f"{name}.damaged"
 
 
 def beside(name: str) -> str:

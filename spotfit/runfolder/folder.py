@@ -18,8 +18,10 @@ from spotfit.runfolder.saves import LAST_SAVE, list_checkpoints, read_last_save
 
 LOCK = ".lock"
 _WITHOUT_RECIPE = "Restore it, or choose another `name`. `export` and `pull` work without it."
+# libyaml is six times faster on a long list of shards, but refuses the escape for a name that is not UTF-8.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_RAW_BYTE = re.compile(rb"\\udc", re.IGNORECASE)
 
 
 class Superseded(SpotfitError):
@@ -34,7 +36,7 @@ class RunFolder(Commits):
         if (content := self.store.read("recipe.yaml")) is None:
             return None
         try:
-            settings = yaml.load(content, _Loader)
+            settings = yaml.load(content, yaml.SafeLoader if _RAW_BYTE.search(content) else _Loader)
             self._check_format(settings.pop("format"))
             checksum = settings["frozen"].get("checksum")
             frozen = Frozen.model_validate(settings.pop("frozen"))
@@ -47,7 +49,8 @@ class RunFolder(Commits):
     def write_recipe(self, recipe: Recipe, frozen: Frozen) -> None:
         sealed = {"checksum": frozen.checksum(), **frozen.model_dump()}
         settings = {"format": FORMAT, **public_settings(recipe), "frozen": sealed}
-        self.store.write("recipe.yaml", yaml.dump(settings, Dumper=_Dumper, sort_keys=False, encoding="utf-8"))
+        dumper = yaml.SafeDumper if _RAW_BYTE.search(json.dumps(settings).encode()) else _Dumper
+        self.store.write("recipe.yaml", yaml.dump(settings, Dumper=dumper, sort_keys=False, encoding="utf-8"))
 
     def exists(self) -> bool:
         """Whether there is a run here, or what is left of one."""

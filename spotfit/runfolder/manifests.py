@@ -27,6 +27,10 @@ class Entry(BaseModel):
                 digest.update(chunk)
         return cls(size=path.stat().st_size, xxh3=digest.hexdigest())
 
+    @classmethod
+    def of_content(cls, content: bytes) -> Self:
+        return cls(size=len(content), xxh3=xxhash.xxh3_128_hexdigest(content))
+
     def describes(self, path: Path) -> bool:
         """Whether the path holds exactly this file."""
         return path.is_file() and path.stat().st_size == self.size and self.of(path) == self

@@ -3,49 +3,143 @@
 import contextlib
 from pathlib import Path
 
-from spotfit.console import log
+from spotfit.console import log, masked_bytes
 from spotfit.errors import SpotfitError
-from spotfit.runfolder.commits import Commits, beside
-from spotfit.runfolder.folder import RunFolder
+from spotfit.recipe.changes import public_recipe
+from spotfit.runfolder.commits import Damaged, beside, damage_note
+from spotfit.runfolder.folder import LOCK, RunFolder
 from spotfit.runfolder.layouts import unlinked
 from spotfit.runfolder.manifests import Manifest
-from spotfit.runfolder.records import COMPILED, FIRST_CLAIM
-from spotfit.storage.store import Folder
+from spotfit.runfolder.records import COMPILED
+from spotfit.runfolder.soundness import (
+    REBUILD_ADVICE,
+    expected_checkpoints,
+    lost_snapshots,
+    model_fault,
+    noting_damage,
+    recorded_status,
+)
+from spotfit.storage.store import clear_partials
+from spotfit.storage.temporary import temporary_folder
 
-# These are fetched by their manifests, or not at all.
-_NOT_COPIED = ("checkpoints", "snapshots", "base", "model", beside("model"), "index", COMPILED, ".lock")
+_BY_MANIFEST = ("checkpoints", "snapshots", "base", "model", beside("model"))
+_NOT_COPIED = (damage_note("model"), "index", COMPILED, LOCK)
+_CHECKED = ("recipe.yaml", "status.json")
 
 
 def pull_run(run: RunFolder, folder: Path, *, everything: bool) -> Path:
-    """Copies a run's logs, previews and model to the folder. `everything` adds its checkpoints and snapshots."""
+    """Copies a run's logs, previews and model to the folder. `everything` adds its checkpoints and snapshots.
+
+    Of a damaged run it copies what is whole, and then raises `Damaged`.
+    """
+    fault = model_fault(run) if recorded_status(run).state == "finished" else None
     if run.path and run.path.resolve() == folder.resolve():
+        if fault:
+            raise Damaged(f"{fault}\n{REBUILD_ADVICE}")
         return folder
-    here = Folder(str(folder))
-    names = run.store.names()
-    if here.names() and here.read(FIRST_CLAIM) != run.store.read(FIRST_CLAIM):
-        raise SpotfitError(f"{folder} already holds another run, or other files.\nName another folder with --out.")
-    committed = [name for name in ("base", "model") if run.has_manifest(name)]
-    if everything:
-        committed = [*run.committed("checkpoints"), *run.committed("snapshots"), *committed]
-    for name in sorted(names, key=lambda name: name != FIRST_CLAIM):  # the claim first, so that a cut pull can go on
-        if name.partition("/")[0] not in _NOT_COPIED and ".." not in name.split("/"):
-            run.store.download(name, folder / name)
-    for name in committed:
-        if everything or name == "model":
-            _pull_commit(run, name, folder)
-    if "model" not in committed:
+    here = RunFolder(str(folder))
+    _refuse_another_run(run, here)
+    clear_partials(folder)
+    _pull_records(run, here)
+
+    wanted = ["model"] if fault or run.has_manifest("model") else []
+    if not wanted:
         log.warning("%s has no model yet. `export` fetches a snapshot.", run.location)
+    faults = {}
+    for name in wanted + (_saves(run) if everything else []):
+        try:
+            with noting_damage(run, name):
+                _pull_commit(run, here, name, folder)
+        except Damaged as damage:
+            if name == "model" or name in _saves(run):  # else the run has just pruned it
+                faults[name] = str(damage)
+    if faults:
+        advice = REBUILD_ADVICE if "model" in faults else "Restore those files, or do without them."
+        raise Damaged("\n".join([*faults.values(), f"The rest is in {folder}. {advice}"]))
     return folder
 
 
-def _pull_commit(run: RunFolder, name: str, folder: Path) -> None:
+def _saves(run: RunFolder) -> list[str]:
+    """The checkpoints and snapshots that the run should have, with the frozen parts that go with them."""
+    checkpoints = [checkpoint.name for checkpoint in expected_checkpoints(run)]
+    snapshots = sorted({*run.committed("snapshots"), *lost_snapshots(run).values()})
+    return [*checkpoints, *snapshots, *(["base"] if run.has_manifest("base") else [])]
+
+
+def _refuse_another_run(run: RunFolder, here: RunFolder) -> None:
+    """Lets a pull write only to an empty folder, or to a copy of this run that has not been started on its own."""
+    if not here.store.names():
+        return
+    claims = [f"attempts/{name}" for name in here.store.names("attempts")]
+    # A claim's random id tells one run from another. A cut copy holds the start of it.
+    pairs = [(here.store.read(claim) or b"", run.store.read(claim) or b"") for claim in claims]
+    recipe = here.store.read("recipe.yaml")
+    is_a_copy = any(ours and ours == theirs for ours, theirs in pairs)
+    if not is_a_copy and not any(all(pair) and not pair[1].startswith(pair[0]) for pair in pairs):
+        is_a_copy = recipe is not None and recipe == run.store.read("recipe.yaml")
+    if not is_a_copy:
+        raise SpotfitError(
+            f"{here.location} already holds another run, or other files.\nName another folder with --out."
+        )
+    if not all(theirs.startswith(ours) for ours, theirs in pairs):
+        raise SpotfitError(
+            f"{here.location} has been started since it was pulled, or {run.location} has lost files in attempts/.\n"
+            "A pull could undo work there. Name another folder with --out."
+        )
+
+
+def _pull_records(run: RunFolder, here: RunFolder) -> None:
+    """Copies all that no manifest covers. The first release stored secrets in some of it, which stay behind."""
+    names = sorted(run.store.names(), key=lambda name: not name.startswith("attempts/"))  # so that a cut pull can go on
+    for name in names:
+        if name.partition("/")[0] in (*_BY_MANIFEST, *_NOT_COPIED, *_CHECKED) or ".." in name.split("/"):
+            continue
+        content, earlier = run.store.read(name), here.store.read(name)
+        if content is not None and not (earlier and earlier.startswith(content)):  # never a part for the whole
+            here.store.write(name, masked_bytes(content) if name == "report.html" else content)
+    _pull_recipe(run, here)
+    if run.read_status():
+        here.store.write("status.json", masked_bytes(run.store.read("status.json") or b""))
+        return
+    log.warning("%s/status.json is missing or damaged.", run.location)
+    status, earlier_status = recorded_status(run), here.read_status()
+    if not earlier_status or earlier_status.step < status.step:
+        here.write_status(status)
+
+
+def _pull_recipe(run: RunFolder, here: RunFolder) -> None:
+    content = run.store.read("recipe.yaml") or b""
+    try:
+        if not (stored := run.read_recipe()):
+            raise run.lost_recipe()
+    except Damaged as damage:
+        log.warning("%s", str(damage).splitlines()[0])
+        if content and here.store.read("recipe.yaml") is None:
+            here.store.write("recipe.yaml", masked_bytes(content))
+        return
+    if public_recipe(stored[0]) == stored[0]:
+        here.store.write("recipe.yaml", content)
+    else:
+        here.write_recipe(*stored)
+
+
+def _pull_commit(run: RunFolder, here: RunFolder, name: str, folder: Path) -> None:
     """Copies one committed folder, in place of what an earlier pull left there."""
-    here = Commits(str(folder))
     earlier, wanted = here.read_manifest(name), run.read_manifest(name)
-    if wanted and wanted != earlier:
-        here.remove_manifest(name, before=wanted)
-        if earlier:
+    if wanted and earlier and wanted != earlier:
+        # The earlier copy goes only once the new files have arrived whole.
+        changed = [file for file, entry in wanted.files.items() if earlier.files.get(file) != entry]
+        with temporary_folder(folder) as arrivals:
+            for number, file in enumerate(changed):
+                if not run.obtain(run.key(name, file, wanted), wanted.files[file], arrivals / str(number)):
+                    raise run.damage(name, [file])
+            here.remove_manifest(name, before=wanted)
             _remove_outdated(folder / name, earlier, wanted)
+            for number, file in enumerate(changed):
+                (path := unlinked(folder / name, file)).parent.mkdir(parents=True, exist_ok=True)
+                (arrivals / str(number)).replace(path)
+    elif wanted and not earlier:
+        here.remove_manifest(name, before=wanted)
     manifest, _ = run.fetch(name, folder / name, copy=True)
     here.write_manifest(name, manifest)
 

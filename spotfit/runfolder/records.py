@@ -1,10 +1,13 @@
 """What a run folder stores beside its logs. docs/run-folder.md describes the format."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import xxhash
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, PlainSerializer
+
+from spotfit.masking import masked, without_secrets
+from spotfit.storage.locations import scheme_of
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
@@ -18,10 +21,15 @@ LOGS = (METRICS, SAMPLES_SEEN, SKIPPED)
 State = Literal["running", "interrupted", "finished", "failed"]
 
 
+def _without_signature(name: str) -> str:
+    """The first release stored some addresses with theirs."""
+    return without_secrets(name) if scheme_of(name) else name
+
+
 class FrozenFile(BaseModel):
     """A shard or a table as the first start found it, so that a later start can tell if it has changed."""
 
-    name: str
+    name: Annotated[str, AfterValidator(_without_signature)]
     part: int = 0
     size: int
     stamp: str
@@ -64,7 +72,7 @@ class Status(BaseModel):
     step: int = 0
     resumed_from: int | None = None
     processes: int | None = None
-    reason: str | None = None
+    reason: Annotated[str, PlainSerializer(masked)] | None = None
     attempt: int = 0
     heartbeat: str | None = None
     spend: float = 0.0

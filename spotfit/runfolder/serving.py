@@ -1,12 +1,13 @@
 """`compute.serving`: a copy of the finished model where a server can load it."""
 
-import tempfile
 from pathlib import Path
 
 from spotfit.console import log
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.commits import Commits
 from spotfit.runfolder.manifests import Manifest
+from spotfit.storage.store import clear_partials
+from spotfit.storage.temporary import temporary_folder
 
 
 def serve(run: Commits, recipe: Recipe, scratch: Path) -> None:
@@ -17,11 +18,11 @@ def serve(run: Commits, recipe: Recipe, scratch: Path) -> None:
     served = serving.read_manifest(name)
     if served and _content(served) != _content(manifest):  # a changed script can end at the same step
         name = f"{name}-{manifest.digest[:8]}"
-        served = serving.read_manifest(name)
-    if not served:
-        scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scratch) as copy:
-            manifest, folder = run.fetch("model", Path(copy), copy=True)
+    if serving.quick_fault(name):
+        if serving.path:
+            clear_partials(serving.path / name)
+        with temporary_folder(scratch) as copy:
+            manifest, folder = run.fetch("model", copy, copy=True)
             files = {file: folder / file for file in manifest.files}
             serving.commit(name, files, manifest.step, {}, lambda: None, layout=manifest.layout)
     log.info("The model is also in %s/%s.", serving.location, name)

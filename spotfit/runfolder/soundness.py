@@ -1,6 +1,8 @@
 """What a run's files bear out: whether it has finished, and whether it can go on. Any of them may be damaged."""
 
 import contextlib
+import re
+from collections.abc import Iterator
 
 from spotfit.errors import first_few
 from spotfit.recipe.schema import Recipe
@@ -43,6 +45,17 @@ def model_fault(run: RunFolder) -> str | None:
     return None if recipe and recipe.train.trial_minutes else run.quick_fault("model")
 
 
+@contextlib.contextmanager
+def noting_damage(run: RunFolder, name: str) -> Iterator[None]:
+    """Notes damage to the model that no quick check sees. Else `train` would rent no machine to rebuild it."""
+    try:
+        yield
+    except Damaged as damage:
+        if name == "model" and not run.quick_fault(name):
+            run.note_damage(name, damage)
+        raise
+
+
 def _readable_recipe(run: RunFolder) -> Recipe | None:
     with contextlib.suppress(Damaged):
         if stored := run.read_recipe():
@@ -64,6 +77,19 @@ def _saved_step(run: RunFolder) -> int:
     """The step of the newest checkpoint whose manifest can be read."""
     manifests = (run.read_manifest(checkpoint.name) for checkpoint in list_checkpoints(run.store))
     return next((manifest.step for manifest in manifests if manifest), 0)
+
+
+def lost_snapshots(run: RunFolder) -> dict[int, str]:
+    """The snapshots whose manifests are missing or damaged, by step. One that is still being written is not lost."""
+    found = filter(None, (re.match(r"step-(\d+)(?=/)", file) for file in run.store.names("snapshots")))
+    names = {int(match[1]): f"snapshots/{match[0]}" for match in found}
+    unreadable = {step: name for step, name in names.items() if not run.read_manifest(name)}
+    if not unreadable:
+        return {}
+    # A step's snapshot is stored before its checkpoint.
+    status = recorded_status(run)
+    stored_up_to = max(_saved_step(run), status.step if status.state == "finished" else 0)
+    return {step: name for step, name in unreadable.items() if step <= stored_up_to or run.has_manifest(name)}
 
 
 def expected_checkpoints(run: RunFolder) -> list[Checkpoint]:
@@ -98,7 +124,7 @@ def refuse_start_over(run: RunFolder, faults: list[str]) -> None:
     listed = "".join(f"\n  {fault}" for fault in faults)
     raise Damaged(
         f"{run.location} has no checkpoint that is whole, but it has trained: see {', '.join(signs)}.{listed}\n"
-        "Nothing was removed. Restore a checkpoint's folder, or finish copying it, and run this again.\n"
+        "Nothing was removed. Restore a checkpoint's folder, or finish the copy (`pull --all`), and run this again.\n"
         "Or choose another `name`. To go on from this run's weights there, `export` them and set `model` to that."
     )
 

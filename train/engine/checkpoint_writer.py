@@ -17,6 +17,7 @@ from safetensors.torch import save_file
 from spotfit.console import duration_text, log, size_text
 from spotfit.errors import SpotfitError, TransientError, explain_os_error
 from spotfit.inputs.folder_contents import walk
+from spotfit.masking import masked_document
 from spotfit.runfolder.folder import RunFolder, Superseded
 from spotfit.runfolder.manifests import Entry
 from spotfit.runfolder.records import LOGS
@@ -53,6 +54,11 @@ class HostCopy:
         if on_gpu:
             torch.cuda.synchronize()
         return {name: self.buffers[name] for name in tensors}
+
+
+def _public(preview: bytes) -> bytes:
+    """A text preview without secrets: its prompt is a setting."""
+    return json.dumps(masked_document(json.loads(preview)), ensure_ascii=False, indent=1).encode()
 
 
 class CheckpointWriter:
@@ -200,7 +206,9 @@ class CheckpointWriter:
         weights.clear()
         self._guard()
         for name, content in previews.items():
-            self.run.store.write(f"samples/step-{step:08}-{name}", content)
+            self.run.store.write(
+                f"samples/step-{step:08}-{name}", _public(content) if name.endswith(".json") else content
+            )
         if not is_final and not self.has_base and (frozen := task.frozen_files()):
             self.run.commit("base", frozen, 0, {}, self._guard)
             self.has_base = True
@@ -209,7 +217,7 @@ class CheckpointWriter:
         if is_final and not self._has_later_model(step):
             task.finish_export(self.staging)
             self.run.commit("model", self._staged() | task.frozen_files(), step, details, self._guard)
-            self.run.store.remove("base/manifest.json")
+            self.run.remove_manifest("base")
             self.run.store.remove("base")  # `model` holds the same files
 
     def _has_later_model(self, step: int) -> bool:

@@ -2,16 +2,13 @@
 
 import contextlib
 import shutil
-import tempfile
 import time
-from pathlib import Path
 
 from spotfit.console import counted, live_line, log, on_stop_signals, size_text
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.paths import scratch_folder
-from spotfit.recipe.schema import Recipe
-from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
+from spotfit.runfolder.serving import serve
 from spotfit.runfolder.soundness import check_resumable
 from spotfit.storage.store import replacing
 from train.data.shared_indexes import INDEXES
@@ -55,15 +52,9 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
         try:
             followers.gather()
             state = RunState(job.recipe, cleanup)
-            run, finished_at = state.run, state.finished_at()
-            if finished_at is not None:
-                state.mend_records()
-                log.info(
-                    "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
-                    run.location,
-                    finished_at,
-                )
-                _serve(run, job.recipe, scratch_folder(job.recipe.compute.scratch))
+            run = state.run
+            if state.is_over():
+                serve(run, job.recipe, scratch_folder(job.recipe.compute.scratch))
                 return False
             check_resumable(run)
             preparation = Preparation(job, state, cleanup)
@@ -102,22 +93,9 @@ def _start(job: Job, start_workers: StartWorkers, followers: Followers) -> bool:
             shutil.rmtree(session.work / "encoded", ignore_errors=True)
             if session.nodes > 1:
                 run.store.remove(INDEXES)
-            _serve(run, job.recipe, session.scratch)
+            serve(run, job.recipe, session.scratch)
     _announce(outcome, watcher)
     return False
-
-
-def _serve(run: RunFolder, recipe: Recipe, scratch: Path) -> None:
-    """Copies the model to compute.serving, under a new name for each step: a mount may never notice a replaced file."""
-    if not (recipe.compute.serving and (manifest := run.read_manifest("model"))):
-        return
-    serving, name = RunFolder(recipe.compute.serving), f"{recipe.name}-step-{manifest.step}"
-    if serving.quick_fault(name):
-        scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scratch) as copy:
-            folder = run.fetch("model", Path(copy), copy=True)[1]
-            serving.commit(name, {file: folder / file for file in manifest.files}, manifest.step, {}, lambda: None)
-    log.info("The model is also in %s/%s.", serving.location, name)
 
 
 def _supervise(

@@ -11,12 +11,12 @@ from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import LOCK, RunFolder
-from spotfit.runfolder.manifests import Entry
-from spotfit.runfolder.records import LOGS
-from spotfit.runfolder.saves import Checkpoint
-from spotfit.runfolder.soundness import expected_checkpoints, recorded_status
+from spotfit.runfolder.manifests import Manifest
+from spotfit.runfolder.mending import mend_model, mend_records
+from spotfit.runfolder.soundness import recorded_status
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locks import take_lock
+from spotfit.storage.store import clear_partials
 from train.launch.frozen_data import check_unchanged
 from train.session import Progress
 
@@ -54,45 +54,41 @@ class RunState:
             time.sleep(0.05)
         self.cleanup.enter_context(lock)
         self.is_locked = True
+        clear_partials(self.run.path)
 
-    def finished_at(self) -> int | None:
-        """The run's last step, if the recipe asks for nothing more and the model is whole."""
+    def is_over(self) -> bool:
+        """Whether the run has finished as the recipe asks, and is whole or could be mended here. It says so."""
+        run = self.run
+        if not (model := self._final_model()):
+            return False
+        try:
+            restored = mend_model(run, model, scratch_folder(self.recipe.compute.scratch))
+        except Damaged as damage:
+            log.warning("%s It has to be rebuilt from a checkpoint.", damage)
+            return False
+        mend_records(run)
+        if restored:
+            log.info("The model of step %d is whole again, in %s/model.", model.step, run.location)
+        else:
+            log.info(
+                "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
+                run.location,
+                model.step,
+            )
+        return True
+
+    def _final_model(self) -> Manifest | None:
+        """The model's manifest, if the recipe asks for nothing more."""
         if not self.stored_recipe or not (model := self.run.read_manifest("model")):
             return None
         if self.spec.has_own_loop:
-            is_done = model.details["script"] == self.spec.program_digest(self.recipe)
+            is_done = self.spec.made_by_program(model.details["script"], self.stored_recipe, self.recipe)
         else:
             progress = Progress(step=model.step, position=model.details["position"])
             self.refuse_shorter(progress)
             is_done = progress.is_done(self.recipe.train)
         has_finished = recorded_status(self.run).state == "finished"
-        if not (is_done and has_finished) or changes_the_result(self.stored_recipe, self.recipe):
-            return None
-        try:
-            self.run.verify("model", scratch_folder(self.recipe.compute.scratch))
-        except Damaged as damage:
-            log.warning("%s It has to be rebuilt from a checkpoint.", damage)
-            return None
-        return model.step
-
-    def mend_records(self) -> None:
-        """Writes a finished run's status and logs again, where they are damaged."""
-        run, status = self.run, recorded_status(self.run)
-        if status != run.read_status():
-            log.warning("%s/status.json was missing or damaged, and is written again.", run.location)
-            run.write_status(status)
-        for checkpoint in expected_checkpoints(run)[:1]:
-            if (manifest := run.read_manifest(checkpoint.name)) and manifest.step == status.step:
-                for name in manifest.files.keys() & LOGS:
-                    self._mend_log(name, checkpoint, manifest.files[name])
-
-    def _mend_log(self, name: str, checkpoint: Checkpoint, wanted: Entry) -> None:
-        store = self.run.store
-        if Entry.of_content((store.read(name) or b"")[: wanted.size]) == wanted:
-            return
-        if Entry.of_content(saved := store.read(f"{checkpoint.name}/{name}") or b"") == wanted:
-            log.warning("%s/%s was missing or damaged, and is restored from a checkpoint.", store.location, name)
-            store.write(name, saved)
+        return model if is_done and has_finished and not changes_the_result(self.stored_recipe, self.recipe) else None
 
     def refuse_shorter(self, progress: Progress) -> None:
         train = self.recipe.train

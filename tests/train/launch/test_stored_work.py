@@ -127,7 +127,7 @@ def test_a_checkpoint_that_was_passed_over_stays_until_the_run_has_caught_up(evi
     evicted(5, "checkpoint.keep=3")
     assert "step-00000006-attempt-0001 is damaged" in caplog.text
     assert list(RUN.glob("checkpoints/step-00000006-attempt-0001/weights.safetensors"))
-    assert [name[11:13] for name in sorted(os.listdir(train(9) / "checkpoints"))] == ["08", "09"]
+    assert not list(train(9).glob("checkpoints/*-attempt-0001"))
 
 
 def test_attempts_are_numbered_above_the_stored_checkpoints(evicted):
@@ -263,8 +263,19 @@ def test_a_pull_never_replaces_a_whole_file_with_a_damaged_one():
     with pytest.raises(SpotfitError, match="another run"):  # with no claim, nothing shows it to be the same
         found().pull("pulled", everything=True)
     (RUN / "attempts/000001").write_bytes(whole["attempts/000001"])
-    found().pull("pulled", everything=True)
+    with pytest.raises(SpotfitError, match="step-00000002 is damaged"):
+        found().pull("pulled", everything=True)
     assert files_in("pulled") == whole
+
+
+def test_a_pull_keeps_the_earlier_model_if_the_later_is_damaged():
+    earlier = files_in(found(train(2)).pull("pulled", everything=False) / "model")
+    later = files_in(train(4) / "model")
+    damage.flip_a_bit(RUN / "model" / WEIGHTS)
+    with pytest.raises(SpotfitError, match=WEIGHTS):
+        found().pull("pulled", everything=False)
+    assert files_in("pulled/model") == earlier
+    assert files_in(found(train(4)).pull("pulled", everything=False) / "model") == later
 
 
 def test_a_pull_brings_all_that_is_whole_before_it_fails():
