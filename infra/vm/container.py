@@ -7,8 +7,6 @@ import json
 import os
 import subprocess
 
-from spotfit.remote.protocol import Secrets, SupervisorJob
-
 from .images import Images
 from .ledger import Ledger
 from .machine import Machine
@@ -20,8 +18,8 @@ from .vm_provider import VmProvider
 class DockerRunner(Runner):
     """Sets up the Docker engine, gets the image, and runs it in a container that has the launch's label as its name."""
 
-    def __init__(self, machine: Machine, provider: VmProvider, job: SupervisorJob, secrets: Secrets) -> None:
-        super().__init__(machine, job, secrets)
+    def __init__(self, machine: Machine, provider: VmProvider) -> None:
+        super().__init__(machine)
         self.images = Images(machine, provider)
 
     def packages(self) -> dict[str, str]:
@@ -58,8 +56,9 @@ class DockerRunner(Runner):
             "exec-opts": ["native.cgroupdriver=cgroupfs"],
             "max-concurrent-downloads": 8,  # one for each of the image's large layers
         }
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(settings))
+        if settings != before:  # after a reboot, the disk may be full
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(settings))
         return settings != before
 
     def command(self, job_file: str, variables: list[str]) -> list[str]:

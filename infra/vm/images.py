@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import subprocess
 import tempfile
@@ -36,6 +37,7 @@ class Images:
         with tempfile.TemporaryDirectory() as logins:
             if self.machine.config.is_private and (login := self.provider.registry_login()):
                 user, password = login
+                self.machine.mask.add(password)
                 command = ("docker", "login", "--username", user, "--password-stdin", self.name.partition("/")[0])
                 self.machine.run(*command, stdin=password, DOCKER_CONFIG=logins)
             self.machine.run("docker", "pull", "--quiet", self.name, DOCKER_CONFIG=logins)
@@ -58,9 +60,12 @@ class Images:
         # The second try gets past a broken download, from the layers that the first made.
         for _ in range(2):
             self.machine.log(f"Building {self.name}.")
-            with self.machine.log_file.open("ab") as log:
-                if not subprocess.run(command, input=context, stdout=log, stderr=log).returncode:
-                    return
+            building, copying = self.machine.start(command, subprocess.PIPE, {})
+            with contextlib.suppress(BrokenPipeError), building.stdin:
+                building.stdin.write(context)
+            copying.join()
+            if not building.wait():
+                return
         raise OSError("The image's build failed twice. `logs` shows why")
 
     def _read(self, name: str) -> bytes:

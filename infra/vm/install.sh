@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# The end of the boot script, which has set $label, $is_cloud and $home, and has written the supervisor into $home.
+# The end of the boot script, which has set $label, $is_cloud, $home and `put`, and has written the supervisor.
 # On a cloud it runs as root; on GCP, at every boot. $root is empty, except in tests.
 if [ "$is_cloud" = yes ] && ! grep -qsFf "$home/key.pub" "$root/home/spotfit/.ssh/authorized_keys"; then
   id spotfit >/dev/null 2>&1 || useradd --create-home --shell /bin/bash spotfit
@@ -10,8 +10,9 @@ if [ "$is_cloud" = yes ] && ! grep -qsFf "$home/key.pub" "$root/home/spotfit/.ss
 fi
 
 if [ "$(id -u)" = 0 ] && [ -d "$root/run/systemd/system" ]; then
+  # -B: on a full disk Python can cut its cached bytecode short, and then fails at each later start.
   # After= also stops it before Docker and the network, which GCP's evictions need: they give no earlier notice.
-  cat >"$root/etc/systemd/system/$label.service" <<UNIT
+  put "$root/etc/systemd/system/$label.service" <<UNIT
 [Unit]
 Description=Spotfit's supervisor
 Wants=network-online.target
@@ -20,7 +21,7 @@ StartLimitIntervalSec=0
 
 [Service]
 WorkingDirectory=$home
-ExecStart=/usr/bin/env python3 -m vm $home/config.json
+ExecStart=/usr/bin/env python3 -B -m vm $home/config.json
 StandardError=journal+console
 Restart=on-failure
 RestartSec=5
@@ -30,13 +31,13 @@ TimeoutStopSec=150
 [Install]
 WantedBy=multi-user.target
 UNIT
-  echo "systemctl disable $label.service" >"$home/disable"
+  echo "systemctl disable $label.service" | put "$home/disable"
   systemctl daemon-reload
   systemctl enable "$label.service"
   systemctl start --no-block "$label.service"
 else
-  start="cd '$home' && python3 -m vm '$home/config.json' >>log 2>&1"
-  echo "crontab -l | grep -v '# $label\$' | crontab -" >"$home/disable"
+  start="cd '$home' && python3 -B -m vm '$home/config.json' >>log 2>&1"
+  echo "crontab -l | grep -v '# $label\$' | crontab -" | put "$home/disable"
   { crontab -l 2>/dev/null | grep -v "# $label\$" || true; echo "@reboot $start # $label"; } | crontab - 2>/dev/null ||
     echo "Warning: this host offers neither systemd as root nor cron, so after a reboot run \`train\` again." >&2
   setsid sh -c "$start" </dev/null >/dev/null 2>&1 &

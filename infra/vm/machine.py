@@ -15,6 +15,9 @@ from urllib.error import HTTPError
 
 from spotfit.remote.protocol import SSH_PROVIDER, Record, SupervisorConfig
 
+from .journal import Journal
+from .mask import Mask
+
 T = TypeVar("T")
 
 
@@ -40,7 +43,10 @@ class Machine:
         self.is_cloud = config.provider != SSH_PROVIDER
         self.scratch = self.path(config.scratch)
         self.log_file = home / "log"
-        self.log_file.touch(0o600)
+        with contextlib.suppress(OSError):
+            self.log_file.touch(0o600)
+        self.mask = Mask()
+        self.journal = Journal(self.log_file, self.mask)
         # Made once: a new opener reads every root certificate, and the metadata service is asked each second.
         self.opener = urllib.request.build_opener()
         self.opener_without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -49,8 +55,15 @@ class Machine:
         return Path(self.simulation.root + absolute)
 
     def log(self, text: str) -> None:
-        with self.log_file.open("a", encoding="utf-8") as file:
-            file.write(f"[vm {time.strftime('%H:%M:%S', time.gmtime())}] {text}\n")
+        """It never fails."""
+        self.journal.write(f"[vm {time.strftime('%H:%M:%S', time.gmtime())}] {self.mask.cover(text)}\n")
+
+    def start(self, command: list[str], stdin: int, env: dict[str, str]) -> tuple[Any, threading.Thread]:
+        """Starts a command. Returns its process, and the thread that copies its output to the log."""
+        process = subprocess.Popen(
+            command, env={**os.environ, **env}, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        return process, in_background(lambda: self.journal.copy(process.stdout))
 
     def run(self, *command: str, stdin: str = "", **env: str) -> str:
         """Returns the command's output. Its failure is an OSError."""
@@ -58,7 +71,8 @@ class Machine:
             command, input=stdin, env={**os.environ, **env}, capture_output=True, text=True, errors="replace"
         )
         if done.returncode:
-            raise OSError(f"`{' '.join(command[:3])}` failed: {(done.stderr or done.stdout).strip()[-400:]}")
+            said = self.mask.cover(done.stderr or done.stdout)  # before the cut, which could halve a secret
+            raise OSError(f"`{' '.join(command[:3])}` failed: {said.strip()[-400:]}")
         return done.stdout
 
     def tries(self, *command: str) -> bool:
@@ -101,8 +115,7 @@ class Machine:
         try:
             self.with_retries(action, seconds)
         except Exception as error:
-            with contextlib.suppress(OSError):
-                self.log(f"{action.__name__} failed: {error}")
+            self.log(f"{action.__name__} failed: {error}")
             return False
         return True
 
@@ -121,8 +134,10 @@ class Machine:
         time.sleep(max(0.05, seconds * self.simulation.pace))
 
 
-def in_background(action: Callable[[], object]) -> None:
-    threading.Thread(target=action, daemon=True).start()
+def in_background(action: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=action, daemon=True)
+    thread.start()
+    return thread
 
 
 def has_status(error: Exception, *statuses: int) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
+import threading
 from abc import ABC, abstractmethod
 
 from spotfit.remote.protocol import Secrets, SupervisorJob
@@ -14,12 +14,18 @@ from spotfit.remote.protocol import Secrets, SupervisorJob
 from .ledger import Ledger
 from .machine import Machine
 
+FIGURES = ("step", "total_steps", "seconds_left", "activity")
+
 
 class Runner(ABC):
     """Starts the trainer, and talks to it through the files of one folder. A subclass says what it runs in."""
 
-    def __init__(self, machine: Machine, job: SupervisorJob, secrets: Secrets) -> None:
-        self.machine, self.job, self.secrets = machine, job, secrets
+    job: SupervisorJob
+    secrets: Secrets
+    """The boot sets both. `remove` needs neither, so it can clear up after an earlier supervisor."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
         self.folder = machine.scratch / "spotfit-control" / machine.config.label
 
     @abstractmethod
@@ -38,8 +44,8 @@ class Runner(ABC):
     def kill(self) -> None:
         """Ends the trainer at once, if it runs. It must neither hang nor fail."""
 
-    def start(self) -> subprocess.Popen[bytes]:
-        """Starts the trainer with a new folder. Its output goes to the machine's log."""
+    def start(self) -> tuple[subprocess.Popen[bytes], threading.Thread]:
+        """Starts the trainer with a new folder. Returns its process, and the thread that logs its output."""
         scratch, job_file = self.machine.scratch, self.folder / "job.json"
         self.remove()
         self.folder.mkdir(0o700, parents=True)
@@ -57,23 +63,24 @@ class Runner(ABC):
         for name, content in self.secrets.files.items():
             (self.folder / name).write_text(content)
             env[name] = str(self.folder / name)
-        command = self.command(str(job_file), list(env))
-        with self.machine.log_file.open("ab") as log:
-            return subprocess.Popen(
-                command, env={**os.environ, **env}, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+        return self.machine.start(self.command(str(job_file), list(env)), subprocess.DEVNULL, env)
 
     def tell(self, name: str, text: str) -> None:
-        """Replaces one of the files that the trainer reads: `spend` or `notice`."""
-        with contextlib.suppress(OSError):  # a full disk must not keep the VM from ending
+        """Replaces one of the files that the trainer reads: `spend` or `notice`. It never fails."""
+        try:
             (self.folder / "new").write_text(text)
             (self.folder / "new").replace(self.folder / name)
+        except OSError:
+            if name == "notice":  # an empty one also makes it save, and needs no room on the disk
+                with contextlib.suppress(OSError):
+                    (self.folder / name).touch()
 
     def progress(self) -> dict[str, float]:
-        """The trainer's last report. It is empty until there is one."""
+        """The trainer's last report. It is empty until there is one. Only figures count, as they are not masked."""
         try:
-            return json.loads((self.folder / "progress.json").read_text())
-        except (OSError, ValueError):
+            report = json.loads((self.folder / "progress.json").read_text())
+            return {name: report[name] for name in FIGURES if isinstance(report.get(name), (int, float))}
+        except (OSError, ValueError, AttributeError):
             return {}
 
     def remove(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 
@@ -27,7 +28,7 @@ class StopConditions:
         self.is_asked_down = False
 
     def listen(self, provider: VmProvider) -> None:
-        """Starts to watch for the machine's shutdown and for the cloud's notice."""
+        """Starts to watch for the machine's shutdown, the cloud's notice and `down`. Each has its own thread."""
 
         def on_shutdown(*_: object) -> None:
             self.is_shutting_down = True
@@ -35,8 +36,21 @@ class StopConditions:
         def read_notice() -> None:
             self.notice = provider.notice()
 
+        def read_request() -> None:
+            if provider.read(self.ledger.files.stop_request(self.machine.config.launch)) is not None:
+                self.is_asked_down = True
+
         signal.signal(signal.SIGTERM, on_shutdown)
         self.machine.every(1, read_notice)
+        self.machine.every(15, read_request)
+
+    def seconds_left(self) -> float:
+        """Until the budget or the deadline is reached."""
+        config = self.machine.config
+        left = config.deadline - time.time() if config.deadline else math.inf
+        if config.budget_usd and config.price_per_hour:
+            return min(left, (config.budget_usd - self.ledger.spend()) / config.price_per_hour * 3600)
+        return left
 
     def limit(self, is_training: bool) -> Ending | None:
         """The ending that a limit calls for. It comes early enough to save, or, with nothing to save, to end."""

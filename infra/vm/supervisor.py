@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import time
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from .boot import Boot
 from .container import DockerRunner
 from .ledger import Ledger
 from .machine import Machine, in_background
-from .runner import Runner
+from .marker import Marker
 from .stop_conditions import ShuttingDown, StopConditions
 from .trainer_watch import TrainerWatch
 from .vm_group import VmGroup
@@ -21,6 +20,7 @@ from .vm_provider import VmProvider
 from .webhook import Webhook
 
 BEAT_SECONDS = 15
+LINGER_SECONDS = 120  # a VM outlives its group by a minute or two, in which the bucket may come back
 
 
 class Supervisor:
@@ -33,34 +33,37 @@ class Supervisor:
         self.stop = StopConditions(machine, self.ledger)
         self.webhook = Webhook(machine, self.ledger)
         self.group = VmGroup(machine, provider, self.ledger, self.webhook)
-        self.runner: Runner | None = None
-        """None until the boot is done."""
+        self.runner = DockerRunner(machine, provider)
 
     def run(self) -> None:
+        machine, heartbeat = self.machine, self.heartbeat
+        if not heartbeat.ending:
+            heartbeat.state, heartbeat.right, heartbeat.right_error = "booting", "proving", ""
         self.stop.listen(self.provider)
+        machine.every(BEAT_SECONDS, self.ledger.beat)
         try:
-            ending = None if self.heartbeat.ending else self._boot_and_train()
+            ending = Ending.from_dict(heartbeat.ending) if heartbeat.ending else self._boot_and_train()
         except ShuttingDown:
-            self.heartbeat.state = "evicted" if self.stop.notice else "shut down"
-            self.machine.attempt(self.ledger.beat, 10)
+            heartbeat.state = "evicted" if self.stop.notice else "shut down"
+            machine.attempt(self.ledger.beat, 10)
             return
         except Exception as error:
-            ending = Ending("failed", "failure" if self.heartbeat.has_run else "boot", str(error))
+            ending = Ending("failed", "failure" if heartbeat.has_run else "boot", str(error))
+        marker = Marker(self.ledger, self.webhook, ending)
         try:
-            if ending:
-                self._record(ending)
+            self._record(ending)
+            marker.store(self.stop)  # before the group's end, so that no VM that boots meanwhile trains
         finally:
             self.group.end(self.stop)
+        marker.done.wait(LINGER_SECONDS * machine.simulation.pace)
 
-    def _boot_and_train(self) -> Ending | None:
-        """None if an earlier VM has already ended this launch. The limits hold even while the boot hangs."""
-        self.heartbeat.state, self.heartbeat.right, self.heartbeat.right_error = "booting", "proving", ""
-        booted: Future[None] = Future()
+    def _boot_and_train(self) -> Ending:
+        """The limits hold even while the boot hangs."""
+        booted: Future[Ending | None] = Future()
 
         def boot() -> None:
             try:
-                self.runner = self._boot()
-                booted.set_result(None)
+                booted.set_result(self._boot())
             except Exception as error:
                 booted.set_exception(error)
 
@@ -74,62 +77,44 @@ class Supervisor:
             if ending := self.stop.limit(is_training=False):
                 return ending
             self.machine.sleep(1)
-        booted.result()
-        return TrainerWatch(self.machine, self.ledger, self.stop, self.runner).run() if self.runner else None
+        return booted.result() or TrainerWatch(self.machine, self.ledger, self.stop, self.runner).run()
 
-    def _boot(self) -> Runner | None:
-        """Returns a runner that is ready to start, or None if the launch has already ended."""
-        machine, provider, ledger = self.machine, self.provider, self.ledger
-        has_ended = machine.with_retries(lambda: provider.read(ledger.files.ending(self.config.launch)))
-        machine.with_retries(ledger.claim_number)
-        if has_ended:
-            return None
+    def _boot(self) -> Ending | None:
+        """Makes the runner ready to start, unless the launch has already ended. Then it returns that ending."""
+        machine = self.machine
+        if ending := machine.with_retries(self.ledger.earlier_ending):
+            return ending
         in_background(self.group.prove_right)
-        host_key = machine.path("/etc/ssh/ssh_host_ed25519_key.pub")
-        if host_key.exists():
-            self.heartbeat.host_key = " ".join(host_key.read_text().split()[:2])
-        machine.every(BEAT_SECONDS, self._beat)
-        secrets = Secrets.from_dict(json.loads(machine.with_retries(provider.secret)))
-        ledger.hide(secrets)
-        self.webhook.secrets = secrets
-        job = SupervisorJob.from_dict(machine.with_retries(lambda: json.load(provider.open(self.config.job))))
-        runner = DockerRunner(machine, provider, job, secrets)
-        Boot(machine, provider, ledger).run(runner)
-        return runner
+        machine.with_retries(self._fetch_secrets)
+        machine.every(BEAT_SECONDS, self.webhook.warn_of_budget)
+        if machine.is_cloud:
+            machine.every(BEAT_SECONDS, self._admit_visitor)
+        Boot(machine, self.provider, self.ledger).run(self.runner)
+        return None
 
-    def _beat(self) -> None:
-        """Sends a heartbeat, and reads what the user's side has left for this machine."""
-        files = self.ledger.files
-        self.webhook.warn_of_budget()
-        self.ledger.beat()
-        self.stop.is_asked_down = self.provider.read(files.stop_request(self.config.launch)) is not None
-        if self.machine.is_cloud and (key := self.provider.read(files.visitor_key)):
-            path = self.machine.path("/home/spotfit/.ssh/authorized_keys")  # for `ssh` from another machine
-            if key not in path.read_bytes():
-                path.write_bytes(path.read_bytes() + key)
+    def _fetch_secrets(self) -> None:
+        """Fetches them and the job, which has some too. Until then, no program runs that could print one."""
+        runner = self.runner
+        self.webhook.secrets = runner.secrets = Secrets.from_dict(json.loads(self.provider.secret()))
+        self.machine.mask.learn(runner.secrets, SupervisorJob({}, {}, []))
+        runner.job = SupervisorJob.from_dict(json.load(self.provider.open(self.config.job)))
+        self.machine.mask.learn(runner.secrets, runner.job)
+        self.ledger.join()
+        self.machine.journal.take_up(self.heartbeat.log_shipped)
+
+    def _admit_visitor(self) -> None:
+        """Takes the key that `ssh` has left from another machine."""
+        path = self.machine.path("/home/spotfit/.ssh/authorized_keys")
+        if (key := self.provider.read(self.ledger.files.visitor_key)) and key not in path.read_bytes():
+            with path.open("ab") as file:
+                file.write(key)
 
     def _record(self, ending: Ending) -> None:
-        """Stores and announces the ending. That precedes the group's end, so no VM that boots meanwhile trains."""
-        ledger = self.ledger
-        ending.reason, ending.time = ledger.without_secrets(ending.reason), time.time()
+        """Keeps the ending on this machine, and leaves no trainer running."""
+        if not self.webhook.secrets or self.machine.journal.inherited:  # the boot was cut short, or left out
+            in_background(lambda: self.machine.attempt(self._fetch_secrets, 10)).join(15)
+        ending.reason, ending.time = self.machine.mask.cover(ending.reason), ending.time or time.time()
+        self.machine.log(f"The launch has ended: {ending.state} ({ending.cause}).")
         self.heartbeat.state, self.heartbeat.ending = "ended", ending.to_dict()
-        with contextlib.suppress(OSError):
-            self.machine.log(f"The launch has ended: {ending.state} ({ending.cause}).")
-            ledger.save()
-        if self.runner:
-            self.runner.remove()
-
-        def write_marker() -> None:
-            ledger.beat()
-            self.provider.write(ledger.files.ending(self.config.launch), ending.to_json().encode())
-
-        def correct_status() -> None:
-            """A trainer that crashed or hung has left `running`, or `interrupted`, in its status file."""
-            if ending.state != "finished" and (status := self.provider.read(self.config.status)):
-                changes = {"state": ending.state, "reason": ending.reason, "spend": round(ledger.spend(), 4)}
-                self.provider.write(self.config.status, json.dumps({**json.loads(status), **changes}).encode())
-
-        self.machine.attempt(correct_status, 10)
-        self.machine.attempt(write_marker, 60)
-        because = f": {ending.reason}" if ending.reason else ""
-        self.webhook.announce(ending.cause, f"is {ending.state}{because}")
+        self.ledger.save()
+        self.runner.remove()

@@ -38,6 +38,8 @@ class TrainerWatch:
 
     def run(self) -> Ending:
         heartbeat = self.heartbeat
+        if ending := self._idle(0):
+            return ending
         while True:
             furthest_before = heartbeat.furthest
             status, ending, was_noticed = self._run_once()
@@ -75,7 +77,7 @@ class TrainerWatch:
 
     def _run_once(self) -> Exit:
         machine, runner, stop = self.machine, self.runner, self.stop
-        process = runner.start()
+        process, copying = runner.start()
         self.heartbeat.state, self.heartbeat.has_run = "training", True
         ending, was_noticed, kill_at = None, False, math.inf
         last_signs, changed_at = None, time.monotonic()
@@ -101,6 +103,7 @@ class TrainerWatch:
         status = process.poll()
         self._note_progress()
         runner.remove()
+        copying.join(10)  # for its last words
         return Exit(status, ending, was_noticed or bool(stop.notice))
 
     def _note_progress(self) -> None:
@@ -116,6 +119,4 @@ class TrainerWatch:
 
     def _last_words(self) -> str:
         """The last lines of the log."""
-        with self.machine.log_file.open("rb") as file:
-            file.seek(max(0, self.machine.log_file.stat().st_size - 4000))
-            return "\n".join(file.read().decode(errors="replace").splitlines()[-4:])
+        return "\n".join(self.machine.journal.tail.splitlines()[-4:])

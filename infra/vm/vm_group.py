@@ -32,7 +32,7 @@ class VmGroup:
             self.machine.with_retries(prove)
             heartbeat.right = "proved"
         except Exception as error:
-            heartbeat.right_error = str(error)
+            heartbeat.right_error = self.machine.mask.cover(str(error))
             heartbeat.right = "refused" if has_status(error, 401, 403) else "unproved"
             self.machine.log(f"This VM may be unable to end its group: {error}")
             self.webhook.announce("no-right", "may be unable to end its VM, so run `down` once it has ended")
@@ -43,4 +43,4 @@ class VmGroup:
         self.lock.acquire(timeout=180)  # a proof that is under way could write the group's old size back
         ways = self.provider.ways_to_end()
         while not any(self.machine.attempt(way, 30) for way in ways) and not stop.is_shutting_down:
-            self.machine.attempt(self.ledger.beat, 0)
+            self.machine.sleep(1)

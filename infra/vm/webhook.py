@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from spotfit.remote.protocol import Secrets
+from spotfit.remote.protocol import Ending, Secrets
 
 from .ledger import Ledger
 from .machine import Machine
@@ -24,6 +24,14 @@ class Webhook:
         if budget and self.secrets and self.ledger.spend() >= 0.8 * budget and heartbeat.warned_at != budget:
             heartbeat.warned_at = budget
             self.announce("budget-80", f"has spent 80% of its budget of ${budget:g}")
+
+    def announce_ending(self, ending: Ending) -> None:
+        """Does so once, even if the supervisor starts again."""
+        if self.secrets and not self.ledger.heartbeat.is_announced:
+            because = f": {ending.reason}" if ending.reason else ""
+            self.announce(ending.cause, f"is {ending.state}{because}")
+            self.ledger.heartbeat.is_announced = True
+            self.ledger.save()
 
     def announce(self, event: str, text: str) -> None:
         """`text` goes on from the run's name, as in "is finished"."""

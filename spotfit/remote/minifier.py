@@ -1,13 +1,14 @@
 """Python source without all that only its readers need, so that the supervisor fits into a VM's user data.
 
-Names stay, so a traceback can still be read. The text is edited in place: `ast.unparse` could write syntax that the
-machine's older Python lacks.
+Functions, classes and attributes keep their names, so a traceback can still be read. The text is edited in place:
+`ast.unparse` could write syntax that the machine's older Python lacks.
 """
 
 import ast
 import io
 import itertools
 import re
+import string
 import tokenize
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,9 +26,22 @@ def minified(source: str) -> str:
     """The same program without comments, docstrings, annotations, their imports, and the spaces that mean nothing."""
     content = source.encode()
     for find_edits in (_docstrings_and_annotations, _unused_imports):
-        for edit in sorted(find_edits(_Source(content)), reverse=True):
-            content = content[: edit.start] + edit.text + content[edit.end :]
+        content = _edited(content, find_edits(_Source(content)))
     return "".join(_tight_lines(content.decode()))
+
+
+def with_short_locals(package: dict[str, str]) -> dict[str, str]:
+    """A minified package, by file name, with a letter for each local variable that no call names as a keyword."""
+    sources = {name: _Source(text.encode()) for name, text in package.items()}
+    nodes = [node for source in sources.values() for node in source.nodes]
+    keywords = {node.arg for node in nodes if isinstance(node, ast.keyword)}
+    return {name: _edited(each.content, _local_names(each, keywords)).decode() for name, each in sources.items()}
+
+
+def _edited(content: bytes, edits: Iterator[_Edit]) -> bytes:
+    for edit in sorted(edits, reverse=True):
+        content = content[: edit.start] + edit.text + content[edit.end :]
+    return content
 
 
 class _Source:
@@ -37,7 +51,7 @@ class _Source:
         self.content, self.nodes = content, list(ast.walk(ast.parse(content)))
         self.line_starts = [0, *itertools.accumulate(map(len, content.splitlines(keepends=True)))]
 
-    def replace(self, node: ast.expr | ast.stmt, text: str) -> _Edit:
+    def replace(self, node: ast.expr | ast.stmt | ast.arg, text: str) -> _Edit:
         assert node.end_lineno and node.end_col_offset
         start = self.line_starts[node.lineno - 1] + node.col_offset
         return _Edit(start, self.line_starts[node.end_lineno - 1] + node.end_col_offset, text.encode())
@@ -69,6 +83,21 @@ def _unused_imports(source: _Source) -> Iterator[_Edit]:
         if isinstance(node, ast.ImportFrom):
             node.names = [each for each in node.names if (each.asname or each.name) in used]
             yield source.replace(node, ast.unparse(node) if node.names else "")
+
+
+def _local_names(source: _Source, keywords: set[str | None]) -> Iterator[_Edit]:
+    """Edits for each function and method, together with the functions inside it."""
+    holders = (node for node in source.nodes if isinstance(node, ast.Module | ast.ClassDef))
+    for function in (node for holder in holders for node in holder.body if isinstance(node, ast.FunctionDef)):
+        nodes = list(ast.walk(function))
+        uses = [(node.arg, node) for node in nodes if isinstance(node, ast.arg)]
+        bound = [name for name, _ in uses]
+        bound += [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+        uses += [(node.id, node) for node in nodes if isinstance(node, ast.Name)]
+        kept = keywords | {node.name for node in nodes if isinstance(node, ast.ExceptHandler | ast.FunctionDef)}
+        free = (letter for letter in string.ascii_lowercase if letter not in dict(uses))
+        letters = dict(zip((name for name in dict.fromkeys(bound) if name not in kept), free, strict=False))
+        yield from (source.replace(node, letters[name]) for name, node in uses if name in letters)
 
 
 def _is_docstring(node: ast.stmt) -> bool:

@@ -116,11 +116,14 @@ class SupervisorJob(Record):
     fetch: list[Download]
     build: ImageBuild | None = None
     """None if the image is pulled."""
+    hidden: list[str] | None = None
+    """The secrets in the job that only the user's side can tell, such as the value after `--token`."""
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> SupervisorJob:
         build = ImageBuild.from_dict(values["build"]) if "build" in values else None
-        return cls(values["job"], values["env"], [Download.from_dict(each) for each in values["fetch"]], build)
+        fetch = [Download.from_dict(each) for each in values["fetch"]]
+        return cls(values["job"], values["env"], fetch, build, values.get("hidden"))
 
     def to_dict(self) -> dict[str, Any]:
         values = {**super().to_dict(), "fetch": [each.to_dict() for each in self.fetch]}
@@ -178,24 +181,26 @@ class Heartbeat(Record):
     right: Literal["proving", "proved", "refused", "unproved"] = "unproved"
     """Whether it may end its own group."""
     right_error: str = ""
+    ending: dict[str, Any] | None = None
+    """The `Ending` that this VM decided on, as JSON. It counts if the VM is lost before it has written the marker."""
 
     # Only supervisors read the rest.
     spent_before: float = 0
     """What the run's earlier VMs have cost."""
     warned_at: float | None = None
     """The budget of which the webhook has been told that 80% is spent."""
-    log_offset: int = 0
-    """Where in the VM's log file `log_part` starts."""
+    boot_id: str = ""
+    """By which a supervisor that starts again knows its own heartbeat, even if the disk kept no copy."""
     log_shipped: int = 0
-    """How many bytes of that file are in the bucket."""
+    """How many bytes of the VM's log file are in the bucket."""
     has_run: bool = False
     """Whether the trainer was ever started here."""
     furthest: float = 0
     """The highest step that it has reached here."""
     crashes: int = 0
     """How many starts in a row have failed without getting further."""
-    ending: dict[str, Any] | None = None
-    """The `Ending` that this VM decided on, as JSON."""
+    is_announced: bool = False
+    """Whether the webhook has been told of the ending."""
 
 
 class ControlFiles:

@@ -64,6 +64,10 @@ class RemoteRun(ABC):
         launch, now = self.launch, time.time()
         if marker := self.control.ending(launch):
             return marker
+        if not (group and group.wanted):  # the marker may be lost, but not the heartbeat before it
+            for vm in self.control.vms():
+                if vm.launch == launch.number and vm.ending:
+                    return Ending.from_dict(vm.ending)
         if launch.deadline and min(now, launch.ended or now) > launch.deadline:
             return Ending(
                 state="interrupted", cause="deadline", reason="the cloud's deadline came", time=launch.deadline

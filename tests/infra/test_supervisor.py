@@ -6,72 +6,19 @@ import json
 import shutil
 import subprocess
 import time
-from dataclasses import replace
 
 import pytest
 
-from spotfit.backends.gcp.gcp_provider import Gcp
-from spotfit.remote.boot_script import boot_script, vm_config
-from spotfit.remote.launch_records import Launch
 from tests.support import runs
 from tests.support.gateway import TOKEN
-from tests.support.vms import HOST_KEY, STEP, UNTIL_NOTICE, Vm, machine_of
-
-IMAGE = "registry.test/spotfit@sha256:" + "0" * 64
-
-
-class Life:
-    """One launch on GCP, and the VMs that are booted for it."""
-
-    def __init__(self, gateway):
-        self.gateway, self.vms = gateway, []
-        self.launch = Launch(
-            name="run", number=1, run_location="", recipe_digest="", created=0, where="", region="r", price_per_hour=3.6
-        )
-        self.group = gateway.groups[self.launch.label] = {"wanted": 1, "region": "r", "instance": "i"}
-        secrets = {"env": {"HF_TOKEN": "hf_very_secret"}, "files": {}, "webhook": "https://hooks.test/secret-path"}
-        gateway.secrets[self.launch.label] = json.dumps(secrets)
-        self.set_job([])
-
-    def set_job(self, fetch):
-        self.gateway.objects[self.launch.job] = json.dumps({"job": {}, "env": {}, "fetch": fetch}).encode()
-
-    def boot(self, container="exit 0", limits=(), boot_seconds=3600, **world):
-        own = Gcp("project").vm_settings(self.launch, "r", {})
-        config = vm_config("gcp", self.launch, runs.recipe(), IMAGE, own)
-        config = replace(config, **{"reserve_seconds": 5, **dict(limits)})
-        settings = {"gateway": self.gateway.url, "boot_seconds": boot_seconds}
-        self.script = boot_script(config, "/var/lib/spotfit", "ssh-ed25519 first")
-        self.vms.append(Vm(f"vm{len(self.vms)}", container=container, settings=settings, **world))
-        return self.vms[-1].boot(self.script)
-
-    def stored(self, name):
-        return json.loads(self.gateway.objects.get(f"control/run/{name}.json", "{}"))
-
-    def log(self):
-        return b"".join(text for name, text in sorted(self.gateway.objects.items()) if "/logs/" in name).decode()
-
-    def starts(self):
-        return sum(line.startswith("docker run") for line in self.vms[-1].calls())
-
-    def ending(self):
-        """Once the supervisor has left, the group must be empty, and the marker must have come before that."""
-        assert self.vms[-1].process.wait(60) == 0, self.vms[-1].log()
-        assert self.group["wanted"] == 0
-        writes = [line for line in self.gateway.requests if line.startswith("POST compute") and "/wait" not in line]
-        assert "resize" in writes[-1]
-        marker = self.stored("ends/0001")
-        return marker.get("state"), marker.get("cause")
-
-    def events(self):
-        return [each["event"] for each in self.gateway.webhooks]
+from tests.support.launches import IMAGE, Life
+from tests.support.vms import HOST_KEY, STEP, UNTIL_NOTICE, machine_of
 
 
 @pytest.fixture
 def life(gateway):
     yield (started := Life(gateway))
-    for vm in started.vms:
-        vm.kill()
+    started.close()
 
 
 def test_success_ends_the_group_and_no_secret_gets_out(life):
@@ -83,7 +30,7 @@ def test_success_ends_the_group_and_no_secret_gets_out(life):
         for text in (life.script, str(vm.calls()), str(life.gateway.objects))
         if "very_secret" in text or "secret-path" in text
     ]
-    assert life.events() == ["success"]
+    assert (life.events(), life.marked_in_time) == (["success"], True)
     assert set(life.stored("vms/0001")["phases"]) == {"os", "packages", "disks", "gpus", "docker", "fetch", "pull"}
     assert life.stored("vms/0001")["host_key"] == HOST_KEY
 

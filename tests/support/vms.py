@@ -7,10 +7,12 @@ import contextlib
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 from infra.vm.machine import Machine, Simulation
@@ -68,8 +70,9 @@ def machine_of(provider, home, own=(), image="", **simulation):
 class Vm:
     """`world` tells the stand-in programs how to behave: see `inside/program.py`."""
 
-    def __init__(self, root, cloud="gcp", lacks=(), uptime=30, settings=(), python3=sys.executable, **world):
-        self.root, self.process = Path(root).absolute(), None
+    def __init__(self, root, cloud="gcp", lacks=(), uptime=30, settings=(), python3=sys.executable, room=None, **world):
+        self.root, self.process, self.room = Path(root).absolute(), None, room
+        self.home = self.root / "var/lib/spotfit"
         self.world = {"faults": {}, "container_env": {}, "disks": DISKS[cloud], "python": sys.executable} | world
         self.world["container_env"] = {"PATH": os.environ["PATH"], **self.world["container_env"]}
         self.settings = {"root": str(self.root), "pace": 0.01, **dict(settings)}
@@ -99,16 +102,37 @@ class Vm:
         own = {"SPOTFIT_VM_ROOT": str(self.root), "SPOTFIT_VM_SETTINGS": json.dumps(self.settings)}
         return {"PATH": str(self.root / "bin"), **own}
 
-    def boot(self, script):
-        """Runs the user data, then its unit, as systemd would."""
-        subprocess.run(["/bin/sh"], input=script, text=True, env=self.env, check=True)
+    def boot(self, script, is_limited=False):
+        """Runs the user data, then its unit, as systemd would. With `is_limited`, the disk is full for both."""
+        data.files(self.root, {"proc/sys/kernel/random/boot_id": str(uuid.uuid4())})
+        # Without the trap, the limit would kill a program, where a full disk only fails its write.
+        limit = "trap '' XFSZ; ulimit -S -f 0\n" if is_limited else ""
+        subprocess.run(["/bin/sh"], input=limit + script, text=True, env=self.env, check=True)
         assert any(line.startswith("systemctl start") for line in self.calls())
+        return self.start()
+
+    def start(self):
         (self.unit,) = self.root.glob("etc/systemd/system/*.service")
         unit = dict(re.findall(r"(?m)^(\w+)=(.*)$", self.unit.read_text()))
         self.process = subprocess.Popen(
             unit["ExecStart"].split(), cwd=unit["WorkingDirectory"], env=self.env, start_new_session=True
         )
+        if self.room is not None:
+            self.fill_disk(self.room)
         return self
+
+    def fill_disk(self, room):
+        """From now on, the supervisor can write no file past this many bytes. None frees the disk."""
+        self.room, most = room, resource.RLIM_INFINITY
+        if self.process.poll() is None:
+            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (most if room is None else room, most))
+
+    def shut_down(self):
+        """As systemd does, but with less patience."""
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        self.kill()
 
     def calls(self):
         return [call["line"] for call in runs.lines(self.root / "calls.jsonl")]
@@ -127,3 +151,4 @@ class Vm:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+            (self.root / "container.pid").unlink(missing_ok=True)  # another process may get that id

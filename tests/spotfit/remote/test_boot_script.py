@@ -1,6 +1,8 @@
 """The supervisor as it travels."""
 
 import ast
+import dis
+import inspect
 import subprocess
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 
 from spotfit.paths import BUNDLE, PACKAGE
 from spotfit.remote.boot_script import PROVIDER_MODULES, supervisor_sources
-from spotfit.remote.minifier import minified
+from spotfit.remote.minifier import minified, with_short_locals
 from tests.support import data
 
 SOURCES = [*sorted(BUNDLE.glob("infra/vm/*.py")), PACKAGE / "remote/protocol.py"]
@@ -55,6 +57,33 @@ def test_texts_keep_their_spaces_and_only_imports_that_are_used_stay():
         "def shown(pair=Pair(),width=9):",
         " return f'{pair.left:>{width}} {{ }}'if width else 'no'",
     ]
+
+
+def steps_of(code):
+    """The instructions of some code and of all in it, with each local variable as the place of its first use."""
+    seen, steps = {}, []
+    for step in dis.get_instructions(code):
+        if step.opname in ("MAKE_CELL", "LOAD_CLOSURE"):  # these are ordered by name
+            continue
+        if inspect.iscode(step.argval):
+            steps.append(steps_of(step.argval))
+        elif step.opcode in (*dis.haslocal, *dis.hasfree):
+            names = step.argval if isinstance(step.argval, tuple) else [step.argval]
+            steps.append((step.opname, [seen.setdefault(name, len(seen)) for name in names]))
+        else:
+            steps.append((step.opname, step.argval))
+    return steps
+
+
+def test_short_local_names_leave_the_program_as_it_is():
+    package = {path.name: minified(path.read_text()) for path in SOURCES}
+    for name, short in with_short_locals(package).items():
+        assert steps_of(compile(short, name, "exec")) == steps_of(compile(package[name], name, "exec")), name
+
+
+def test_a_name_that_another_module_passes_by_keyword_stays():
+    package = {"one": "def show(text,width):\n return f'{text:>{width}}'\n", "other": "show('',width=9)\n"}
+    assert with_short_locals(package)["one"] == "def show(a,width):\n return f'{a:>{width}}'\n"
 
 
 @pytest.mark.parametrize("provider", PROVIDER_MODULES)

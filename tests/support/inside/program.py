@@ -8,11 +8,14 @@ import hashlib
 import io
 import json
 import os
+import resource
 import signal
 import sys
 import tarfile
 from pathlib import Path
 
+# A test fills the supervisor's disk with this limit, which the programs that it starts would inherit.
+resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 ROOT, NAME, *ARGUMENTS = Path(sys.argv[1]), *sys.argv[2:]
 WORLD = json.loads((ROOT / "world.json").read_text())
 IMAGE = ROOT / "image"
