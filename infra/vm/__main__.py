@@ -1,4 +1,4 @@
-"""The supervisor's entry point: python3 -m vm CONFIG.json"""
+"""The supervisor's entry point: python3 -B -m vm CONFIG.json"""
 
 import contextlib
 import fcntl

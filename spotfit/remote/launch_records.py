@@ -9,9 +9,9 @@ from typing import Any
 import xxhash
 from pydantic import BaseModel, TypeAdapter
 
+from spotfit.masking import without_secrets
 from spotfit.recipe.schema import Recipe
 from spotfit.remote.protocol import ControlFiles, Ending, Heartbeat
-from spotfit.storage.locations import without_secrets
 from spotfit.storage.store import Store
 
 

@@ -90,7 +90,7 @@ def _local_names(source: _Source, keywords: set[str | None]) -> Iterator[_Edit]:
     holders = (node for node in source.nodes if isinstance(node, ast.Module | ast.ClassDef))
     for function in (node for holder in holders for node in holder.body if isinstance(node, ast.FunctionDef)):
         nodes = list(ast.walk(function))
-        uses = [(node.arg, node) for node in nodes if isinstance(node, ast.arg)]
+        uses: list[tuple[str, ast.arg | ast.Name]] = [(node.arg, node) for node in nodes if isinstance(node, ast.arg)]
         bound = [name for name, _ in uses]
         bound += [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
         uses += [(node.id, node) for node in nodes if isinstance(node, ast.Name)]

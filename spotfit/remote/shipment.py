@@ -9,6 +9,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.shards import find_table
+from spotfit.masking import secrets_in
 from spotfit.recipe.schema import BASE_MODEL_KEY, Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
@@ -173,7 +174,7 @@ class Shipment:
         if "HF_ENDPOINT" in os.environ:
             env = env | {"HF_ENDPOINT": os.environ["HF_ENDPOINT"]}
         downloads = [*self.fetched, *_hub_weights(model, self.recipe)]
-        return SupervisorJob(job.model_dump(mode="json"), env, downloads, build)
+        return SupervisorJob(job.model_dump(mode="json"), env, downloads, build, secrets_in(self.recipe.script.args))
 
     def find_model(self, revision: str | None) -> ModelSource:
         """The model that the remote machine will load. One that it could not load is an error."""
