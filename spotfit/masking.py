@@ -229,7 +229,7 @@ def _known_in(text: str) -> Iterator[Span]:
     for name in list(os.environ):  # another thread may be changing it
         known |= _secrets_of_variable(name, os.environ.get(name, ""))
     for secret in known:
-        # A short one can be a part of another word by chance.
-        pattern = re.escape(secret) if len(secret) >= 10 else rf"(?<!\w){re.escape(secret)}(?!\w)"
         if secret in text:
+            is_a_word = secret.isalpha() and len(secret) < 10  # which can be a part of another by chance
+            pattern = rf"\b{secret}\b" if is_a_word else re.escape(secret)
             yield from (found.span() for found in re.finditer(pattern, text))

@@ -100,11 +100,11 @@ def test_a_known_value_is_hidden_in_any_company_but_a_plain_word_is_not(monkeypa
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING_OTHER", "AccountName=mine;AccountKey=Ab+cd/Ef12==")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", __file__)
-    remember(secrets_in(["--password", "hunter2", f"https://host/a?{SAS}"]))
+    remember(secrets_in(["--password", "hunter2", "s3://KEY:SECRET@bucket", f"https://host/a?{SAS}"]))
     assert masked("0123456789abcdef Ab+cd/Ef12== Ab%2Bcd%2FEf12%3D%3D hunter2 Zq9+Secret=") == " ".join(
         ["[hidden]"] * 5
     )
-    plain = f"testing mine in {__file__}, hunter22, 2024-11-04"
+    plain = f"testing mine in {__file__}, AWS_SECRET_ACCESS_KEY, 2024-11-04"
     assert masked(plain) == plain
 
 
