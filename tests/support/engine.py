@@ -248,7 +248,7 @@ class _Handler(BaseHTTPRequestHandler):
         with (self.engine.home / container["Id"]).open("wb") as log:
             command = [sys.executable, *image["entrypoint"][1:], *settings["Cmd"]]
             container["process"] = subprocess.Popen(
-                command, env=environment, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, env=environment, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log, umask=0o022
             )
 
     def frames(self, container):

@@ -1,6 +1,5 @@
 """The tokenizers of a family's text encoders, with which `inspect` measures captions. No weights are fetched."""
 
-import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.text_to_image import official_model
+from spotfit.storage.temporary import temporary_folder
 from train.diffusion.pipeline_folder import assemble
 
 
@@ -30,8 +30,8 @@ class FamilyTokenizers:
         from transformers import AutoTokenizer
 
         parts = {encoder: part for encoder, (part, _) in self.encoders.items()}
-        with tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary, "model")
+        with temporary_folder(self.scratch) as temporary:
+            folder = temporary / "model"
             assemble(find_model(self.recipe), list(parts.values()), folder, self.scratch)
             return {
                 encoder: AutoTokenizer.from_pretrained(folder / part)

@@ -41,7 +41,7 @@ def test_build_push_train_runs_what_was_pushed(engine, monkeypatch):
     data.files("elsewhere", data.pairs("ab"))
     data.files("photos", data.pairs("cdef"))
     Path("photos/linked").symlink_to("../elsewhere")
-    done = runs.invoke("build", "--set", REGISTRY, "push", "train", sets=["data.source=photos"])
+    done = runs.invoke("build", "--set", REGISTRY, "push", "train", sets=["data.source=photos"], umask=0o027)
 
     (pushed,), (container,) = engine.pushes, engine.created
     assert container["Image"] == f"registry.test:5000/me/spotfit@{engine.registry[pushed][0]}"
@@ -49,6 +49,7 @@ def test_build_push_train_runs_what_was_pushed(engine, monkeypatch):
     assert runs.status("runs/run")["state"] == "finished"
     assert len(runs.lines("runs/run/samples-seen.jsonl")) == 6
     assert container["User"] == f"{os.getuid()}:{os.getgid()}"
+    assert {path.stat().st_mode & 0o777 for path in Path("runs/run").rglob("*")} == {0o750, 0o640}
     assert container["HostConfig"]["ShmSize"] >= 1 << 30
     is_read_only = {mount["Target"]: mount["ReadOnly"] for mount in container["HostConfig"]["Mounts"]}
     assert is_read_only[os.path.abspath("photos")] is True
