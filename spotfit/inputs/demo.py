@@ -1,7 +1,6 @@
 """The demo's data: coloured shapes on black, generated and packed on first use."""
 
 import random
-import tempfile
 from itertools import cycle, islice, product
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from PIL import Image, ImageDraw
 from spotfit.inputs.packer import pack
 from spotfit.paths import cache_folder
 from spotfit.storage.seals import sealed_folder
+from spotfit.storage.temporary import temporary_folder
 
 DEMO_SOURCE = "demo://shapes"
 COLOURS = {"red": (230, 30, 30), "green": (30, 200, 50), "blue": (40, 70, 240)}
@@ -37,8 +37,8 @@ def demo_shards() -> Path:
 
 def _draw_and_pack(shards: Path) -> None:
     chance = random.Random(0)
-    with tempfile.TemporaryDirectory() as pictures:
+    with temporary_folder(cache_folder()) as pictures:
         for number, (colour, shape) in enumerate(islice(cycle(product(COLOURS, SHAPES)), PICTURES)):
-            draw_shape(COLOURS[colour], shape, chance).save(Path(pictures, f"{number:04}.png"))
-            Path(pictures, f"{number:04}.txt").write_text(f"a {colour} {shape}")
-        pack(Path(pictures), shards, shard_samples=PICTURES // 4)
+            draw_shape(COLOURS[colour], shape, chance).save(pictures / f"{number:04}.png")
+            (pictures / f"{number:04}.txt").write_text(f"a {colour} {shape}")
+        pack(pictures, shards, shard_samples=PICTURES // 4)
