@@ -125,7 +125,10 @@ def picture_shards(location: str, revisions: dict[str, str], key: str) -> list[S
     if not scheme_of(location) and not os.path.exists(location):
         root = os.path.dirname(split_pattern(location)[0])
         inside = chain.from_iterable(_with_sidecars(root, path) for path in local_matches(location))
-        return _shards_in_folder(root, list(dict.fromkeys(inside)))
+        names = list(dict.fromkeys(inside))
+        if len(set(map(os.path.normpath, names))) < len(names):  # they stay, so that stored runs resume
+            log.warning("%s: %s names each file twice, alone and with its folder. Name %s itself.", key, location, root)
+        return _shards_in_folder(root, names)
 
     files = list_files(location, revisions)
     if len(files) == 1 and without_secrets(location).endswith(files[0].name.rpartition("/")[2]):

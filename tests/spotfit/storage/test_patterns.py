@@ -49,6 +49,14 @@ def test_the_keys_of_globbed_pictures_do_not_depend_on_the_projects_name():
     assert [(sample.key, sample.caption) for sample in shard.pictures] == [("a", "a.txt"), ("b", "b.txt")]
 
 
+def test_a_glob_that_matches_a_folder_and_its_files_says_so(caplog):
+    data.files("photos", data.pairs("ab"))
+    found(".", "photos/**/*")
+    assert "twice" not in caplog.text
+    found(".", "photos/**")
+    assert "names each file twice" in caplog.text
+
+
 @pytest.mark.parametrize(("source", "wanted"), [("texts", ["train"]), ("texts/*", ["test", "train"])])
 def test_a_folder_of_text_gives_its_train_split_whatever_it_lies_in(source, wanted):
     data.files("Cats [v2]/texts", {"train.jsonl": "", "test.jsonl": ""})
