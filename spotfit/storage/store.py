@@ -5,7 +5,6 @@ No caller may rely on a rename, since object stores have none.
 
 import contextlib
 import os
-import re
 import shlex
 import shutil
 import stat
@@ -23,7 +22,7 @@ from spotfit.storage.retry import with_retries
 from spotfit.storage.ssh import ABSENT, SCHEMES, TAKEN, SshHost
 from spotfit.storage.temporary import unwinding_on_signals
 
-_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial", re.DOTALL)
+_PARTIAL = ".spotfit.partial"  # a script may have partial files of its own
 
 
 class NoBucket(SpotfitError):
@@ -78,7 +77,7 @@ def open_store(location: str, *, private: bool = True) -> Store:
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yields a path to write, which then takes the place of `path` in one step. `durable` outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")  # a name has at most 255 bytes
+    partial = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}{_PARTIAL}")  # a name has at most 255 bytes
     with unwinding_on_signals():
         try:
             yield partial
@@ -94,8 +93,9 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
 def clear_partials(folder: Path) -> None:
     """Removes what `replacing` left under the folder when its process was killed. Nobody else may be writing there."""
     for parent, _, names in os.walk(folder):
-        for name in filter(_PARTIAL.fullmatch, names):
-            Path(parent, name).unlink(missing_ok=True)
+        for name in names:
+            if name.endswith(_PARTIAL):
+                Path(parent, name).unlink(missing_ok=True)
 
 
 def _link_as_new(file: Path, link: Path) -> None:
@@ -164,7 +164,8 @@ class Folder:
         top, sizes = self.root / prefix, {}
         for file in (Path(folder, name) for folder, _, names in os.walk(top) for name in names):
             with contextlib.suppress(FileNotFoundError):  # it has just been removed
-                sizes[file.relative_to(top).as_posix()] = file.stat().st_size
+                if os.path.isfile(file):  # and not a link that leads nowhere
+                    sizes[file.relative_to(top).as_posix()] = file.stat().st_size
         return sizes
 
     def remove(self, name: str) -> None:
@@ -281,7 +282,7 @@ class SshFolder:
         The size is checked, because a dropped connection looks like the end of the input.
         """
         size = content.stat().st_size if isinstance(content, Path) else len(content)
-        partial = f".$$.{uuid.uuid4().hex[:8]}.partial"
+        partial = f".$$.{uuid.uuid4().hex[:8]}{_PARTIAL}"
         write = f'mkdir -p "${{f%/*}}" && p="${{f%/*}}/{partial}" && cat >"$p"'
         if self.private:
             write = f"umask 077; {write}"

@@ -38,7 +38,7 @@ def test_a_signal_removes_temporary_files_and_still_ends_the_process():
 
 
 def test_only_what_a_killed_process_left_is_cleared():
-    data.files(".", {"cache/mine.lock": "", "out/model/mine.partial": ""})
+    data.files(".", {"cache/mine.lock": "", "out/model/.mine.00000100.partial": ""})
     with writer() as (process, theirs):
         with temporary_folder(Path("cache")):
             assert (theirs / "shard").exists()
@@ -46,4 +46,4 @@ def test_only_what_a_killed_process_left_is_cleared():
     assert len(os.listdir("out/model")) == 2
     with temporary_folder(Path("cache")):
         clear_partials(Path("out"))
-    assert (os.listdir("cache"), os.listdir("out/model")) == (["mine.lock"], ["mine.partial"])
+    assert (os.listdir("cache"), os.listdir("out/model")) == (["mine.lock"], [".mine.00000100.partial"])
