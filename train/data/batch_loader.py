@@ -17,7 +17,7 @@ from spotfit.errors import BadSample, SpotfitError
 from spotfit.paths import usable_cores
 from train.data.batch_plan import Position, Visit, rank_slots
 from train.data.dataset import Dataset, Window
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 from train.threads import ThreadPool
 
 MAX_AUTO_WORKERS = 8

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,13 @@ import numpy as np
 
 from spotfit.console import size_text
 from spotfit.errors import SpotfitError
-from spotfit.inputs.shards import Shard
+from spotfit.inputs.shards import Shard, is_tar_name
 from spotfit.recipe.schema import Data, Source
 from train.data.batch_plan import Visit, balanced, mixed, plan_batches, plan_windows
+from train.data.formats.compression import COMPRESSED
 from train.data.index import Indexer
-from train.data.stager import StagedShard, Stager, footprint
+from train.data.staged_shard import StagedShard
+from train.data.stager import Stager, footprint
 from train.threads import ThreadPool
 
 WINDOW_BYTES = 4 * 10**9
@@ -23,6 +26,7 @@ MAX_WINDOW = 64
 # One window trains, one arrives, and a slower process may still be in the one before.
 WINDOWS_ON_DISK = 3
 PARALLEL_DOWNLOADS = 4
+TEXT_UNPACKS_BY = 4  # about, for prose and JSON
 
 
 class Grouping(ABC):
@@ -109,6 +113,8 @@ class Dataset:
             )
         if isinstance(self.data.window, int):
             return self.data.window
+        if COMPRESSED.search(largest.name.lower()) and not is_tar_name(largest.name):
+            fitting = max(1, fitting // TEXT_UNPACKS_BY)
         average = sum(shard.file.size for shard in self.shards) // len(self.shards)
         return min(MAX_WINDOW, fitting, max(2, WINDOW_BYTES // max(1, average)))
 
@@ -125,10 +131,11 @@ class Dataset:
         wanted = {number: self.shards[number] for number in numbers}
         if shared := self.stager.shared:  # its own come first, since other nodes wait for them
             wanted = dict(sorted(wanted.items(), key=lambda item: not shared.is_mine(item[1])))
+        stage = partial(self.stager.stage, window={})
         if all(shard.file.is_local for shard in wanted.values()):
-            return {number: self.stager.stage(shard) for number, shard in wanted.items()}
+            return {number: stage(shard) for number, shard in wanted.items()}
         with ThreadPool(PARALLEL_DOWNLOADS) as pool:
-            staged: dict[int, Future[StagedShard]] = {n: pool.submit(self.stager.stage, s) for n, s in wanted.items()}
+            staged: dict[int, Future[StagedShard]] = {n: pool.submit(stage, shard) for n, shard in wanted.items()}
             return {number: future.result() for number, future in staged.items()}
 
     def open(self, epoch: int, number: int, windows: list[list[Visit]]) -> Window:

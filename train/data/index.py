@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
 
@@ -13,6 +12,7 @@ from spotfit.errors import BadSample
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Source
 from spotfit.storage.files import File
+from train.data.disk_room import CountedFile
 
 RECORDS_AT_ONCE = 20_000
 SPILL = "\0spill"
@@ -61,7 +61,7 @@ class Indexer(ABC):
         return False
 
     @abstractmethod
-    def index(self, shard: Shard, source: Source, content: Path, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
+    def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
         """The index of the shard at `content`. It has `COLUMNS`."""
 
     def check_together(self, indexes: Iterable[tuple[pa.Table, Notes]]) -> None:

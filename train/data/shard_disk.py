@@ -35,6 +35,24 @@ class ShardDisk:
         """The lock under which one process at a time fills an entry."""
         return locked(self.locks / f"{folder.name}.build")
 
+    def settle(self, folder: Path) -> None:
+        """Reserves just what an entry holds."""
+        if (size := _stored_bytes(folder)) != _footprint(folder):
+            self.reserve(folder, size)
+
+    def _evict(self, folder: Path) -> bool:
+        """Removes an entry, unless it is in use."""
+        if not (lock := take_lock(self.locks / f"{folder.name}.use", wait=False)):
+            return False
+        with lock:
+            shutil.rmtree(folder, ignore_errors=True)
+        return True
+
+    def discard(self, folder: Path) -> None:
+        """Evicts an entry that has been refused."""
+        with locked(self.locks / "all"):
+            self._evict(folder)
+
     def reserve(self, folder: Path, size: int) -> None:
         """Evicts the entries that were used longest ago until `size` bytes fit for this one."""
         with locked(self.locks / "all"):
@@ -44,9 +62,7 @@ class ShardDisk:
             for entry in sorted(footprints, key=lambda entry: entry.stat().st_mtime_ns):
                 if used <= self.capacity:
                     return
-                if lock := take_lock(self.locks / f"{entry.name}.use", wait=False):
-                    with lock:
-                        shutil.rmtree(entry)
+                if self._evict(entry):
                     used -= footprints[entry]
         if used > self.capacity and not self.has_warned:
             self.has_warned = True
@@ -60,5 +76,5 @@ def _footprint(entry: Path) -> int:
     return 0
 
 
-def stored_bytes(folder: Path) -> int:
-    return sum(file.stat().st_size for file in folder.iterdir())
+def _stored_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir() if file.name != "reserved")

@@ -9,7 +9,7 @@ from spotfit.console import counted
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Data
 from train.data.index import Indexer
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 
 # In a handful of samples, one or two bad ones are a large share but no sign of a wrong recipe.
 FEW = 10

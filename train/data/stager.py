@@ -1,100 +1,32 @@
 """Staging: a shard is brought to this machine and indexed once, by whichever process asks first."""
 
 import contextlib
+import json
 import os
-import weakref
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
-from spotfit.errors import BadSample, TransientError
 from spotfit.inputs.shards import Shard, folder_part
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File, local_file
-from spotfit.storage.seals import is_sealed, seal
-from spotfit.storage.store import Store, replacing
-from spotfit.storage.transfers import changed_under_run, download, read_range
-from train.data.formats.archives import unpack
-from train.data.index import SPILL, Indexer, read_index, write_index
-from train.data.shard_disk import ShardDisk, stored_bytes
-from train.data.shared_indexes import SharedIndexes, Traffic
+from spotfit.storage.seals import checksum, is_sealed, seal
+from spotfit.storage.store import replacing
+from spotfit.storage.transfers import changed_under_run, download
+from train.data.disk_room import CountedFile, Room, WindowBytes
+from train.data.formats.archives import Fault, unpack
+from train.data.formats.compression import TooLarge
+from train.data.index import Indexer, Notes, write_index
+from train.data.shard_disk import ShardDisk
+from train.data.shared_indexes import Published, SharedIndexes, Traffic
+from train.data.staged_shard import StagedShard
 
-CHANGED = "picture has changed since the run started: put the old one back before a resume"
-
-
-class StagedShard:
-    """A shard with its index, ready to be read. It stays on the disk for as long as anything refers to it."""
-
-    def __init__(
-        self,
-        shard: Shard,
-        source: Source,
-        content: Path | File,
-        spill: Path | File,
-        index: Path,
-        lock: IO[bytes] | None,
-        traffic: Traffic,
-    ) -> None:
-        """`content` or `spill` may be a `File` on another machine or disk, which is then read by range."""
-        self.shard = shard
-        self.weight = source.weight
-        self.content = content
-        self.spill = spill
-        self.traffic = traffic
-        self.rows, self.notes = read_index(index)
-        is_sound = self.rows["reason"].is_null().to_numpy()
-        is_held = self.rows["held_out"].to_numpy() if "held_out" in self.rows.column_names else np.False_
-        self.usable = np.flatnonzero(is_sound & ~is_held)
-        """The numbers of the rows to train on."""
-        self.held_out = np.flatnonzero(is_sound & is_held)
-        """Those of the rows that `data.holdout` keeps for validation."""
-        if lock:
-            weakref.finalize(self, lock.close)
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """Each row's size in bytes."""
-        return self.rows["size"].fill_null(0).to_numpy()
-
-    def row(self, number: int) -> dict[str, Any]:
-        return self.rows.slice(number, 1).to_pylist()[0]
-
-    def read(self, row: dict[str, Any]) -> bytes:
-        """The bytes of the sample that a row of the index describes."""
-        container = row["container"]
-        place = self.spill if container == SPILL else self.content
-        if isinstance(place, File):
-            self.traffic.total += row["size"]
-            if not place.is_local:
-                return read_range(place, row["offset"], row["size"])
-        if container not in (None, SPILL):
-            return self._read_from_folder(os.fsdecode(container.encode("latin-1")), row["size"])
-        path = Path(place.url) if isinstance(place, File) else place
-        is_original = path == Path(self.shard.file.url)
-        with contextlib.suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
-            content = os.pread(file.fileno(), row["size"], row["offset"])
-            has_changed = is_original and str(os.fstat(file.fileno()).st_mtime_ns) != self.shard.file.stamp
-            if len(content) == row["size"] and not has_changed:
-                return content
-        if is_original:
-            raise changed_under_run(self.shard.name)
-        raise TransientError(f"{path}, a copy of {self.shard.name}, was cut or removed in use.\nRun this again.")
-
-    def _read_from_folder(self, name: str, size: int) -> bytes:
-        """A picture that is a file of its own. One that has changed is skipped, since its index no longer fits it."""
-        folder = Path(self.shard.file.url)
-        try:
-            with (folder / name).open("rb") as file:
-                content = file.read(size + 1)
-        except OSError as error:
-            if not folder.exists():
-                raise changed_under_run(self.shard.name) from None
-            raise BadSample(f"picture cannot be read: {error.strerror}") from None
-        if len(content) != size:
-            raise BadSample(CHANGED)
-        return content
+COPY = "shard.tar"  # a downloaded table has this name too
+FAULT = "fault.json"
+SPOILED = "its shard is damaged"
 
 
 class Stager:
@@ -109,89 +41,117 @@ class Stager:
         self.shared: SharedIndexes | None = None
         """Set in a job of several nodes, which then share the work of indexing."""
 
-    def stage(self, shard: Shard, *, indexes_here: bool = False) -> StagedShard:
-        """The shard, ready to be read. `indexes_here` does another node's indexing, for a shard that is here anyway."""
+    def stage(self, shard: Shard, *, indexes_here: bool = False, window: WindowBytes | None = None) -> StagedShard:
+        """The shard, ready to be read. `indexes_here` does another node's indexing, for a shard that is here anyway.
+
+        Shards that are given the same `window` must fit on the disk together.
+        """
         file = shard.file
         folder, lock = self.disk.hold(_digest(file.name, file.size, file.stamp, self.data.key))
+        room = Room(self.disk, folder, file, {} if window is None else window)
         try:
-            return self._stage_in(folder, lock, shard, indexes_here)
-        except BaseException:
+            return self._stage_in(room, lock, shard, indexes_here)
+        except BaseException as error:
             if lock:
                 lock.close()
+            if isinstance(error, TooLarge):
+                self.disk.discard(folder)
             raise
 
-    def _stage_in(self, folder: Path, lock: IO[bytes] | None, shard: Shard, indexes_here: bool) -> StagedShard:
+    def _stage_in(self, room: Room, lock: IO[bytes] | None, shard: Shard, indexes_here: bool) -> StagedShard:
         """Stages a shard in its folder of the scratch disk, with another node's index if there is one."""
-        file = shard.file
+        file, folder = shard.file, room.folder
         source = self.sources[shard.source]
         shared = self.shared
         if shared:
             name = shared.name_of(shard, (self.indexer.portable_settings, source.caption))
             # The wait comes before the lock, which a node that shares this disk may need.
             published = shared.find(name, wait=not (indexes_here or shared.is_mine(shard)))
-            if published is not None:
+            if published is not None and published.is_complete():
                 with self.disk.building(folder):
-                    return self._borrowed(shard, published, shared.store, name, folder, lock)
+                    if borrowed := self._borrowed(shard, published, name, room, lock):
+                        return borrowed
 
         index = folder / f"{_digest(self.indexer.settings, source.caption)}.arrow"
         spill = index.with_suffix(".spill")
         with self.disk.building(folder):
-            content = Path(file.url) if shard.pictures else self._local_copy(file, folder)
+            for left_by_a_kill in folder.glob(".*.partial"):
+                left_by_a_kill.unlink()
+            content = Path(file.url) if shard.pictures else self._local_copy(file, room)
+            copies = [content] if content.parent == folder else []
             if not is_sealed(index, spill):
-                with replacing(spill) as partial, partial.open("wb") as stream:
-                    rows, notes = self.indexer.index(shard, source, content, stream)
-                _check_unchanged(shard)  # or the next start would take this for the index of what was listed
-                with replacing(index) as partial:
-                    write_index(rows, notes, partial)
-                seal(index, spill)
-                self.disk.reserve(folder, stored_bytes(folder))
-            if shared and shared.find(name, wait=False) is None:
+                room.settle(*copies)
+                self._index(shard, content, index, spill, room)
+            room.settle(*copies, index, spill)
+            if shared and (published is not None or shared.find(name, wait=False) is None):
                 beside = {"spill": spill}
-                if content.parent == folder and content.stat().st_size != file.size:  # it was unpacked
+                if copies and content.stat().st_size != file.size:  # it was unpacked
                     beside["tar"] = content
                 shared.publish(name, index, beside)
         is_read_in_place = content == Path(file.url)
         return StagedShard(shard, source, file if is_read_in_place else content, spill, index, lock, self.traffic)
 
+    def _index(self, shard: Shard, content: Path, index: Path, spill: Path, room: Room) -> None:
+        with replacing(spill) as partial, CountedFile(partial, room) as stream:
+            rows, notes = self.indexer.index(shard, self.sources[shard.source], content, stream)
+        _check_unchanged(shard)  # or the next start would take this for the index of what was listed
+        if content.parent == room.folder and (fault := json.loads((room.folder / FAULT).read_text())):
+            rows = _with_fault(rows, notes, shard.name, Fault(*fault))
+        with replacing(index) as partial:
+            write_index(rows, notes, partial)
+        seal(index, spill)
+
     def _borrowed(
-        self, shard: Shard, beside: dict[str, File], store: Store, name: str, folder: Path, lock: IO[bytes] | None
-    ) -> StagedShard:
-        """A shard that another node has indexed."""
-        index = folder / f"{name}.arrow"
-        if not is_sealed(index):
-            store.download(f"{name}.arrow", index)
-            seal(index)
+        self, shard: Shard, published: Published, name: str, room: Room, lock: IO[bytes] | None
+    ) -> StagedShard | None:
+        """A shard that another node has indexed. None if what it published is damaged."""
+        assert self.shared
+        index, tar = room.folder / f"{name}.arrow", room.folder / COPY
+        if not (index.exists() and checksum(index) == published.checksum):
+            if not self.shared.fetch(name, published, index):
+                return None
             self.traffic.total += index.stat().st_size
-            self.disk.reserve(folder, stored_bytes(folder))
-        content = folder / "shard.tar" if is_sealed(folder / "shard.tar") else beside.get("tar", shard.file)
-        spill = beside.get("spill", index.with_suffix(".spill"))
+        room.settle(index)
+        content = tar if is_sealed(tar, room.folder / FAULT) else published.beside.get("tar", shard.file)
+        spill = published.beside.get("spill", index.with_suffix(".spill"))
         return StagedShard(shard, self.sources[shard.source], content, spill, index, lock, self.traffic)
 
-    def _local_copy(self, file: File, folder: Path) -> Path:
+    def _local_copy(self, file: File, room: Room) -> Path:
         """The shard in the form that is indexed: downloaded and unpacked as need be, or else the user's own file."""
-        tar = folder / "shard.tar"  # a downloaded table has this name too
-        fetched = Path(file.url) if file.is_local else folder / "download"
-        if is_sealed(tar):
+        tar, fault_note = room.folder / COPY, room.folder / FAULT
+        fetched = Path(file.url) if file.is_local else room.folder / "download"
+        if is_sealed(tar, fault_note):
             return tar
+        tar.unlink(missing_ok=True)
         if file.is_local and (not fetched.exists() or local_file(file.url) != file):
             raise changed_under_run(file.name)
         if not file.is_local:
-            self.disk.reserve(folder, file.size)
+            room.take(file.size)
             download(file, fetched)
             self.traffic.total += file.size
+        fault = None
         if self.indexer.must_unpack(file, fetched):
-            self.disk.reserve(folder, footprint(file))
-            for left_by_a_kill in folder.glob(".*.partial"):
-                left_by_a_kill.unlink()
-            with replacing(tar) as partial:
-                unpack(fetched, partial, file.name, self.data.key, self.disk.capacity)
-            (folder / "download").unlink(missing_ok=True)
+            with replacing(tar) as partial, CountedFile(partial, room) as stream:
+                fault = unpack(fetched, stream, file.name, self.data.key)
+            (room.folder / "download").unlink(missing_ok=True)
         elif file.is_local:
             return fetched
         else:
             fetched.replace(tar)
-        seal(tar)
+        fault_note.write_text(json.dumps(fault))
+        seal(tar, fault_note)
         return tar
+
+
+def _with_fault(rows: pa.Table, notes: Notes, name: str, fault: Fault) -> pa.Table:
+    """The index of a shard whose compressed stream is damaged. The warning goes into `notes`."""
+    if not fault.spoils_all:
+        warning = f"{name} breaks off, so its checksum may be unchecked ({fault.cause}). Its whole samples are used."
+        notes.warnings = notes.warnings or [warning]
+        return rows
+    notes.warnings = [f"{name} is damaged ({fault.cause}). Any of its samples may be wrong, so none is used."]
+    reasons = pc.if_else(rows["filtered"], rows["reason"], SPOILED)
+    return rows.set_column(rows.column_names.index("reason"), "reason", reasons)
 
 
 def footprint(file: File) -> int:

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Sequence
+from functools import reduce
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from spotfit.recipe.schema import Data, Recipe
 from spotfit.specs.model_lookup import find_model
 from train.data.texts.forms import Example, is_trained
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED, UNKNOWN_LABEL, Tokens
+from train.language.long_texts import shortened
 from train.language.model_folder import fetch_classifier, fetch_decoder
 
 # For a base model that has none.
@@ -62,11 +64,14 @@ class LabelEncoder(Encoder):
         if not all(label in self.numbers for label in example["labels"]):
             raise BadSample(UNKNOWN_LABEL)
         with self.lock:
-            ids = uncut = self.tokenizer(example["text"], verbose=False).input_ids
-            if len(uncut) > self.max_length:  # again, so that the closing token stays
-                ids = self.tokenizer(example["text"], truncation=True, max_length=self.max_length).input_ids
+            from_end = self.tokenizer.truncation_side == "left"
+            short = shortened(self.tokenizer, example["text"], self.max_length, from_end=from_end)
+            ids = self.tokenizer(short.text, verbose=False).input_ids
+            uncut = len(ids) + short.tokens_left_out
+            if uncut > self.max_length:  # again, so that the closing token stays
+                ids = self.tokenizer(short.text, truncation=True, max_length=self.max_length).input_ids
         labels = [self.numbers[label] for label in example["labels"]]
-        return Tokens(np.array(ids or [self.tokenizer.pad_token_id], np.int64), np.array(labels, np.int64), len(uncut))
+        return Tokens(np.array(ids or [self.tokenizer.pad_token_id], np.int64), np.array(labels, np.int64), uncut)
 
 
 class ReplyEncoder(Encoder):
@@ -88,7 +93,7 @@ class ReplyEncoder(Encoder):
         """The tokens at which a reply stops. A base model's own end token is often not its template's."""
         turns = [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Yes."}]
         try:
-            ids, targets = self._tokens({"messages": turns})
+            ids, targets, _ = self._tokens({"messages": turns})
         except BadSample as refusal:
             raise SpotfitError(
                 f"The chat template cannot render a plain question and reply: {refusal.__cause__}\n"
@@ -98,33 +103,36 @@ class ReplyEncoder(Encoder):
 
     def __call__(self, example: Example) -> Tokens:
         with self.lock:
-            ids, targets = self._tokens(example)
+            ids, targets, left_out = self._tokens(example)
         targets[0] = False  # nothing predicts the first token
         if not targets[: self.max_length].any():
             raise BadSample(CUT_OFF)
         # What follows the last reply teaches nothing, so losing it is no cut.
-        uncut = len(ids) if targets[self.max_length :].any() else min(len(ids), self.max_length)
+        uncut = len(ids) + left_out if targets[self.max_length :].any() else min(len(ids), self.max_length)
         return Tokens(ids[: self.max_length], targets[: self.max_length], uncut)
 
-    def _tokens(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
+    def _tokens(self, example: Example) -> tuple[np.ndarray, np.ndarray, int]:
+        """The tokens, their marks, and about how many more a very long example has, far past `max_length`."""
         if "messages" in example:
             opening, (text, spans) = [], self._chat(example)
         else:
             prompt, end = example.get("prompt", ""), self.tokenizer.eos_token
             text = prompt + (example.get("completion") or example["text"]).removesuffix(end) + end
             opening, spans = self.opening, [(len(prompt), len(text))]
-        ids, targets = self._marked(text, spans)
+        short = shortened(self.tokenizer, text, self.max_length)
+        ids, targets = self._marked(short.text, list(dict.fromkeys(short.span(*span) for span in spans)))
         if ids[: len(opening)] == opening:  # the text starts with them itself
             opening = []
-        return np.array(opening + ids, np.int64), np.concatenate([np.zeros(len(opening), bool), targets])
+        targets = np.concatenate([np.zeros(len(opening), bool), targets])
+        return np.array(opening + ids, np.int64), targets, short.tokens_left_out
 
     def _marked(self, text: str, spans: list[Span]) -> tuple[list[int], np.ndarray]:
         if self.tokenizer.is_fast:
             found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
             starts, ends = np.array(found.offset_mapping).T
             # Some tokenizers trim a token's leading space from its offsets, which leaves a lone space no width.
-            marks = [((ends > start) | (starts >= start)) & (starts < end) for start, end in spans]
-            return found.input_ids, np.any(marks, axis=0)
+            in_spans = (((ends > start) | (starts >= start)) & (starts < end) for start, end in spans)
+            return found.input_ids, reduce(np.logical_or, in_spans)
         edges = [0, *(edge for span in spans for edge in span), len(text)]
         pieces = [self.tokenizer.encode(text[a:b], add_special_tokens=False) for a, b in pairwise(edges)]
         marks = [np.full(len(piece), number % 2 == 1) for number, piece in enumerate(pieces)]
@@ -153,7 +161,7 @@ class ReplyEncoder(Encoder):
             if not closer and number == len(between):
                 text, closer = text[:end] + self.tokenizer.eos_token, self.tokenizer.eos_token
             spans.append((start, end + len(closer)))
-            start = end + _shared(text[end:], after)
+            start = end + _shared(text[end : end + len(after)], after)
         return text, spans
 
     def _closer(self, after: str) -> str:
@@ -174,13 +182,13 @@ class ReplyEncoder(Encoder):
         raise BadSample(NOT_RENDERED) from ValueError("the end of a reply cannot be found")
 
     def prompt_ids(self, example: Example) -> list[int]:
-        """What the model is given to answer, in a preview."""
+        """What the model is given to answer, in a preview. Only its last `max_length` tokens are of use."""
         with self.lock:
-            if "messages" in example:
-                text = self.render(example["messages"], example.get("tools"), asks=True)
-                return self.tokenizer.encode(text, add_special_tokens=False)
-            ids = self.tokenizer.encode(example["prompt"], add_special_tokens=False)
-            return self.opening + ids or [self.tokenizer.eos_token_id]
+            is_chat = "messages" in example
+            text = self.render(example["messages"], example.get("tools"), asks=True) if is_chat else example["prompt"]
+            text = shortened(self.tokenizer, text, self.max_length, from_end=True).text
+            ids = self.tokenizer.encode(text, add_special_tokens=False)
+            return ids if is_chat else self.opening + ids or [self.tokenizer.eos_token_id]
 
 
 def inspection_reply_encoder(recipe: Recipe, scratch: Path, labels: Sequence[str]) -> ReplyEncoder:

@@ -15,6 +15,7 @@ from spotfit.storage.files import list_files
 from spotfit.storage.transfers import download
 from tests.support import data, runs, texts
 from train.data.data_kind import kind_of
+from train.data.shared_indexes import SharedIndexes
 from train.diffusion.encoded_samples import EncodedSamples
 from train.language.tiny_text import tiny_decoder
 
@@ -66,6 +67,23 @@ def test_any_damaged_file_of_a_shard_or_a_table_is_made_again(kind, damage, web)
         if "tables" in path.parts:  # the table is read only to make an index
             shutil.rmtree("scratch/shards")
         assert staged(recipe) == wanted, path
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_index_from_another_node_is_made_again(damage):
+    recipe = runs.recipe("task=causal-lm", f"data.source={texts.jsonl(texts.chats(5))}")
+
+    def rows_on(scratch):
+        dataset = runs.dataset(recipe, scratch)
+        dataset.stager.shared = SharedIndexes(recipe.run_location, 0, 1)
+        shard = dataset.stage([0])[0]
+        return [shard.read(shard.row(at)) for at in shard.usable]
+
+    wanted = rows_on("first")
+    for number, path in enumerate(files_in("runs/run/index")):
+        if (damage, path.suffix) != (flip, ".spill"):  # that is read by range, so only its size is checked
+            damage(path)
+            assert rows_on(f"new-{number}") == wanted, path
 
 
 def test_a_whole_shard_is_neither_fetched_nor_indexed_again(web):

@@ -3,20 +3,16 @@
 import io
 import json
 import tarfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from spotfit.console import size_text
 from spotfit.errors import SpotfitError, first_few
-from spotfit.inputs.limits import MAX_UNPACK_RATIO, MAX_UNPACKED_BYTES
 from spotfit.paths import BUNDLE
-from train.data.formats.compression import STREAM_ERRORS, decompressed
-from train.data.formats.parquet import PARQUET_MAGIC, open_parquet
+from train.data.formats.compression import STREAM_ERRORS, Unpacked, breaks_off, decompressed
+from train.data.formats.parquet import PARQUET_MAGIC, ROWS_AT_ONCE, open_parquet
 
-_ALWAYS_ALLOWED_BYTES = 64 << 20
 _CHUNK_BYTES = 64 << 10
 _NOT_A_SHARD = "is not a tar shard or a Parquet file.\nName shards or a folder of pictures; tables go in data.metadata."
 # What users name in place of a shard, by its first bytes.
@@ -25,6 +21,14 @@ _MISTAKES = {
     b"version https://git-lfs": "is a Git LFS pointer.\nRun `git lfs pull`.",
     b"<": "is a web page.\nUse the address of the file itself.",
 }
+
+
+class Fault(NamedTuple):
+    """What is wrong with a shard's compressed stream."""
+
+    cause: str
+    spoils_all: bool
+    """Whether any of its bytes may be wrong, as when its checksum fails. Otherwise it only breaks off."""
 
 
 def is_plain_tar(path: Path) -> bool:
@@ -38,49 +42,43 @@ def is_plain_tar(path: Path) -> bool:
     return True
 
 
-def unpack(source: Path, tar: Path, name: str, key_column: str, most_bytes: int) -> None:
-    """Writes the shard at `source` as a plain tar, and stops if that outgrows the limits.
+def unpack(source: Path, tar: IO[bytes], name: str, key_column: str) -> Fault | None:
+    """Writes the shard at `source` to `tar` as a plain tar.
 
     `name` is for messages, and `key_column` is the Parquet column that names the samples.
     """
-    limit = min(MAX_UNPACKED_BYTES, most_bytes, _ALWAYS_ALLOWED_BYTES + MAX_UNPACK_RATIO * source.stat().st_size)
-    with source.open("rb") as file, tar.open("wb") as out:
-
-        def check_size() -> None:
-            if out.tell() > limit:
-                raise SpotfitError(
-                    f"{name} unpacks to over {size_text(limit)}.\n"
-                    "Repack it as smaller plain tars, or raise data.disk_gb. docs/data.md gives the limits."
-                )
-
+    fault = None
+    with source.open("rb") as file:
         head = file.read(64)
         file.seek(0)
         if head.startswith(PARQUET_MAGIC):
-            _parquet_to_tar(source, out, name, key_column, check_size)
+            _parquet_to_tar(source, tar, name, key_column)
         elif (stream := decompressed(file)) is not file:
-            _copy_what_survives(stream, out, check_size)
+            fault = _copy_what_survives(Unpacked(stream, file, name), tar)
         else:
             mistake = next((text for magic, text in _MISTAKES.items() if head.startswith(magic)), _NOT_A_SHARD)
             raise SpotfitError(f"{name} {mistake}")
-    if not is_plain_tar(tar):
-        raise SpotfitError(f"{name} {_NOT_A_SHARD}")
+    tar.flush()
+    if not is_plain_tar(Path(tar.name)):
+        if not fault:
+            raise SpotfitError(f"{name} {_NOT_A_SHARD}")
+        tar.truncate(0)
+    return fault
 
 
-def _copy_what_survives(stream: Any, out: IO[bytes], check_size: Callable[[], None]) -> None:
-    """Copies a stream up to its first fault. That leaves a tar that is cut short, which indexing reports."""
-    read = stream.read if isinstance(stream, pa.NativeFile) else stream.read1
+def _copy_what_survives(stream: Unpacked, out: IO[bytes]) -> Fault | None:
+    """Copies a stream up to its end, where its checksum is checked, or up to its first fault."""
     while True:
         try:
-            chunk = read(_CHUNK_BYTES)
-        except STREAM_ERRORS:
-            return
+            chunk = stream.read(_CHUNK_BYTES)
+        except STREAM_ERRORS as error:
+            return Fault(str(error), spoils_all=not breaks_off(error))
         if not chunk:
-            return
+            return None
         out.write(chunk)
-        check_size()
 
 
-def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str, check_size: Callable[[], None]) -> None:
+def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str) -> None:
     """Writes each row as a sample: its picture, its other columns as JSON, and its key if it has one."""
     try:
         table = open_parquet(source)
@@ -93,7 +91,7 @@ def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str, ch
         picture = next((column for column in pictures if column.lower() in ("image", "jpg", "png")), pictures[0])
         columns = [column for column in table.schema_arrow.names if column == picture or column not in pictures]
         keys = [column for wanted in (key_column, "__key__") for column in columns if column.lower() == wanted.lower()]
-        rows = (row for batch in table.iter_batches(32, columns=columns) for row in batch.to_pylist())
+        rows = (row for batch in table.iter_batches(ROWS_AT_ONCE, columns=columns) for row in batch.to_pylist())
         with tarfile.open(fileobj=out, mode="w") as archive:
             for number, row in enumerate(rows):
                 content = row.pop(picture)
@@ -108,8 +106,9 @@ def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str, ch
                         info.size = len(data)
                         archive.addfile(info, io.BytesIO(data))
                 archive.members.clear()  # type: ignore[attr-defined]  # tarfile would keep every header
-                check_size()
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, and not the file's
+            raise
         raise SpotfitError(f"{name} is a damaged Parquet file ({error}).\nDownload or write it again.") from None
 
 

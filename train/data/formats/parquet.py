@@ -1,22 +1,26 @@
 """Tables in Parquet, as pandas, pyarrow and `datasets` write them."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Row, Table
 
 PARQUET_MAGIC = b"PAR1"
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE = 16  # a long text that is stored once may fill every row
 
 
 def open_parquet(path: Path) -> Any:
     """A `ParquetFile` that reads as it goes. By default pyarrow would hold a whole row group in memory."""
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+    file = pa.OSFile(os.fsencode(path))  # as text, pyarrow refuses a path that is not UTF-8
+    return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
 class Parquet(Table):
@@ -39,7 +43,8 @@ class Parquet(Table):
         wanted = list(filter(self.options.wants_column, self.header))
         class_names = {} if self.options.numbers_as_stored else _class_names(self.parquet.schema_arrow.metadata or {})
         with self.file.naming_damage():
-            batches = self.parquet.iter_batches(ROWS_AT_ONCE, columns=None if wanted == self.header else wanted)
+            columns = None if wanted == self.header else wanted
+            batches = self.parquet.iter_batches(ROWS_AT_ONCE, columns=columns, use_threads=False)
             for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
                 for column, names in class_names.items():
                     value = row.get(column)

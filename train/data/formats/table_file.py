@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,7 +12,7 @@ from typing import IO
 from spotfit.errors import SpotfitError
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
 from spotfit.inputs.text_encodings import detect_encoding
-from train.data.formats.compression import STREAM_ERRORS, decompressed
+from train.data.formats.compression import COMPRESSED, STREAM_ERRORS, Unpacked, decompressed
 
 # How much of a file its encoding, its format and its header are judged by.
 SAMPLE_SIZE = 1 << 20
@@ -33,7 +32,7 @@ class TableFile:
         """`name` is what the user knows it by, since `path` may be a download's."""
         self.path = path
         self.name = name
-        self.extension = re.sub(r"\.(gz|bz2|xz|zstd?|lz4)$", "", name.lower()).rpartition(".")[2]
+        self.extension = COMPRESSED.sub("", name.lower()).rpartition(".")[2]
         """`csv` for `Rows.CSV.gz`."""
 
     @contextmanager
@@ -41,7 +40,7 @@ class TableFile:
         """Turns a fault in reading the file into an error that names it."""
         try:
             yield
-        except STREAM_ERRORS as error:
+        except (*STREAM_ERRORS, UnicodeDecodeError) as error:
             raise SpotfitError(f"{self.name} cannot be read ({error}).\nDownload or write it again.") from None
 
     @cached_property
@@ -67,7 +66,9 @@ class TableFile:
     def text(self) -> Iterator[IO[str]]:
         errors = "windows" if self.encoding.startswith("utf-8") else "replace"
         with self.naming_damage(), self.path.open("rb") as file:
-            yield io.TextIOWrapper(decompressed(file), self.encoding, errors, newline="")
+            if (stream := decompressed(file)) is not file:
+                stream = io.BufferedReader(Unpacked(stream, file, self.name), SAMPLE_SIZE)
+            yield io.TextIOWrapper(stream, self.encoding, errors, newline="")
 
     def lines(self) -> Iterator[str]:
         """Every line, with its ending. An endless one is refused before it fills the memory."""

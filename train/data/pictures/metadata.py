@@ -17,7 +17,7 @@ from spotfit.errors import SpotfitError
 from spotfit.storage.files import File
 from spotfit.storage.locks import locked
 from spotfit.storage.seals import is_sealed, seal
-from spotfit.storage.transfers import download
+from spotfit.storage.transfers import changed_under_run, download
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import Table
 from train.data.formats.table_reader import read_table
@@ -82,16 +82,26 @@ class Metadata:
         if not self.file.is_local:
             path = self.home / "download"
             download(self.file, path)
-        about = read_table(TableFile(path, self.file.name), read_options(self.key, self.wanted), self._load)
-        (self.home / "download").unlink(missing_ok=True)
+        elif not path.exists() or path.stat().st_size != self.file.size:
+            raise changed_under_run(self.file.name)
+        try:
+            about = read_table(TableFile(path, self.file.name), read_options(self.key, self.wanted), self._load)
+        except SpotfitError:
+            self._remove_database()
+            raise
+        finally:
+            (self.home / "download").unlink(missing_ok=True)
         (self.home / "about.json").write_text(json.dumps(about))
         log.info("Read %s from %s.", counted(about["rows"], "row"), self.file.name)
 
-    def _load(self, table: Table) -> dict[str, Any]:
-        """Fills a new database with the table's rows, and returns the content of `about.json`."""
+    def _remove_database(self) -> None:
         for stale in self.home.glob("rows.duckdb*"):
             if stale.is_file():
                 stale.unlink()
+
+    def _load(self, table: Table) -> dict[str, Any]:
+        """Fills a new database with the table's rows, and returns the content of `about.json`."""
+        self._remove_database()
         keyed = KeyedRows(table, self.key, self.wanted)
         # Columns go by number, so that no name of the user's ever reaches SQL.
         names = ["key", *(f"c{number}" for number in range(len(self.wanted))), "problem"]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from spotfit.inputs.picture_files import Header
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
+from train.data.disk_room import CountedFile
 from train.data.formats.archives import is_plain_tar
 from train.data.index import COLUMNS, RECORDS_AT_ONCE, FilteredOut, Indexer, Notes
 from train.data.pictures.captions import Captioner
@@ -55,14 +56,14 @@ class PictureIndexer(Indexer):
     def must_unpack(self, file: File, fetched: Path) -> bool:
         return not is_plain_tar(fetched)
 
-    def index(self, shard: Shard, source: Source, content: Path, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
+    def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
         notes = Notes()
         if shard.pictures:
             pictures = folder_records(content, shard.pictures)
-            return _index_rows(pictures, self.captioner, self.table, source.caption, notes), notes
+            return _index_rows(pictures, self.captioner, self.table, source.caption, notes, spill), notes
         with content.open("rb") as tar:
             records = TarRecords(tar, content, spill)
-            rows = _index_rows(records, self.captioner, self.table, source.caption, notes)
+            rows = _index_rows(records, self.captioner, self.table, source.caption, notes, spill)
         notes.warnings = [
             f"{shard.name} is {damage}. Its whole samples are used; copy it again for the rest."
             for damage in records.shard.damage
@@ -111,7 +112,12 @@ def has_pictures(rows: pa.Table) -> bool:
 
 
 def _index_rows(
-    records: Iterable[Record], captioner: Captioner, table: Metadata | None, default_caption: str | None, notes: Notes
+    records: Iterable[Record],
+    captioner: Captioner,
+    table: Metadata | None,
+    default_caption: str | None,
+    notes: Notes,
+    spill: CountedFile,
 ) -> pa.Table:
     """A row for each record. The names of the fields that they have go into `notes`."""
     times_named: Counter[str] = Counter()
@@ -140,6 +146,7 @@ def _index_rows(
     remaining = iter(records)
     while group := list(islice(remaining, RECORDS_AT_ONCE)):
         batches.append(pa.RecordBatch.from_pylist(list(map(row_of, group, _matches(group, table))), _SCHEMA))
+        spill.count_index(batches[-1].nbytes)
     notes.fields = [name.encode(errors="replace").decode() for name in seen]
     return pa.Table.from_batches(batches, _SCHEMA).combine_chunks()
 

@@ -18,7 +18,7 @@ from train.data.pictures.contact_sheet import ContactSheet, Export
 from train.data.pictures.picture_index import PictureIndexer
 from train.data.pictures.picture_samples import PictureReader
 from train.data.pictures.picture_survey import PictureSurvey
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 
 GLANCE_PICTURES = 200
 PREVIEW_PROMPTS = 2

@@ -17,7 +17,7 @@ from train.data.pictures.metadata import Metadata
 from train.data.pictures.picture_index import NO_ROW, has_pictures
 from train.data.pictures.picture_samples import PictureReader, PictureSample
 from train.data.skips import Tally
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 from train.threads import ThreadPool
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import xxhash
@@ -16,6 +16,7 @@ from spotfit.inputs.shards import Shard, is_tar_name
 from spotfit.recipe.filters import NotComparable, parse_filter
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
+from train.data.disk_room import CountedFile
 from train.data.formats.archives import is_plain_tar
 from train.data.formats.fields import MISSING, as_text, find_field
 from train.data.formats.table_file import TableFile
@@ -51,7 +52,7 @@ class TextIndexer(Indexer):
     def fix_for(self, reason: str) -> str | None:
         return _FIXES.get(reason)
 
-    def index(self, shard: Shard, source: Source, content: Path, spill: IO[bytes]) -> tuple[pa.Table, Notes]:
+    def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
         if is_plain_tar(content):
             samples = TarRows(content)
             rows, notes = _FileIndex(shard.name, self.data, self.forms, spill).build(samples)
@@ -59,7 +60,7 @@ class TextIndexer(Indexer):
             return rows, notes
 
         def index_table(table: Table) -> tuple[pa.Table, Notes]:
-            spill.truncate(spill.seek(0))
+            spill.start_again()
             return _FileIndex(shard.name, self.data, self.forms, spill).build(table_rows(table))
 
         options = ReadOptions(self.forms.is_header, keeps_spaces=True)
@@ -71,7 +72,7 @@ class TextIndexer(Indexer):
 class _FileIndex:
     """One file's index in the making, with what its rows have shown so far."""
 
-    def __init__(self, name: str, data: Data, forms: Forms, spill: IO[bytes]) -> None:
+    def __init__(self, name: str, data: Data, forms: Forms, spill: CountedFile) -> None:
         self.name = name
         self.forms = forms
         self.spill = spill
@@ -89,6 +90,7 @@ class _FileIndex:
         batches = []
         while group := list(islice(entries, RECORDS_AT_ONCE)):
             batches.append(pa.RecordBatch.from_pylist(group, _SCHEMA))
+            self.spill.count_index(batches[-1].nbytes)
         self._check_columns()
         notes = Notes(labels=dict(self.labels), is_multi_label=self.is_multi_label)
         return pa.Table.from_batches(batches, _SCHEMA).combine_chunks(), notes

@@ -1,5 +1,7 @@
 """Rows of text as kinds of data: for a language model, and with labels for a classifier."""
 
+from itertools import islice
+
 import numpy as np
 
 from spotfit.console import counted, log
@@ -10,7 +12,7 @@ from spotfit.runfolder.records import Frozen
 from train.data.batch_loader import Loader, Pick
 from train.data.data_kind import DataKind, Inspected, samples_per_second
 from train.data.dataset import Dataset, Window
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 from train.data.texts.forms import Example, is_trained
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
 from train.data.texts.text_index import TextIndexer
@@ -19,6 +21,7 @@ from train.data.texts.text_survey import TextSurvey
 
 OPENING_CHARACTERS = 200
 PREVIEW_ROWS = 2
+LONGEST_QUESTION = 100_000  # characters; it is stored in recipe.yaml, which every command reads
 
 
 class Texts(DataKind):
@@ -62,8 +65,8 @@ class LanguageTexts(Texts):
 
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
         """Fixes the questions of the previews, from held-out rows if there are any."""
-        picks = (self.held_out_rows(window) or first)[:PREVIEW_ROWS]
-        questions = [_question(read_example(pick.shard, pick.row)) for pick in picks]
+        asked = (_question(read_example(pick.shard, pick.row)) for pick in self.held_out_rows(window) or first)
+        questions = list(islice((each for each in asked if len(str(each)) <= LONGEST_QUESTION), PREVIEW_ROWS))
         return frozen.model_copy(update={"preview_rows": questions})
 
 

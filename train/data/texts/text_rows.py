@@ -1,5 +1,6 @@
 """The rows of a file of text: those of any table, and of the formats that only text has (tars, fastText, prose)."""
 
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,11 +56,22 @@ class Prose(Table):
         has_paragraphs = re.search(r"\n[ \t\r]*\n\s*\S|\r\r\s*\S", self.file.first_text)
         for is_text, run in groupby(_numbered_lines(self.file), lambda pair: bool(pair[1].strip())):
             if is_text and has_paragraphs:
-                numbers, lines = zip(*run, strict=True)
-                yield numbers[0], {"text": "\n".join(line.rstrip() for line in lines)}, None
+                yield _paragraph(run)
             elif is_text:
                 for number, line in run:
                     yield number, {"text": line.rstrip()}, None
+
+
+def _paragraph(run: Iterator[tuple[int, str]]) -> Row:
+    """The row of these numbered lines. An endless one is skipped before it fills the memory."""
+    number, first = next(run)
+    text = io.StringIO()
+    text.write(first.rstrip())
+    for _, line in run:
+        text.write(f"\n{line.rstrip()}")
+        if text.tell() > MAX_TABLE_LINE_BYTES:
+            return number, None, f"over {MAX_TABLE_LINE_BYTES >> 20} MiB"
+    return number, {"text": text.getvalue()}, None
 
 
 def _numbered_lines(file: TableFile) -> Iterator[tuple[int, str]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from train.data.batch_loader import Pick, Sample
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 from train.data.texts.forms import Example
 
 # Why an encoder may refuse an example.

@@ -21,7 +21,7 @@ from spotfit.runfolder.job import Inspection
 from spotfit.specs.task_spec import spec_of
 from train.data.dataset import Dataset
 from train.data.skips import Tally
-from train.data.stager import StagedShard
+from train.data.staged_shard import StagedShard
 from train.data.texts.forms import NO_TARGET
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
 from train.data.texts.text_samples import Tokens, read_example

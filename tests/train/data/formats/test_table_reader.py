@@ -19,7 +19,9 @@ from tests.support import data
 from train.data.formats import table_reader
 from train.data.formats.table_format import Table
 from train.data.pictures.metadata import Metadata
+from train.data.stager import Stager
 from train.data.texts.text_index import TextIndexer
+from train.data.texts.text_samples import read_example
 
 WANTED = [("Café, or tea?", "007"), ('"Tea"', "NA"), ("null", "1.50")]
 ROWS = [{"text": text, "label": label} for text, label in WANTED]
@@ -69,11 +71,11 @@ def as_metadata(name):
 
 
 def as_text(name):
-    settings, spill = Data(source=name), io.BytesIO()
-    indexer = TextIndexer(settings, is_classifier=True)
-    index, _ = indexer.index(Shard(local_file(name), 0), settings.source[0], Path(name), spill)
-    assert index["reason"].null_count == index.num_rows
-    examples = (json.loads(spill.getvalue()[row["offset"] :][: row["size"]]) for row in index.to_pylist())
+    settings = Data(source=name)
+    stager = Stager(TextIndexer(settings, is_classifier=True), settings, settings.source, Path("scratch"))
+    shard = stager.stage(Shard(local_file(name), 0))
+    assert len(shard.usable) == shard.rows.num_rows
+    examples = (read_example(shard, row) for row in shard.usable)
     return [(example["text"], *example["labels"]) for example in examples]
 
 

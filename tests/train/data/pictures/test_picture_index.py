@@ -178,7 +178,7 @@ def test_a_file_that_is_no_shard_is_named(content, said):
 
 
 def test_a_shard_that_unpacks_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("train.data.formats.archives.MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("train.data.formats.compression.MAX_UNPACKED_BYTES", 1 << 20)
     data.tar("shards/a.tar.gz", {"a.jpg": bytes(8 << 20)}, "w:gz")
     with pytest.raises(SpotfitError, match="unpacks to over"):
         inspected()
