@@ -13,6 +13,7 @@ NAMES = [
     "a [1] {b,c} *%41 'é' $x",
     "-what?versionId=1#2",
     "line\nbreak\\ ./dot.",
+    "long" * 63,
     os.fsdecode(b"caf\xe9"),
 ]
 LINKS = {"latest": "step-100", "best.bin": "latest/weights.bin", "gone": "nowhere", "loop": "loop", "step-100/up": ".."}

@@ -63,7 +63,11 @@ class Changes:
     def look(self) -> bool:
         """Lists the folder again, and says whether it has changed."""
         listing, now = contents(self.folder), self.clock()
-        changed, self.seen = differing(listing, self.seen), listing
+        changed = differing(listing, self.seen)
+        for name in changed & listing.keys() & self.seen.keys():
+            if listing[name].st_size <= self.seen[name].st_size:  # written anew, and so not one that stays open
+                self.open_since.pop(name, None)
+        self.seen = listing
         self.changed_at = {name: at for name, at in self.changed_at.items() if now - at < QUIET_SECONDS}
         self.changed_at |= dict.fromkeys(changed, now)
         return bool(changed)
@@ -99,11 +103,12 @@ class Changes:
     def half_written(self) -> set[str]:
         """The files that are open for writing, apart from logs and from text that is added to or stays open."""
         now, modes = self.clock(), self._open_files()
-        self.open_since = {name: self.open_since.get(name, now) for name in modes}
+        since = {name: self.open_since.get(name, now) for name in modes}
+        self.open_since = dict(since)  # `look` may change it from another thread
         return {
             name
             for name, mode in modes.items()
-            if not (is_text(name) and (mode.startswith("a") or now - self.open_since[name] > STREAM_SECONDS))
+            if not (is_text(name) and (mode.startswith("a") or now - since[name] > STREAM_SECONDS))
         }
 
     def _open_files(self) -> dict[str, str]:

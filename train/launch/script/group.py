@@ -19,7 +19,7 @@ from train.gpu.preflight import Hardware
 from train.launch.processes import Accelerate
 from train.launch.script.__main__ import CLEAN, ORDERS, Ending
 from train.launch.script.autosave import Autosave, cause_of
-from train.launch.script.data_paths import local_paths
+from train.launch.script.data_paths import local_paths, plain_path
 from train.launch.script.metrics import ScriptMetrics
 from train.launch.script.saved_folder import SavedFolder
 from train.session import FINAL, REPORT, STOP, Outcome, Report, Session
@@ -55,7 +55,7 @@ class ScriptGroup(Accelerate):
             "SPOTFIT_SCRATCH": scratch,
             "SPOTFIT_METRICS": self.metrics.own,
             "SPOTFIT_STOP_FILE": session.work / f"script-{STOP}",
-            "SPOTFIT_MODEL": recipe.model if recipe.model != NO_MODEL else "",
+            "SPOTFIT_MODEL": plain_path(recipe.model, session.work) if recipe.model != NO_MODEL else "",
             "SPOTFIT_DATA": local_paths(recipe.data.source, session.shards, session),
             "SPOTFIT_VALIDATION": local_paths(recipe.data.validation, session.validation, session),
             "HF_DATASETS_CACHE": os.environ.get("HF_DATASETS_CACHE") or scratch / "datasets",

@@ -65,6 +65,11 @@ def test_an_open_text_file_delays_a_save_only_while_it_may_be_being_rewritten(fo
     assert saves.index(["rows.csv", "state"]) == (2 if is_delayed else 1)
 
 
+def test_a_text_file_that_is_rewritten_all_the_time_is_not_saved_while_it_is_open(folder):
+    folder.hold_open("state.txt")
+    assert [folder.after(2, {"state.txt": "a" * (number % 2)}) for number in range(8)] == [None] * 8
+
+
 def test_a_hidden_draft_neither_delays_a_save_nor_is_in_it(folder):
     folder.hold_open(".state.pt")
     assert [folder.after(0, {"state.pt": "1"}), folder.after(2), folder.after(2)] == [None, ["state.pt"], None]

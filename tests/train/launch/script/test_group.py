@@ -95,3 +95,14 @@ def test_downloaded_data_that_was_damaged_in_scratch_is_fetched_again(monkeypatc
     web.serve("site")
     source = f"data.source={web.url}/rows.csv"
     assert [ending(script, source) for _ in range(2)] == ["interrupted: the script"] * 2
+
+
+def test_a_script_can_split_and_glob_its_data_paths_whatever_the_project_is_called(monkeypatch):
+    without_accelerate(monkeypatch)
+    data.files("Cats: [v2]", {"rows/a.csv": "a", "b.csv": "b", "more/c.csv": "c"})
+    monkeypatch.chdir("Cats: [v2]")
+    script = """
+    found = [Path(path).name for each in os.environ["SPOTFIT_DATA"].split(":") for path in glob.glob(each)]
+    assert found == ["a.csv", "b.csv", "more"], found
+    """
+    assert ending(script, "data.source=[rows/*.csv, b.csv, more]").startswith("finished")

@@ -8,6 +8,7 @@ import pytest
 from spotfit.errors import TransientError
 from spotfit.runfolder.export import export_snapshot
 from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.manifests import Manifest
 from spotfit.runfolder.pull import pull_run
 from tests.support import runs
 from tests.support.scripts import run_script, without_accelerate
@@ -71,6 +72,15 @@ def test_state_in_a_text_file_beside_a_dangling_link_survives_a_kill():
         run_script(script)
     run_script(script)
     assert runs.status("runs/run")["state"] == "finished"
+
+
+def test_a_checkpoint_from_before_there_were_layouts_is_restored():
+    with pytest.raises(TransientError):
+        run_script("(out / 'state').write_text('7'); sys.exit(75)")
+    (name,) = (run := RunFolder("runs/run")).committed("checkpoints")
+    run.write_manifest(name, Manifest(step=0, files=run.read_manifest(name).files))
+    run_script("")
+    assert Path("runs/run/model/state").read_text() == "7"
 
 
 def test_a_failed_save_is_said_at_once_and_tried_again(caplog):
