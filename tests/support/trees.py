@@ -10,6 +10,7 @@ NAMES = [
     ".hidden/.state",
     "__MACOSX/Thumbs.db",
     "upload.partial",
+    ".state.00000100.partial",
     "a [1] {b,c} *%41 'é' $x",
     "-what?versionId=1#2",
     "line\nbreak\\ ./dot.",

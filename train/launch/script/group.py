@@ -108,8 +108,9 @@ class ScriptGroup(Accelerate):
         is_finished = not stop and not any(endings)
         if has_exited and self.session.node == 0:
             is_last = is_finished or (stop or "").startswith(FINAL)
+            details = {"script": self.digest, "is_whole": True, "is_finished": is_finished}
             try:
-                self.saved.finish(self.metrics.logged, self.digest if is_last else None)
+                self.saved.finish(self.metrics.logged, details if is_last else None)
             except (SpotfitError, OSError) as error:
                 reason = f"The script's folder could not be saved.\n{cause_of(error)}"
                 return Outcome(state="interrupted", reason=reason)

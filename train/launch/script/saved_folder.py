@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
@@ -14,7 +15,9 @@ from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.layouts import Layout, contents, layout_of, leaves
 from spotfit.runfolder.records import METRICS
-from train.engine.checkpoints import STATE, Checkpoint, prune
+from spotfit.runfolder.saves import Checkpoint
+from spotfit.storage.store import replacing
+from train.engine.checkpoints import STATE, prune
 from train.launch.script.folder_changes import QUIET_SECONDS, Changes, Listing, differing, is_hidden, is_log, is_text
 from train.launch.script.metrics import Logged
 from train.session import Progress, Session
@@ -69,15 +72,17 @@ class SavedFolder:
         finally:
             _remove(self.staging)
 
-    def finish(self, logged: Logged, digest: str | None) -> None:
-        """Commits the folder once the script has ended. With the script's `digest`, it also becomes the model."""
+    def finish(self, logged: Logged, model_details: dict[str, Any] | None) -> None:
+        """Commits the folder once the script has ended. With `model_details`, it also becomes the model."""
         try:
             self._commit_checkpoint(layout := self._stage_at_last(), logged)
-            if digest:
-                if self.run.path:  # the checkpoint is made of hard links to the copy, and one fault must not hit both
-                    layout = self._stage_at_last()
-                files, details = _files(self.staging / SAVED), {"script": digest, "is_whole": True}
-                self.run.commit("model", files, logged.step, details, self._guard, layout=layout)
+            if model_details:
+                files = _files(self.staging / SAVED)
+                for file in files.values():
+                    if file.stat().st_nlink > 1:  # shared with the checkpoint, and one fault must not hit both
+                        with replacing(file) as copy:
+                            shutil.copyfile(file, copy)
+                self.run.commit("model", files, logged.step, model_details, self._guard, layout=layout)
         finally:
             _remove(self.staging)
 

@@ -51,6 +51,11 @@ def assert_comes_back(output, caplog):
 def test_what_a_script_wrote_comes_back_as_it_was_written(caplog):
     assert assert_comes_back("runs", caplog) == described("runs/run/model")
     assert os.stat("runs/run/model/run.sh").st_nlink == 1  # damage to it spares the checkpoint
+    for lost in ("status.json", "model/run.sh", "model/latest"):
+        os.unlink(f"runs/run/{lost}")
+    run_script(ODD)
+    assert described("runs/run/model") == eval(Path("written").read_text())
+    assert len(os.listdir("runs/run/attempts")) == 2
 
 
 @pytest.mark.slow
