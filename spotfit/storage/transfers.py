@@ -2,18 +2,19 @@
 
 import hashlib
 import re
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from spotfit.errors import SpotfitError, TransientError
+from spotfit.paths import cache_folder
 from spotfit.storage.file_systems import object_store
 from spotfit.storage.files import HTTP_TIMEOUT, File, stored_file, web_stamp
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.retry import with_retries
 from spotfit.storage.seals import is_sealed, seal, unseal
+from spotfit.storage.temporary import temporary_folder
 
 RANGE_BYTES = 16 << 20
 PARALLEL_RANGES = 4
@@ -116,12 +117,13 @@ def _from_store(file: File, partial: Path) -> None:
 
 def read_head(file: File, most: int) -> bytes:
     """The first bytes of a local or remote file, up to `most`."""
-    with tempfile.NamedTemporaryFile() as copy:
-        path = Path(file.url if file.is_local else copy.name)
-        if not file.is_local:
-            with_retries(file.name, lambda: _continue(replace(file, size=min(file.size, most)), path))
-        with path.open("rb") as stream:
+    if file.is_local:
+        with open(file.url, "rb") as stream:
             return stream.read(most)
+    with temporary_folder(cache_folder()) as folder:
+        (copy := folder / "head").touch()
+        with_retries(file.name, lambda: _continue(replace(file, size=min(file.size, most)), copy))
+        return copy.read_bytes()[:most]
 
 
 def read_range(file: File, start: int, size: int) -> bytes:

@@ -14,6 +14,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locks import locked
+from spotfit.storage.raw_names import under_utf8_name
 from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.store import replacing
 from train.models.downloads import hub_files, run_output
@@ -71,7 +72,7 @@ def model_files(
         build = resolve_name(family_of(source).tiny_builder)
         root = build(tokenizers_only=all(map(_is_tokenizer, parts)))
     else:
-        root = run_output(source, scratch) if source.kind == "run" else Path(source.location)
+        root = run_output(source, scratch) if source.kind == "run" else under_utf8_name(Path(source.location), scratch)
     return {name: root / name for name in chosen_files(list(walk(str(root))), parts, without_weights)}
 
 
@@ -91,8 +92,9 @@ def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path
         converted = scratch / "models" / str(source.revision) / part / weights
         with locked(converted.with_suffix(".lock")):
             if not is_sealed(converted):
+                single_file = under_utf8_name(Path(source.location), scratch)
                 with replacing(converted) as partial:
-                    convert_part(Path(source.location), part, files[f"{part}/config.json"], partial)
+                    convert_part(single_file, part, files[f"{part}/config.json"], partial)
                 seal(converted)
         files[f"{part}/{weights}"] = converted
     return files

@@ -1,16 +1,12 @@
 """Whatever `model` names, as a folder that transformers loads. It needs no torch, unless the tiny model is built."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
-import xxhash
-
 from spotfit.inputs.pipeline_files import CONFIG, text_model_files
-from spotfit.paths import is_utf8
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.model_sources import ModelSource
-from spotfit.storage.store import replacing
+from spotfit.storage.raw_names import under_utf8_name
 from train.language.tiny_text import tiny_classifier, tiny_decoder
 from train.models.downloads import hub_files, run_output
 
@@ -32,13 +28,4 @@ def _model_folder(source: ModelSource, build_tiny: Callable[[], Path], scratch: 
         return _model_folder(source.base, build_tiny, scratch, with_weights)
     if source.kind == "tiny":
         return build_tiny()
-    folder = run_output(source, scratch) if source.kind == "run" else Path(source.location)
-    return folder if is_utf8(folder) else _linked(folder, scratch)
-
-
-def _linked(folder: Path, scratch: Path) -> Path:
-    """A link to a folder whose path is not UTF-8, which `tokenizers` cannot open."""
-    link = scratch / "models" / xxhash.xxh3_64_hexdigest(os.fsencode(folder))
-    with replacing(link) as partial:
-        partial.symlink_to(folder.absolute())
-    return link
+    return run_output(source, scratch) if source.kind == "run" else under_utf8_name(Path(source.location), scratch)

@@ -9,6 +9,7 @@ import xxhash
 from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locks import locked
+from spotfit.storage.raw_names import under_utf8_name
 from spotfit.storage.retry import with_retries
 from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.store import replacing
@@ -17,7 +18,8 @@ from spotfit.storage.store import replacing
 def run_output(source: ModelSource, scratch: Path) -> Path:
     """An earlier run's `model` folder, on this machine."""
     with locked(scratch / "models" / f"{source.revision}.lock"):
-        return RunFolder(source.location).fetch("model", scratch / "models" / str(source.revision))[1]
+        _, folder = RunFolder(source.location).fetch("model", scratch / "models" / str(source.revision))
+    return under_utf8_name(folder, scratch)
 
 
 def hub_files(
