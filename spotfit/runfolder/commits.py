@@ -37,9 +37,12 @@ class Commits:
         self.path = self.store.root if isinstance(self.store, Folder) else None
         """The folder on this machine, or None if the run is stored elsewhere."""
 
-    def _check_format(self, found: int) -> None:
+    def _check_format(self, name: str, found: int) -> None:
         if found > FORMAT:
-            raise SpotfitError(f"{self.location} has format {found}, from a newer Spotfit.\nUpgrade Spotfit.")
+            raise SpotfitError(
+                f"{self.location}/{name} has format {found}, from a newer Spotfit.\n"
+                "Upgrade Spotfit. If none wrote it, it is damaged: restore it."
+            )
 
     def committed(self, group: str) -> list[str]:
         """The folders under `checkpoints` or `snapshots` that have a manifest."""
@@ -64,7 +67,7 @@ class Commits:
             settings = json.loads(self._stored_manifest(name) or b"")
             if not settings["digest"]:
                 return None
-            self._check_format(settings["format"])
+            self._check_format(name, settings["format"])
             return Manifest.model_validate(settings)
         except (ValueError, KeyError, TypeError, RecursionError):
             return None

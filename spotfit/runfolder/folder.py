@@ -37,7 +37,7 @@ class RunFolder(Commits):
             return None
         try:
             settings = yaml.load(content, yaml.SafeLoader if _RAW_BYTE.search(content) else _Loader)
-            self._check_format(settings.pop("format"))
+            self._check_format("recipe.yaml", settings.pop("format"))
             checksum = settings["frozen"].get("checksum")
             frozen = Frozen.model_validate(settings.pop("frozen"))
             if checksum in (None, frozen.checksum()):

@@ -88,7 +88,8 @@ def lost_snapshots(run: RunFolder) -> dict[int, str]:
         return {}
     # A step's snapshot is stored before its checkpoint.
     status = recorded_status(run)
-    stored_up_to = max(_saved_step(run), status.step if status.state == "finished" else 0)
+    saved = [checkpoint.step for checkpoint in (*list_checkpoints(run.store), *expected_checkpoints(run))]
+    stored_up_to = max([*saved, status.step if status.state == "finished" else 0])
     return {step: name for step, name in unreadable.items() if step <= stored_up_to or run.has_manifest(name)}
 
 
@@ -125,7 +126,7 @@ def refuse_start_over(run: RunFolder, faults: list[str]) -> None:
     raise Damaged(
         f"{run.location} has no checkpoint that is whole, but it has trained: see {', '.join(signs)}.{listed}\n"
         "Nothing was removed. Restore a checkpoint's folder, or finish the copy (`pull --all`), and run this again.\n"
-        "Or choose another `name`. To go on from this run's weights there, `export` them and set `model` to that."
+        "To start over, choose another `name`. To keep this run's weights, `export` them and set `model` to that."
     )
 
 

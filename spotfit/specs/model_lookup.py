@@ -140,6 +140,8 @@ def _earlier_run(location: str, models: ModelFormat) -> ModelSource | None:
     recipe, frozen = stored
     if not (manifest := run.read_manifest("model")):
         raise SpotfitError(f"model: the run {location} has not finished.\nFinish it, or name an `export` of it.")
+    if fault := run.quick_fault("model"):
+        raise SpotfitError(f"model: {fault}\nRun that run's `train` again: it rebuilds the model from a checkpoint.")
     theirs = spec_of(recipe).models
     if not theirs or theirs.index != models.index:
         raise SpotfitError(f"model: {location} is a run of `task: {recipe.task}`.\n{models.advice}")

@@ -1,11 +1,11 @@
 """What is checked here, before a remote machine is asked to find it out at a price."""
 
-import tempfile
+import json
 from collections.abc import Collection
-from pathlib import Path
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.paths import cache_folder
 from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.findings import Findings
@@ -15,6 +15,7 @@ from spotfit.runfolder.soundness import check_resumable, model_fault, recorded_s
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary, scheme_of
 from spotfit.storage.store import NoBucket, open_store
+from spotfit.storage.temporary import temporary_folder
 from spotfit.targets.native import Native
 from spotfit.targets.target import Options
 
@@ -27,9 +28,9 @@ def glance_at(recipe: Recipe) -> Findings | None:
     native = Native(recipe, ["inspect"], Options())
     if not native.starts_at_once:
         return None
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder(cache_folder()) as folder:
         native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
-        return Findings.model_validate_json(Path(folder, "found.json").read_bytes())
+        return Findings.model_validate(json.loads((folder / "found.json").read_bytes()))
 
 
 def check_sample(recipe: Recipe) -> Findings | None:

@@ -28,6 +28,7 @@ RECIPES = {
     "text": (*SAVES, *texts.LANGUAGE, "train.method=lora"),
 }
 RUN = Path("runs/run")
+NEWER = "from a newer Spotfit"  # what one flipped bit can make a manifest claim
 REWRITTEN = ("report.html", ".lock", "attempts/")  # they hold no work
 
 
@@ -71,8 +72,9 @@ class Case:
         folder = export_snapshot(self.run.folder(), "latest", None)
         step = int(folder.name.rpartition("-")[2])
         assert weights_and_settings(folder) == self.exports[step]
-        # Only a snapshot that has gone without a trace may be passed over.
-        assert step == self.step or not list(RUN.glob(f"snapshots/step-{self.step:08}/*"))
+        # A snapshot may be passed over only if nothing shows that it was stored.
+        if self.is_whole("last-save.json") and list(RUN.glob(f"snapshots/step-{self.step:08}/*")):
+            assert step == self.step
 
     def pull(self):
         folder = self.run.pull("pulled", everything=True)
@@ -93,7 +95,7 @@ class Case:
             command()
         except SpotfitError as error:
             assert "run" in str(error)
-            assert not all(map(self.is_whole, needs)), error
+            assert NEWER in str(error) or not all(map(self.is_whole, needs)), error
         assert files_in(RUN) == before
 
     def check_train(self):
@@ -104,7 +106,7 @@ class Case:
         try:
             runs.train(*self.settings)
         except SpotfitError as error:
-            assert not could_go_on, error
+            assert NEWER in str(error) or not could_go_on, error
             assert "runs/run" in str(error) and "\n" in str(error) and "Traceback" not in str(error)
             now = files_in(RUN)
             assert all(now[name] == content for name, content in before.items() if not name.startswith(REWRITTEN))

@@ -148,6 +148,8 @@ def test_a_damaged_model_is_not_finished_and_is_rebuilt(harm, caplog):
     assert not is_finished_for_renting(RUN, 4)
     with pytest.raises(SpotfitError, match=rf"(?s){WEIGHTS}.*Run `train` again"):
         found().pull("pulled", everything=False)
+    with pytest.raises(SpotfitError, match=f"model: .*{WEIGHTS}"):
+        train(1, "name=next", f"model={RUN}")
     assert (export_snapshot(found().folder(), "latest", None) / WEIGHTS).read_bytes() == whole[WEIGHTS]
     train(4)
     assert "already finished" not in caplog.text
