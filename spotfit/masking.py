@@ -29,13 +29,15 @@ _VOCABULARY = re.compile(
     r"|initializer)_?token$"
 )
 _ORDINARY_VALUE = re.compile(r".{0,5}|[a-z_.-]{,11}|[\d.]{,11}|<.*>|\[.*\]")
+_TOO_COMMON = re.compile(r".{0,5}|[a-z]{,7}|[\d.]{,7}")  # to be masked wherever it shows
 _IN_A_QUERY = {"sig": "signature", "code": "key"}  # what Azure means by them
 # What changes, beside the signature, each time that an address is signed.
 _SIGNING_NAME = re.compile(
     r"x-(amz|goog)-.*|s([eiprstv]|ig|ip|pr|rt|es|dd|k[a-z]{1,3})|exp(ires?)?|policy|key-pair-id|googleaccessid|code",
-    re.I,
+    re.IGNORECASE,
 )
 
+# Where a secret stands in any text. The first group of each pattern is the secret.
 _LOGIN = r"""[^\s/:"\[]*:(?!//)"""
 _NO_PORT = r"""(?!\d{1,5}[/,?#'"\\])"""
 _TO_LAST_AT = r"""(?:(?!\w:/)[^\s"])*"""
@@ -54,6 +56,7 @@ _PLACES = [
         r"(?-i:\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}))",
     )
 ]
+
 _QUERY = re.compile(r"""[?&#]((?:(?![,;|]\w+://)[^\s"'<>{}\\]|\\u0026|\\/)+)(?<![:,.)\]])""")
 _PLAIN_PARAMETER = re.compile(r"[\w.-]{,20}=([a-z_./-]{,20}|[\w.-]{,5}|[\d.-]*)|[a-z]{,11}")
 # What stands before a value, with its name.
@@ -62,6 +65,8 @@ _VARIABLE = re.compile(r"(?<!\w)([A-Z][A-Z0-9_]{,60})=(?!=)")
 _ASSIGNMENT = re.compile(r"""(?<![\w./?&-])(\w[\w.-]{,60})(?:=|\\?["'] *: *)""")
 _HEADER = re.compile(r"\A([\w-]{,60}): +")
 _VALUE = re.compile(r"""\\?"([^"\\]+)|'([^']+)|([^\s"'`\\]+(?<![:,\]}]))""")
+
+# Names in stored runs follow from these two, so they must go on matching what they did.
 _WEB_LOGIN = re.compile(r"(https?://)[^/@\s]+@(?:[^/@\s\"?#]*@)*", re.IGNORECASE)
 _WEB_QUERY = re.compile(r"((?:https?://|url: /)[^?\s]*)\?((?:[^\s\"]*&)?[^\s'\")]*)", re.IGNORECASE)
 
@@ -202,14 +207,15 @@ def _places_in_arguments(arguments: Sequence[str]) -> Iterator[list[Span]]:
 
 @lru_cache(maxsize=1024)
 def _forms_of(secret: str) -> frozenset[str]:
-    """A secret and its secret parts, as programs print them. Masking a plain word everywhere would only garble text."""
+    """A secret and its secret parts, as programs print them."""
     parts = {secret, *(secret[start:end] for start, end in _places_in_addresses(secret))}
-    parts |= {value for name, value in _parameters(secret) if _is_secret(name, value, strictly=False)}
-    if web := re.fullmatch(r"https?://[^/]+/(.+)", secret):
-        parts.add(web[1])  # an HTTP library's error has the host and the path apart
+    parts |= {value for name, value in _parameters(secret) if _is_secret(name, value, strictly=True)}
+    if web := re.fullmatch(r"https?://[^/]+/?(.*)", secret):
+        if not _ORDINARY_VALUE.fullmatch(web[1]):
+            parts.add(web[1])  # an HTTP library's error has the host and the path apart
     elif "=" not in secret.partition(":")[0]:
         parts.add(secret.partition(":")[2])  # a login's password
-    parts = {part for part in parts if not _ORDINARY_VALUE.fullmatch(part) and not has_mask(part)}
+    parts = {part for part in parts if not _TOO_COMMON.fullmatch(part) and not has_mask(part)}
     return frozenset(
         form
         for part in parts
@@ -219,7 +225,7 @@ def _forms_of(secret: str) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _secrets_of_variable(name: str, value: str) -> frozenset[str]:
-    if _is_secret(name, value, strictly=False) and not os.path.exists(value):  # the path of a key's file is none
+    if _is_secret(name, value, strictly=True) and not os.path.exists(value):  # the path of a key's file is none
         return _forms_of(value.strip())
     return frozenset()
 
@@ -230,6 +236,6 @@ def _known_in(text: str) -> Iterator[Span]:
         known |= _secrets_of_variable(name, os.environ.get(name, ""))
     for secret in known:
         if secret in text:
-            is_a_word = secret.isalpha() and len(secret) < 10  # which can be a part of another by chance
+            is_a_word = secret.isalpha() and len(secret) < 12  # which can be a part of another by chance
             pattern = rf"\b{secret}\b" if is_a_word else re.escape(secret)
             yield from (found.span() for found in re.finditer(pattern, text))

@@ -5,7 +5,6 @@ import re
 
 from spotfit.errors import SpotfitError
 from spotfit.masking import masked_address
-from spotfit.masking import without_secrets as without_secrets
 
 STORE_EXTRAS = {"s3": "aws", "gs": "gcp", "az": "azure"}  # each scheme, and the pip extra that brings its SDK
 # What the stores' SDKs, the Hub's client and W&B read their settings from.

@@ -95,7 +95,7 @@ def test_masked_arguments_change_with_the_file_but_not_with_its_signature():
     assert first == renewed != other
 
 
-def test_a_known_value_is_hidden_in_any_company_but_a_plain_word_is_not(monkeypatch):
+def test_a_known_value_is_hidden_in_any_company_but_a_short_word_is_not(monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING_OTHER", "AccountName=mine;AccountKey=Ab+cd/Ef12==")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
@@ -104,6 +104,8 @@ def test_a_known_value_is_hidden_in_any_company_but_a_plain_word_is_not(monkeypa
     assert masked("0123456789abcdef Ab+cd/Ef12== Ab%2Bcd%2FEf12%3D%3D hunter2 Zq9+Secret=") == " ".join(
         ["[hidden]"] * 5
     )
+    remember(secrets_in(["--token", "opensesame"]))
+    assert masked("It is opensesame.") == "It is [hidden]."
     plain = f"testing mine in {__file__}, AWS_SECRET_ACCESS_KEY, 2024-11-04"
     assert masked(plain) == plain
 
