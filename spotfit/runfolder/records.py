@@ -19,6 +19,7 @@ COMPILED = "compiled"
 FIRST_CLAIM = "attempts/000001"  # its random id tells one run from another
 LOGS = (METRICS, SAMPLES_SEEN, SKIPPED)
 State = Literal["running", "interrupted", "finished", "failed"]
+Public = Annotated[str, PlainSerializer(masked)]  # a text that is stored without its secrets
 
 
 def _without_signature(name: str) -> str:
@@ -51,7 +52,7 @@ class Frozen(BaseModel):
     """The length of the learning rate's schedule."""
     repeats: float = 1.0
     """How often an epoch holds a sample, on average."""
-    preview_prompts: list[str] = []
+    preview_prompts: list[Public] = []
     preview_rows: list[dict[str, Any]] = []
     labels: list[str] = []
     is_multi_label: bool = False
@@ -72,7 +73,7 @@ class Status(BaseModel):
     step: int = 0
     resumed_from: int | None = None
     processes: int | None = None
-    reason: Annotated[str, PlainSerializer(masked)] | None = None
+    reason: Public | None = None
     attempt: int = 0
     heartbeat: str | None = None
     spend: float = 0.0

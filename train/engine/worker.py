@@ -10,6 +10,7 @@ import torch
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.specs.task_spec import spec_of
+from spotfit.storage.raw_names import under_utf8_name
 from spotfit.storage.store import open_store
 from train.data.batch_loader import Loader
 from train.engine.checkpoint_tensors import load_checkpoint
@@ -62,7 +63,7 @@ def _train(session: Session) -> Outcome:
     compiled_code = _compile(task, session, device, ranks) if recipe.train.compile else None
     stepper = Stepper(task, session, device, ranks)
     if session.checkpoint:
-        load_checkpoint(stepper, session.checkpoint)
+        load_checkpoint(stepper, under_utf8_name(session.checkpoint, session.scratch))
     _announce(session, stepper.size, choices)
 
     dataset = session.dataset(session.shards, window=session.frozen.window)
