@@ -16,7 +16,6 @@ from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.layouts import Layout, contents, layout_of, leaves
 from spotfit.runfolder.records import METRICS
 from spotfit.runfolder.saves import Checkpoint
-from spotfit.storage.store import replacing
 from train.engine.checkpoints import STATE, prune
 from train.launch.script.folder_changes import QUIET_SECONDS, Changes, Listing, differing, is_hidden, is_log, is_text
 from train.launch.script.metrics import Logged
@@ -78,10 +77,6 @@ class SavedFolder:
             self._commit_checkpoint(layout := self._stage_at_last(), logged)
             if model_details:
                 files = _files(self.staging / SAVED)
-                for file in files.values():
-                    if file.stat().st_nlink > 1:  # shared with the checkpoint, and one fault must not hit both
-                        with replacing(file) as copy:
-                            shutil.copyfile(file, copy)
                 self.run.commit("model", files, logged.step, model_details, self._guard, layout=layout)
         finally:
             _remove(self.staging)
@@ -115,9 +110,23 @@ class SavedFolder:
         if changed := {name for name in changed if not is_text(name) and (name in listing or not is_hidden(name))}:
             raise StillWritten(changed)
         self._warn(listing.keys() - layout.times.keys(), "Pipes, sockets and devices cannot be saved")
+        self._copy_from_scratch(layout)
         outward = (name for name, target in layout.links.items() if leaves(name, target))
         self._warn(outward, "Links that lead out of the folder are saved without what they point to")
         return layout
+
+    def _copy_from_scratch(self, layout: Layout) -> None:
+        """Saves what a link into SPOTFIT_SCRATCH points to, in the link's place: that ends with the machine."""
+        scratch = (self.session.scratch / "script").resolve()
+        for name in list(layout.links):
+            if not (target := Path(os.path.realpath(self.path / name))).is_relative_to(scratch):
+                continue
+            if target.is_dir():
+                shutil.copytree(target, self.staging / SAVED / name, ignore_dangling_symlinks=True)
+                layout.folders.append(name)
+            elif not (target.is_file() and self._copy(name)):
+                continue
+            del layout.links[name]
 
     def _copy(self, name: str) -> bool:
         """Whether the file was still there to be copied."""

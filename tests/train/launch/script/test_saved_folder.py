@@ -10,6 +10,7 @@ from spotfit.runfolder.export import export_snapshot
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.manifests import Manifest
 from spotfit.runfolder.pull import pull_run
+from spotfit.runfolder.soundness import checked_status
 from tests.support import runs
 from tests.support.scripts import run_script, without_accelerate
 from tests.support.trees import described
@@ -77,6 +78,30 @@ def test_state_in_a_text_file_beside_a_dangling_link_survives_a_kill():
         run_script(script)
     run_script(script)
     assert runs.status("runs/run")["state"] == "finished"
+
+
+def test_what_a_link_into_scratch_points_to_outlives_the_machine():
+    script = """
+    (best := Path(os.environ["SPOTFIT_SCRATCH"], "best")).mkdir()
+    (best / "weights").write_text("7")
+    (out / "best").symlink_to(best)
+    (out / "weights").symlink_to(best / "weights")
+    """
+    run_script(script)
+    shutil.rmtree("scratch")
+    assert Path("runs/run/model/best/weights").read_text() == Path("runs/run/model/weights").read_text() == "7"
+
+
+@pytest.mark.parametrize("files", [["state"], ["state", "manifest.json"]])
+def test_a_removed_model_is_restored_without_running_the_script(files):
+    script = f"for name in {files}: (out / name).write_text(str(time.time()))"
+    run_script(script)
+    written = described("runs/run/model")
+    for name in files:
+        os.unlink(f"runs/run/model/{name}")
+    assert checked_status(RunFolder(os.path.abspath("runs/run"))).state == "interrupted"
+    run_script(script)
+    assert described("runs/run/model") == written
 
 
 def test_a_checkpoint_from_before_there_were_layouts_is_restored():
