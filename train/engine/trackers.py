@@ -1,6 +1,7 @@
 """TensorBoard and Weights & Biases, as the accelerator's trackers. They are views of metrics.jsonl."""
 
 import io
+import json
 import os
 from typing import Any
 
@@ -12,6 +13,7 @@ from PIL import Image
 from spotfit.console import log
 from spotfit.recipe.changes import public_settings
 from spotfit.runfolder.job import run_id
+from spotfit.storage.raw_names import under_utf8_name
 from train.session import Session
 
 
@@ -19,8 +21,9 @@ class TensorBoard(TensorBoardTracker):
     """Writes events into the run's `tensorboard` folder."""
 
     def __init__(self, session: Session) -> None:
+        logs = under_utf8_name(session.logs, session.scratch)
         # purge_step hides what a killed start logged past its last checkpoint.
-        super().__init__("tensorboard", session.logs, purge_step=session.progress.step + 1)
+        super().__init__("tensorboard", logs, purge_step=session.progress.step + 1)
 
     def log_images(self, values: dict[str, Any], step: int) -> None:
         super().log_images(values, step, dataformats="NHWC")
@@ -31,13 +34,15 @@ class WeightsAndBiases(WandBTracker):
 
     def __init__(self, session: Session) -> None:
         recipe, is_offline = session.recipe, os.environ.get("WANDB_MODE") == "offline"
+        # W&B refuses the bytes of a name that are not UTF-8.
+        settings = json.dumps(public_settings(recipe), ensure_ascii=False).encode(errors="replace")
         super().__init__(
             recipe.log.wandb,
             name=recipe.name,
             id=run_id(recipe),
             resume="allow",
-            config=public_settings(recipe),
-            dir=session.logs if is_offline else session.work,
+            config=json.loads(settings),
+            dir=under_utf8_name(session.logs, session.scratch) if is_offline else session.work,
             settings={"console": "off"},
         )
         self.is_on = False
