@@ -57,7 +57,7 @@ class FoundRun:
             return {"name": self.name, "where": "this machine", **own, "location": self.location}
         described = self.remote.describe()
         if described["state"] == "finished" and (fault := self._remote_fault(self.remote)):
-            described |= {"state": "interrupted", "reason": f"{fault}\n{REBUILD_ADVICE}"}
+            described |= {"state": "interrupted", "reason": f"{fault} {REBUILD_ADVICE}"}
         return described
 
     def _remote_fault(self, remote: RemoteRun) -> str | None:

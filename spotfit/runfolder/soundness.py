@@ -35,7 +35,7 @@ def checked_status(run: RunFolder) -> Status:
     """`recorded_status`, except that a run whose model is seen to be damaged has not finished."""
     status = recorded_status(run)
     if status.state == "finished" and (fault := model_fault(run)):
-        return status.model_copy(update={"state": "interrupted", "reason": f"{fault}\n{REBUILD_ADVICE}"})
+        return status.model_copy(update={"state": "interrupted", "reason": f"{fault} {REBUILD_ADVICE}"})
     return status
 
 
