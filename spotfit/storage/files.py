@@ -59,7 +59,14 @@ def exists(location: str) -> bool:
     if scheme_of(location) not in STORE_EXTRAS:
         return os.path.lexists(location)
     files, path = object_store(location)
-    return with_retries(location, lambda: files.exists(path))
+
+    def ask() -> bool:
+        try:
+            return files.exists(path)
+        except PermissionError:  # S3's answer for a missing name, to a login that may list only some folders
+            return False
+
+    return with_retries(location, ask)
 
 
 def own_names(files: Sequence[File]) -> list[str]:
