@@ -1,5 +1,7 @@
 """What the first start fixes about the data, and the check that later starts find the same."""
 
+import glob
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,9 +10,10 @@ import xxhash
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.shards import Shard
-from spotfit.recipe.schema import Recipe
+from spotfit.recipe.schema import Recipe, Source
 from spotfit.runfolder.records import Frozen, FrozenFile
 from spotfit.specs.task_spec import spec_of
+from spotfit.storage.files import local_file
 from train.data.batch_loader import Pick
 from train.data.data_kind import DataKind
 from train.data.dataset import Dataset
@@ -93,6 +96,21 @@ def _digest(shard: Shard) -> str | None:
         except PermissionError:
             continue  # indexing has counted it as skipped
     return digest.hexdigest()
+
+
+def with_frozen_splits(frozen: Frozen, shards: list[Shard], sources: Sequence[Source]) -> list[Shard]:
+    """A stored run's shards. The first release took a folder such as `Cats [v2]` for a glob, and used every split."""
+    listed, others = {shard.name for shard in shards}, []
+    for number, source in enumerate(sources):
+        if glob.has_magic(source.path) and os.path.isdir(source.path):
+            inside = (file.name for file in frozen.shards if Path(file.name).is_relative_to(source.path))
+            names = [name for name in inside if name not in listed and os.path.isfile(name)]
+            others += [Shard(local_file(name), source=number) for name in names]
+    if not others:
+        return shards
+    log.warning("This run began with %s in its data, and goes on with it.", first_few(each.name for each in others))
+    order = {file.name: at for at, file in enumerate(frozen.shards)}
+    return sorted([*shards, *others], key=lambda shard: order.get(shard.name, 0))
 
 
 def check_unchanged(frozen: Frozen, shards: Sequence[Shard], table: Shard | None, run: str) -> None:

@@ -17,7 +17,7 @@ from spotfit.runfolder.soundness import recorded_status
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locks import take_lock
 from spotfit.storage.store import clear_partials
-from train.launch.frozen_data import check_unchanged
+from train.launch.frozen_data import check_unchanged, with_frozen_splits
 from train.session import Progress
 
 LOCK_PATIENCE_SECONDS = 3  # a start that has just been killed may need a moment to die
@@ -39,6 +39,7 @@ class RunState:
         self.shards = self.spec.data.shards(recipe.data.source, self.revisions)
         self.table = find_table(recipe.data.metadata, self.revisions)
         if self.frozen and not self.spec.has_own_loop:
+            self.shards = with_frozen_splits(self.frozen, self.shards, recipe.data.source)
             check_unchanged(self.frozen, self.shards, self.table, self.run.location)
 
     def lock(self) -> None:

@@ -295,3 +295,15 @@ def test_a_pull_never_takes_back_a_copy_that_has_trained_on():
     with pytest.raises(SpotfitError, match="has been started since"):
         found().pull("here/run", everything=True)
     assert files_in("here/run") == ahead
+
+
+def test_a_run_that_began_with_every_split_of_an_oddly_named_folder_resumes_with_them(evicted, monkeypatch):
+    os.mkdir("Cats [v2]")
+    texts.jsonl(texts.chats(9), "Cats [v2]/train.jsonl")
+    texts.jsonl(texts.chats(5), "Cats [v2]/test.jsonl")
+    source = "data.source='Cats [v2]'"
+    with monkeypatch.context() as first_release:
+        first_release.setattr("spotfit.inputs.text_files._split_of", lambda files, *_: files)
+        evicted(3, source)
+        unbroken = train(9, source, "name=unbroken")
+    runs.assert_same_run(train(9, source), unbroken)
