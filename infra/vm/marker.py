@@ -33,8 +33,10 @@ class Marker:
         in_background(self._keep_trying)
         self.tried.wait(20)
         patience = PATIENCE_SECONDS if self.ledger.heartbeat.number else 60  # a bucket that never answered
+        until = self.ending.time + patience * machine.simulation.pace
         while not self.done.is_set() and not (stop.notice or stop.is_shutting_down):
-            if time.time() > self.ending.time + patience * machine.simulation.pace or stop.seconds_left() < 60:
+            # A trainer that saves leaves a tenth of the reserve. Half of that is kept for ending the group.
+            if time.time() > until or stop.seconds_left() < machine.config.reserve_seconds / 20:
                 machine.log("The bucket has not taken all of the ending, and the VM cannot wait.")
                 break
             machine.sleep(1)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import signal
 import time
 from pathlib import Path
 
@@ -151,8 +152,8 @@ class Storm:
         self.life, self.random, self.refusals = life, random.Random(seed), life.gateway.refusals
         self.goal = self.random.choice(["success", "failure", "down", "deadline", "budget"])
         self.orders = data.files("orders", {"steps": ""}).absolute()
-        self.boots, self.causes, self.room = 0, {self.goal}, None
-        self.outage_began, self.was_leaving = None, False
+        self.boots, self.was_leaving, self.is_endless = 0, False, False
+        self.outage_began = self.calm_at = None
         self.limits = {"reserve_seconds": 30}
         if self.goal == "deadline":
             self.limits["deadline"] = time.time() + 33
@@ -256,29 +257,33 @@ class Storm:
             self.free_disk()
 
 
-SEEDS = range(*map(int, os.environ.get("SPOTFIT_FAULT_SEEDS", "0:6").split(":")))
+SEEDS = range(*map(int, os.environ.get("FAULT_SEEDS", "0:6").split(":")))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("life", "seed"), [(PROVIDERS[seed % 4], seed) for seed in SEEDS], indirect=["life"])
 def test_in_any_order_of_faults_no_secret_gets_out_the_group_ends_and_the_marker_is_right(life, seed):
-    """A seed fixes the order, but not the moments, so each assertion must hold at any speed."""
+    """A seed fixes the order, but not the moments, so each assertion must hold at any speed.
+
+    FAULT_SEEDS=6:200 runs more of them.
+    """
     storm = Storm(life, seed)
     storm.blow()
-    if storm.vm.process.poll() not in (None, 0):  # a VM that was lost after its group had ended
+    if storm.vm.process.poll() in (-signal.SIGKILL, -signal.SIGTERM):  # it was lost after its group had ended
         storm.vm.process.returncode = 0
     state, cause = life.ending()
+    print("Ended:", storm.goal, cause, life.stored("ends/0001").get("reason", "")[:30])
 
     waited = life.emptied_at and storm.outage_began and life.emptied_at - storm.outage_began > 0.6
     if life.provider != SSH_PROVIDER and not life.marked_in_time:
         assert waited or storm.was_leaving or storm.goal in ("deadline", "budget")
     if not state:
-        assert storm.is_endless or (life.emptied_at or 0) < storm.calm_at
+        assert storm.is_endless or (life.emptied_at and life.emptied_at < storm.calm_at)
     elif cause != storm.goal or (cause == "failure" and "[secret]" not in life.stored("ends/0001")["reason"]):
         reason = life.stored("ends/0001")["reason"]
         has_outlasted_the_boot = storm.outage_began and storm.calm_at - storm.outage_began > 6
-        excuses = "File too large|No usable temporary|starts in a row" + "|HTTP Error" * bool(has_outlasted_the_boot)
-        assert re.search(excuses, reason), life.log()
+        is_disk_or_crashes = re.search("File too large|No usable temporary|starts in a row", reason)
+        assert is_disk_or_crashes or (has_outlasted_the_boot and "HTTP Error" in reason), life.log()
         assert state == "failed"
     else:
         assert state == {"success": "finished", "failure": "failed"}.get(cause, "interrupted")
