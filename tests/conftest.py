@@ -60,6 +60,20 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not item.get_closest_marker("models"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_report_to_serializable():
+    """A test may log a name that is not UTF-8, which xdist cannot send to its controller."""
+
+    def escaped(value):
+        if isinstance(value, dict):
+            return {key: escaped(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(escaped, value))
+        return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+    return escaped((yield))
+
+
 def pytest_unconfigure():
     _WEB.close()
 
