@@ -103,7 +103,7 @@ def _pull_records(run: RunFolder, here: RunFolder) -> None:
         return
     log.warning("%s/status.json is missing or damaged.", run.location)
     status, earlier_status = recorded_status(run), here.read_status()
-    if not earlier_status or earlier_status.step < status.step:
+    if status.step > (earlier_status.step if earlier_status else 0):
         here.write_status(status)
 
 

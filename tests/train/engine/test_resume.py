@@ -148,7 +148,7 @@ def test_an_eviction_notice_saves_the_step_and_leaves_the_run_interrupted(after_
     monkeypatch.setenv("SPOTFIT_STOP_FILE", os.path.abspath("notice"))
 
     def evict():
-        Path("notice").write_text("a spot eviction")
+        Folder(".").write("notice", b"a spot eviction")  # whole or not at all, as the launcher is watching
         runs.wait_for(lambda: list(Path("scratch").glob("*/runs/*/stop")))
 
     after_step[3] = evict
