@@ -16,7 +16,7 @@ from tests.support.scripts import run_script, without_accelerate
 from tests.support.trees import described
 
 ODD = f"""
-sys.path.append({str(runs.ROOT)!r})
+sys.path.insert(0, {str(runs.ROOT)!r})  # before any installed package that is also called tests
 from tests.support.trees import described, write_odd_tree
 if not os.listdir(out):
     write_odd_tree(out)
