@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import yaml
 from PIL import Image
 from safetensors.numpy import load_file
 
+from spotfit.errors import TransientError
 from spotfit.recipe import load_recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.job import Inspection, Job
@@ -69,6 +71,23 @@ def train(*overrides):
 
     launch(Job(recipe=(loaded := recipe(*overrides))), InProcess)
     return loaded.run_location if "://" in loaded.output else Path(loaded.run_location)
+
+
+def train_until_evicted(step, *overrides):
+    """Stops once that step's saves are stored, with no last save."""
+    from train.engine.saver import Saver
+
+    real = Saver.save_if_due
+
+    def save_and_stop(self, **arguments):
+        real(self, **arguments)
+        self.writer.finish()
+        if self.progress.step == step:
+            raise TransientError("evicted")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(TransientError, match="evicted"):
+        patch.setattr(Saver, "save_if_due", save_and_stop)
+        train(*overrides)
 
 
 def ready_to_compile():

@@ -13,6 +13,7 @@ from spotfit.runfolder.folder import LOCK, RunFolder, Superseded
 from spotfit.storage.locks import locked
 from spotfit.storage.store import Folder
 from tests.support import data, runs
+from tests.support.damage import flip_a_bit
 from tests.support.runs import assert_same_run, lines, train, weights
 from train.engine.checkpoint_interval import checkpoint_interval
 from train.engine.checkpoint_writer import CheckpointWriter
@@ -84,19 +85,13 @@ def test_a_checkpoint_is_safetensors_and_json_with_a_version_and_checksums():
     assert {path.suffix for path in folder.iterdir()} == {".safetensors", ".json", ".jsonl"}
 
 
-def flip_a_byte(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
 @pytest.mark.parametrize(
     ("file", "damage"),
     [
-        ("weights.safetensors", flip_a_byte),
+        ("weights.safetensors", flip_a_bit),
         ("optimizer.safetensors", lambda path: os.truncate(path, 100)),
         ("state.json", Path.unlink),
-        ("manifest.json", flip_a_byte),
+        ("manifest.json", flip_a_bit),
     ],
 )
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(file, damage, after_step, caplog):
@@ -110,7 +105,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(file, damage, after_s
 
 def test_with_no_whole_checkpoint_nothing_is_overwritten(after_step):
     crashed(after_step, 3, *BUSY, "checkpoint.every_steps=2")
-    flip_a_byte(next(Path("runs/run/checkpoints").iterdir()) / "weights.safetensors")
+    flip_a_bit(next(Path("runs/run/checkpoints").iterdir()) / "weights.safetensors")
     with pytest.raises(SpotfitError, match="no checkpoint that is whole"):
         train(*BUSY)
     assert len(lines("runs/run/metrics.jsonl")) == 3
@@ -180,7 +175,7 @@ def test_a_changed_recipe_is_refused_naming_each_change():
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda: flip_a_byte(Path("shards/001.tar")), r"changed: \S+001.tar"),
+        (lambda: flip_a_bit(Path("shards/001.tar")), r"changed: \S+001.tar"),
         (lambda: os.remove("shards/002.tar"), r"gone: \S+002.tar"),
         (lambda: shutil.copy("shards/000.tar", "shards/new.tar"), r"new: \S+new.tar"),
     ],

@@ -14,11 +14,10 @@ import pytest
 
 from spotfit.commands.found_run import FoundRun
 from spotfit.commands.report import write_report
-from spotfit.errors import SpotfitError, TransientError
+from spotfit.errors import SpotfitError
 from spotfit.runfolder.export import export_snapshot
 from tests.support import damage, data, runs, texts
 from tests.support.damage import files_in
-from train.engine.saver import Saver
 
 SEEDS = int(os.environ.get("DAMAGE_SEEDS", "8"))
 LAST_STEP, STOPPED_AT = 6, 4
@@ -140,26 +139,12 @@ def copy(source, target):
     subprocess.run(["cp", "-a", source, target], check=True)
 
 
-def stop_early(settings, monkeypatch):
-    real = Saver.save_if_due
-
-    def save_and_stop(self, **arguments):
-        real(self, **arguments)
-        self.writer.finish()
-        if self.progress.step == STOPPED_AT:
-            raise TransientError("stopped")
-
-    with monkeypatch.context() as patch, pytest.raises(TransientError, match="stopped"):
-        patch.setattr(Saver, "save_if_due", save_and_stop)
-        runs.train(*settings)
-
-
 @pytest.mark.parametrize("kind", RECIPES)
-def test_any_damage_gives_the_right_result_or_a_clear_error_and_loses_nothing_whole(kind, monkeypatch):
+def test_any_damage_gives_the_right_result_or_a_clear_error_and_loses_nothing_whole(kind):
     settings = RECIPES[kind]
     data.shards("shards", [7, 4], ((32, 32), (32, 32)))
     texts.jsonl(texts.chats())
-    stop_early(settings, monkeypatch)
+    runs.train_until_evicted(STOPPED_AT, *settings)
     for step in (STOPPED_AT, LAST_STEP):
         if step == LAST_STEP:
             runs.train(*settings)

@@ -8,14 +8,13 @@ from pathlib import Path
 import pytest
 
 from spotfit.commands.found_run import FoundRun
-from spotfit.errors import SpotfitError, TransientError
+from spotfit.errors import SpotfitError
 from spotfit.runfolder.export import export_snapshot
 from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.store import Folder
 from spotfit.targets.rental_checks import has_finished
 from tests.support import damage, runs, texts
 from tests.support.damage import files_in
-from train.engine.saver import Saver
 
 RUN = Path("runs/run")
 SETTINGS = (*texts.LANGUAGE, "preview.steps=0", "checkpoint.every_steps=2", "checkpoint.snapshot_every=2")
@@ -31,23 +30,9 @@ def train(steps, *settings):
     return runs.train(*SETTINGS, f"train.steps={steps}", *settings)
 
 
-@pytest.fixture
-def evicted(monkeypatch):
-    """Trains towards step 9, and stops at the given step with no last save."""
-    real = Saver.save_if_due
-
-    def train_until(step, *settings):
-        def save_and_stop(self, **arguments):
-            real(self, **arguments)
-            self.writer.finish()
-            if self.progress.step == step:
-                raise TransientError("evicted")
-
-        with monkeypatch.context() as patch, pytest.raises(TransientError, match="evicted"):
-            patch.setattr(Saver, "save_if_due", save_and_stop)
-            train(9, *settings)
-
-    return train_until
+def evicted(step, *settings):
+    """Trains towards step 9, and stops at the given step."""
+    runs.train_until_evicted(step, *SETTINGS, "train.steps=9", *settings)
 
 
 def found(location=RUN):
@@ -66,7 +51,7 @@ def is_finished_for_renting(location, steps, *settings):
     return has_finished(folder, folder.continued_by(recipe)[0], recipe)
 
 
-def test_a_run_with_any_sign_of_progress_is_never_started_over(evicted):
+def test_a_run_with_any_sign_of_progress_is_never_started_over():
     evicted(5)
     shutil.copytree(RUN, "whole")
     records = ("status.json", "last-save.json")
@@ -104,7 +89,7 @@ def test_a_finished_run_without_checkpoints_keeps_its_model(caplog):
     assert files_in(RUN) == before
 
 
-def test_an_eviction_during_the_first_save_still_resumes_by_itself(evicted, monkeypatch, caplog):
+def test_an_eviction_during_the_first_save_still_resumes_by_itself(monkeypatch, caplog):
     write = Folder.write
 
     def cut_off(self, name, content):
@@ -121,7 +106,7 @@ def test_an_eviction_during_the_first_save_still_resumes_by_itself(evicted, monk
     assert "stopped at step 3, before its first checkpoint" in caplog.text
 
 
-def test_a_checkpoint_that_was_passed_over_stays_until_the_run_has_caught_up(evicted, caplog):
+def test_a_checkpoint_that_was_passed_over_stays_until_the_run_has_caught_up(caplog):
     evicted(7, "checkpoint.keep=3")
     remove("checkpoints/step-00000004*/manifest.json", "checkpoints/step-00000006*/manifest.json")
     evicted(5, "checkpoint.keep=3")
@@ -130,7 +115,7 @@ def test_a_checkpoint_that_was_passed_over_stays_until_the_run_has_caught_up(evi
     assert not list(train(9).glob("checkpoints/*-attempt-0001"))
 
 
-def test_attempts_are_numbered_above_the_stored_checkpoints(evicted):
+def test_attempts_are_numbered_above_the_stored_checkpoints():
     evicted(3)
     evicted(5)
     remove("attempts", "status.json")
@@ -188,7 +173,7 @@ def test_a_damaged_model_in_a_bucket_is_rebuilt(bucket):
     assert (found(location).pull("pulled", everything=False) / name).read_bytes() == whole
 
 
-def test_a_half_written_status_is_worked_out_from_the_other_files(evicted):
+def test_a_half_written_status_is_worked_out_from_the_other_files():
     evicted(5)
     damage.truncate(RUN / "status.json")
     assert found().status().items() >= {"state": "interrupted", "step": 5}.items()
@@ -201,7 +186,7 @@ def test_a_half_written_status_is_worked_out_from_the_other_files(evicted):
     assert (RUN / "metrics.jsonl").read_bytes() == logs
 
 
-def test_a_changed_window_in_the_stored_recipe_is_damage(evicted):
+def test_a_changed_window_in_the_stored_recipe_is_damage():
     evicted(3)
     (RUN / "recipe.yaml").write_text((RUN / "recipe.yaml").read_text().replace("window: 64", "window: 65"))
     with pytest.raises(SpotfitError, match=r"recipe\.yaml is damaged"):
@@ -209,7 +194,7 @@ def test_a_changed_window_in_the_stored_recipe_is_damage(evicted):
     assert export_snapshot(found().folder(), "latest", None).name == "run-step-2"
 
 
-def test_a_damaged_memory_plan_is_found_again(evicted, caplog):
+def test_a_damaged_memory_plan_is_found_again(caplog):
     from spotfit.specs.fit_policy import Fit, MemoryPlan
     from train.gpu.preflight import find_hardware
     from train.launch.refits import Refits
@@ -247,7 +232,7 @@ def test_odd_lines_in_the_metrics_stop_no_command():
     assert "7 lines of metrics.jsonl cannot be read" in (RUN / "report.html").read_text()
 
 
-def test_an_export_never_passes_over_a_damaged_snapshot_in_silence(evicted):
+def test_an_export_never_passes_over_a_damaged_snapshot_in_silence():
     evicted(5)
     damage.truncate(RUN / "snapshots/step-00000004/manifest.json")
     for step in ("latest", "best", "4"):
@@ -297,7 +282,7 @@ def test_a_pull_never_takes_back_a_copy_that_has_trained_on():
     assert files_in("here/run") == ahead
 
 
-def test_a_run_that_began_with_every_split_of_an_oddly_named_folder_resumes_with_them(evicted, monkeypatch):
+def test_a_run_that_began_with_every_split_of_an_oddly_named_folder_resumes_with_them(monkeypatch):
     os.mkdir("Cats [v2]")
     texts.jsonl(texts.chats(9), "Cats [v2]/train.jsonl")
     texts.jsonl(texts.chats(5), "Cats [v2]/test.jsonl")
