@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,8 @@ class FolderSample:
     repeats: int = 1
     folder_caption: str | None = None
     """The `name` of the `10_name` folder that it lies in, whose number is its `repeats`."""
+    namesake: str | None = None
+    """If other pictures of the folder have its name, the one whose path ends most like its own."""
 
     @property
     def files(self) -> list[str]:
@@ -71,7 +73,7 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def find_samples(root: str, files: list[str]) -> list[FolderSample]:
+def find_samples(files: list[str], first_bytes: Callable[[str], bytes]) -> list[FolderSample]:
     """The pictures among a folder's files. A key is a picture's path, without its extension unless two share that."""
 
     def folded(name: str) -> str:
@@ -91,7 +93,7 @@ def find_samples(root: str, files: list[str]) -> list[FolderSample]:
     samples: dict[str, FolderSample] = {}
     for name in files:
         stem, extension = os.path.splitext(name)
-        if not _is_picture(Path(root, name), extension[1:].lower()):
+        if not _is_picture(name, extension[1:].lower(), first_bytes):
             continue
         top_folder = name.partition("/")[0] if "/" in name else ""
         kohya = _KOHYA_FOLDER.fullmatch(top_folder)
@@ -107,11 +109,18 @@ def find_samples(root: str, files: list[str]) -> list[FolderSample]:
     return list(samples.values())
 
 
-def _is_picture(path: Path, extension: str) -> bool:
+def _is_picture(name: str, extension: str, first_bytes: Callable[[str], bytes]) -> bool:
     """Whether the file is a picture, by its extension or, if that says nothing, by its first bytes."""
-    if extension in EXTENSIONS:
-        return True
-    if extension in _NEVER_PICTURES or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return looks_like_picture(file.read(16))
+    return extension in EXTENSIONS or (extension not in _NEVER_PICTURES and looks_like_picture(first_bytes(name)))
+
+
+def first_bytes_in(root: str) -> Callable[[str], bytes]:
+    """A function that reads the start of a file in this folder. What is no plain file gives no bytes."""
+
+    def first_bytes(name: str) -> bytes:
+        if not (path := Path(root, name)).is_file():
+            return b""
+        with path.open("rb") as file:
+            return file.read(16)
+
+    return first_bytes

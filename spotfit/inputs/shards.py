@@ -1,32 +1,39 @@
 """Shards, the units that data is fetched and shuffled in, and how a recipe's sources become a list of them."""
 
 import glob
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
 import xxhash
 from braceexpand import braceexpand
 
-from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
-from spotfit.inputs.folder_contents import FolderSample, find_samples, is_litter, walk
+from spotfit.inputs.folder_contents import FolderSample
 from spotfit.inputs.limits import MAX_SHARDS
 from spotfit.inputs.pack_folder import refuse_half_a_pack
-from spotfit.inputs.picture_files import EXTENSIONS
+from spotfit.inputs.remarks import Remarks
+from spotfit.inputs.splits import Split, split_for
 from spotfit.masking import without_secrets
-from spotfit.storage.files import File, exists, list_files, local_file
+from spotfit.storage.files import File, exists, list_files
 from spotfit.storage.locations import scheme_of
-from spotfit.storage.patterns import local_matches, split_pattern
+from spotfit.storage.patterns import split_pattern
 
-PICTURES_IN_A_PART = 1000
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?|lz4))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class FolderTable:
+    """A table such as `metadata.jsonl` that lies among the pictures which it describes."""
+
+    file: File
+    folder: str = ""
+    """Its folder within the source, such as `train`. The paths in it start from there."""
 
 
 @dataclass(frozen=True)
@@ -39,33 +46,63 @@ class Shard:
     part: int = 0
     pictures: tuple[FolderSample, ...] = ()
     """The samples of a folder's part. It is empty for a file."""
+    tables: tuple[FolderTable, ...] = ()
+    """The tables that were found in its source. All shards of the source have the same."""
+    split: Split = "train"
+    """The split that is wanted, should the file hold several."""
+    as_first_read: bool = False
+    """Whether its run began with the first release. Such a run keeps its samples, and meets no new refusal."""
 
     @property
     def name(self) -> str:
         return self.file.name
 
+    @property
+    def reading(self) -> tuple[object, ...]:
+        """What decides its samples, beside its bytes and the recipe. It is the same on every machine."""
+        tables = [(table.file.name, table.file.size) for table in self.tables]
+        return self.split, self.as_first_read, tables, xxhash.xxh3_64_hexdigest(ascii(self.pictures).encode())
+
     def local_paths(self) -> list[Path]:
-        """The files on this machine that the shard consists of."""
+        """The files on this machine that hold the shard's samples."""
         if self.pictures:
             return [Path(self.file.url, name) for sample in self.pictures for name in sample.files]
         return [Path(self.file.url)] if self.file.is_local else []
 
 
-FindShards = Callable[[str, dict[str, str], str], list[Shard]]
+@dataclass
+class Listing:
+    """What was found at a source."""
+
+    shards: list[Shard]
+    layout: str = ""
+    """What it was recognised as, such as `a folder of pictures`."""
+    remarks: Remarks = field(default_factory=Remarks)
+    is_inferred: bool = False
+    """Whether the layout is another tool's, which the files' names gave away. Users are warned of that guess."""
 
 
-def list_shards(sources: Sequence[str], revisions: dict[str, str], key: str, find: FindShards) -> list[Shard]:
-    """The shards of each source, in order. `find` gives those at one location, once its braces are expanded."""
-    shards: dict[tuple[str, int, str], Shard] = {}
-    for number, source in enumerate(sources):
-        for shard in _shards_of(source, revisions, key, find):
+ListLocation = Callable[[str, dict[str, str], str], Listing]
+
+
+def list_sources(sources: Sequence[str], revisions: dict[str, str], key: str, find: ListLocation) -> list[Listing]:
+    """The listing of each source. `find` gives that of one location, once its braces are expanded."""
+    listings = [_listing_of(source, revisions, key, find) for source in sources]
+    seen = set()
+    for number, listing in enumerate(listings):
+        listing.shards = [replace(shard, source=number, split=split_for(key)) for shard in listing.shards]
+        for shard in listing.shards:
             identity = (shard.file.url, shard.part, shard.pictures[0].key if shard.pictures else "")
-            if identity in shards:
+            if identity in seen:
                 raise SpotfitError(f"{key} names {shard.name} twice.\nName it once, and give it `repeats`.")
-            shards[identity] = replace(shard, source=number)
-    for folder in {os.path.dirname(shard.name) for shard in shards.values() if shard.file.is_local}:
+            seen.add(identity)
+    for folder in {os.path.dirname(shard.name) for shard in shards_in(listings) if shard.file.is_local}:
         refuse_half_a_pack(Path(folder), key)
-    return list(shards.values())
+    return listings
+
+
+def shards_in(listings: Iterable[Listing]) -> list[Shard]:
+    return [shard for listing in listings for shard in listing.shards]
 
 
 def expand_braces(location: str) -> list[str]:
@@ -83,10 +120,10 @@ def expand_braces(location: str) -> list[str]:
     return [folder + path for path in paths]
 
 
-def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShards) -> list[Shard]:
-    """The shards of one source. Every path that its braces name must exist."""
+def _listing_of(pattern: str, revisions: dict[str, str], key: str, find: ListLocation) -> Listing:
+    """The listing of one source. Every path that its braces name must exist."""
 
-    def shards_at(path: str) -> list[Shard]:
+    def listing_at(path: str) -> Listing:
         return find(path, revisions, key)
 
     paths = expand_braces(str(demo_shards()) if pattern == DEMO_SOURCE else pattern)
@@ -97,15 +134,19 @@ def _shards_of(pattern: str, revisions: dict[str, str], key: str, find: FindShar
         by_name = {file.name.removeprefix("hf://datasets/").removeprefix("hf://"): file for file in listed}
         wanted = [re.sub(r"^hf://(?:datasets/)?([^/]+/[^/@]+)(@[^/]+)?", r"\1", path) for path in paths]
         if all(name in by_name for name in wanted):
-            return [Shard(by_name[name], 0) for name in wanted]
-    found = [shards_at(paths[0])]  # alone, so that a wrong pattern fails after one request
-    if not found[0]:
+            return Listing([Shard(by_name[name], 0) for name in wanted])
+    found = [listing_at(paths[0])]  # alone, so that a wrong pattern fails after one request
+    if not found[0].shards:
         raise _nothing_at(paths[:1], key)
     with ThreadPoolExecutor(16) as pool:
-        found += pool.map(shards_at, paths[1:])
-    if missing := [path for path, shards in zip(paths, found, strict=True) if not shards]:
+        found += pool.map(listing_at, paths[1:])
+    if missing := [path for path, listing in zip(paths, found, strict=True) if not listing.shards]:
         raise _nothing_at(missing, key)
-    return list(chain.from_iterable(found))
+    whole = Listing(shards_in(found), " and ".join(dict.fromkeys(each.layout for each in found if each.layout)))
+    for listing in found:
+        whole.remarks.update(listing.remarks)
+        whole.is_inferred |= listing.is_inferred
+    return whole
 
 
 def _nothing_at(paths: list[str], key: str) -> SpotfitError:
@@ -118,71 +159,8 @@ def _nothing_at(paths: list[str], key: str) -> SpotfitError:
     return SpotfitError(f"{key}: {names} does not exist.{hint}\nCorrect the path. It is relative to the recipe.")
 
 
-def picture_shards(location: str, revisions: dict[str, str], key: str) -> list[Shard]:
-    """The tars or Parquet files at a location, or the parts of a folder of pictures."""
-    if os.path.isdir(location):
-        return _shards_in_folder(location, list(walk(location)))
-    if not scheme_of(location) and not os.path.exists(location):
-        root = os.path.dirname(split_pattern(location)[0])
-        inside = chain.from_iterable(_with_sidecars(root, path) for path in local_matches(location))
-        names = list(dict.fromkeys(inside))
-        if len(set(map(os.path.normpath, names))) < len(names):  # they stay, so that stored runs resume
-            log.warning("%s: %s names each file twice, alone and with its folder. Name %s itself.", key, location, root)
-        return _shards_in_folder(root, names)
-
-    files = list_files(location, revisions)
-    if len(files) == 1 and without_secrets(location).endswith(files[0].name.rpartition("/")[2]):
-        return [Shard(files[0], 0)]  # named outright, so its content decides what it is
-    shards = [file for file in files if _is_shard(file.name)]
-    shards = [file for file in shards if _TAR.search(file.name)] or shards
-    if files and not shards:
-        raise SpotfitError(f"{key}: {location} holds no tar shards or Parquet files.\nUpload what `pack` writes.")
-    if re.fullmatch(r"hf://(datasets/)?[^/]+/[^/]+/?", location):  # a whole dataset, with no path in it
-        training = [file for file in shards if re.search(r"(^|[/_.-])train([/_.-]|ing)", file.name.split("/", 5)[5])]
-        if 0 < len(training) < len(shards):
-            log.info("%s: using its train split, %s.", location, counted(len(training), "file"))
-            shards = training
-    return [Shard(file, 0) for file in shards]
-
-
 def is_tar_name(name: str) -> bool:
     return bool(_TAR.search(name))
-
-
-def _is_shard(name: str) -> bool:
-    base = name.rpartition("/")[2]
-    return not is_litter(base) and bool(_TAR.search(base) or re.fullmatch(r"(?!metadata\.).*\.parquet", base.lower()))
-
-
-def _with_sidecars(root: str, path: str) -> Iterable[str]:
-    """What one match of a glob brings, relative to the root: a folder's files, or a picture with its own."""
-    relative = os.path.relpath(path, root)
-    if os.path.isdir(path):
-        return (f"{relative}/{name}" for name in walk(path))
-    stem, extension = os.path.splitext(path)
-    if extension[1:].lower() not in EXTENSIONS:
-        return [relative]
-    sidecars = (f"{start}.{kind}" for start in (stem, path) for kind in ("txt", "TXT", "caption", "text", "json"))
-    return [relative, *(os.path.relpath(name, root) for name in sidecars if os.path.exists(name))]
-
-
-def _shards_in_folder(root: str, names: list[str]) -> list[Shard]:
-    """A folder's tars if it has any, else its pictures in parts, else its Parquet files."""
-    pictures = find_samples(root, names)
-    packed = [name for name in names if _TAR.search(name)]
-    if packed and pictures:
-        log.warning(
-            "%s holds tar shards, so its %s left out.",
-            root,
-            counted(len(pictures), "loose picture is", "loose pictures are"),
-        )
-    if packed or not pictures:
-        packed = packed or [name for name in names if _is_shard(name)]
-        return [Shard(local_file(os.path.join(root, name)), 0) for name in packed]
-
-    # Dealt like cards, so that each part is a fair sample of a folder that is sorted by subject.
-    parts = math.ceil(len(pictures) / PICTURES_IN_A_PART)
-    return [folder_part(root, part, tuple(pictures[part::parts])) for part in range(parts)]
 
 
 def folder_part(root: str, part: int, pictures: tuple[FolderSample, ...]) -> Shard:

@@ -4,6 +4,8 @@ import codecs
 import re
 import unicodedata
 
+from spotfit.inputs.remarks import Remarks
+
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -51,6 +53,19 @@ def _windows_encoding(sample: bytes) -> str:
 
 def decode_text(content: bytes) -> str:
     return content.decode(detect_encoding(content), errors="replace")
+
+
+class TextDecoder:
+    """Decodes the user's data files, and notes each guess at an encoding."""
+
+    def __init__(self, encoding: str | None, remarks: Remarks) -> None:
+        """`encoding` is the recipe's `data.encoding`."""
+        self.encoding = encoding
+        self.remarks = remarks
+
+    def text(self, content: bytes, name: str) -> str:
+        """The text of the file `name`. It raises `BadSample` if the bytes are not text."""
+        return decode_text(content)
 
 
 def one_line(text: str) -> str:

@@ -6,12 +6,17 @@ import re
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.folder_contents import is_litter, walk
+from spotfit.inputs.shards import Listing, Shard
 from spotfit.masking import without_secrets
 from spotfit.storage.files import File, list_files, local_file, own_names
 
 _DATA = re.compile(r"\.(jsonl?|ndjson|csv|tsv|txt|parquet|tar|tgz|train|valid|test)(\.(gz|bz2|xz|zstd?|lz4))?$", re.I)
 _NOT_DATA = re.compile(r"(readme|licen[cs]e|dataset_(infos?|dict)|state|requirements)\.", re.I)
 _SPLITS = {"train": "train|training", "validation": "validation|valid|val|dev|eval", "test": "test|testing"}
+
+
+def list_texts(location: str, revisions: dict[str, str], key: str) -> Listing:
+    return Listing([Shard(file, 0) for file in find_text_files(location, revisions, key)])
 
 
 def find_text_files(location: str, revisions: dict[str, str], key: str, *, takes_all: bool = False) -> list[File]:

@@ -126,8 +126,14 @@ class Data(Section):
     """A table (CSV, gzipped CSV, TSV, JSONL, Parquet) with a row for each sample."""
     key: Text = "id"
     """The table's column that holds the sample's key or file name."""
+    image: Text | None = None
+    """The column of pictures, in Parquet or Arrow. Default: the only one."""
+    encoding: Text | None = None
+    """The encoding of text files that are not Unicode, such as `gbk` or `cp1251`. Default: a guess, and a warning."""
     caption: Text | None = None
     """A template such as `"{title}, {tags}"`. Default: the sample's `.txt`."""
+    caption_lines: Annotated[Literal["joined", "alternatives"], Folded] = "joined"
+    """What a caption file's lines are. Of `alternatives`, one is drawn each time that the picture is trained."""
     trigger: Text | None = None
     """A word put first in every caption. It also captions pictures that have none."""
     caption_dropout: Share = 0.0
@@ -159,6 +165,8 @@ class Data(Section):
     """For text: the most tokens in a sample, if the model takes as many. Longer rows are cut, and counted."""
     text: Text | None = None
     """For text: the column of text, or of chat messages. Default: found by its name."""
+    text_pair: Text | None = None
+    """For classifiers: the column of each row's second text. Default: found by its name, such as `hypothesis`."""
     prompt: Text | None = None
     """For language models: the column of prompts, which are not trained on."""
     completion: Text | None = None

@@ -11,8 +11,9 @@ from typing import ClassVar, NamedTuple
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
-from spotfit.inputs.shards import Shard, list_shards, picture_shards
-from spotfit.inputs.text_files import find_text_files
+from spotfit.inputs.picture_sources import list_pictures
+from spotfit.inputs.shards import Listing, Shard, list_sources, shards_in
+from spotfit.inputs.text_files import find_text_files, list_texts
 from spotfit.recipe.schema import Source
 from spotfit.storage.transfers import read_head
 
@@ -44,15 +45,21 @@ class DataSpec(ABC):
     """Whether a remote machine must get the files as they are, under their own names."""
 
     @abstractmethod
-    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
-        """The shards at one path, glob or address. `key` is the recipe's key, for messages."""
+    def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
+        """What lies at one path, glob or address. `key` is the recipe's key, which decides the split."""
+
+    def listings(
+        self, sources: Sequence[Source], revisions: dict[str, str] | None = None, key: str = "data.source"
+    ) -> list[Listing]:
+        """What lies at each source. `revisions` pins the Hub's datasets, and receives those that it lacks."""
+        paths = [source.path for source in sources]
+        return list_sources(paths, {} if revisions is None else revisions, key, self.listing_at)
 
     def shards(
         self, sources: Sequence[Source], revisions: dict[str, str] | None = None, key: str = "data.source"
     ) -> list[Shard]:
-        """Every shard of the sources. `revisions` pins the Hub's datasets, and receives those that it lacks."""
-        paths = [source.path for source in sources]
-        return list_shards(paths, {} if revisions is None else revisions, key, self.shards_at)
+        """Every shard of the sources."""
+        return shards_in(self.listings(sources, revisions, key))
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         """Refuses files that are plainly of another kind. It serves where the trainer is not installed."""
@@ -65,8 +72,8 @@ class DataSpec(ABC):
 class PictureFiles(DataSpec):
     """Tar shards, Parquet files and folders of captioned pictures."""
 
-    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
-        return picture_shards(location, revisions, key)
+    def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
+        return list_pictures(location, revisions, key)
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         first_of_each_source = {shard.source: shard for shard in reversed(shards)}
@@ -87,8 +94,8 @@ class TextFiles(DataSpec):
 
     is_tokenised = True
 
-    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
-        return [Shard(file, 0) for file in find_text_files(location, revisions, key)]
+    def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
+        return list_texts(location, revisions, key)
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         log.info("The data is there. `spotfit inspect` would check its rows too.")
@@ -111,8 +118,8 @@ class AnyFiles(DataSpec):
 
     keeps_file_names = True
 
-    def shards_at(self, location: str, revisions: dict[str, str], key: str) -> list[Shard]:
-        return [Shard(file, 0) for file in find_text_files(location, revisions, key, takes_all=True)]
+    def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
+        return Listing([Shard(file, 0) for file in find_text_files(location, revisions, key, takes_all=True)])
 
 
 def _is_tar(head: bytes) -> bool:

@@ -3,12 +3,13 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 
 from spotfit.errors import BadSample
+from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Source
 from spotfit.storage.files import File
@@ -39,6 +40,9 @@ class Notes:
     """What indexing found out about a shard as a whole."""
 
     warnings: list[str] = field(default_factory=list)
+    """Sentences on damage to this very shard."""
+    remarks: Remarks = field(default_factory=Remarks)
+    """All else that was recognised, guessed or left out. It is added up over a source before it is told."""
     fields: list[str] = field(default_factory=list)
     """The names of the fields that its samples have."""
     labels: dict[str, int] = field(default_factory=dict)
@@ -68,6 +72,14 @@ class Indexer(ABC):
         """Refuses settings that suit none of these shards."""
         return
 
+    def conclude(self, remarks: Remarks) -> None:
+        """Adds to the remarks on one source what only their sum shows."""
+        return
+
+    def idle_settings(self, remarks: Remarks) -> list[str]:
+        """A sentence for each setting that changes nothing in the data, given the remarks on all of its sources."""
+        return []
+
     def fix_for(self, reason: str) -> str | None:
         """What a user can do about samples that are skipped for this reason."""
         return None
@@ -79,7 +91,7 @@ class Indexer(ABC):
 
 def write_index(rows: pa.Table, notes: Notes, path: Path) -> None:
     """Saves an index as an Arrow file, with the notes in its metadata."""
-    rows = rows.replace_schema_metadata({"notes": json.dumps(asdict(notes))})
+    rows = rows.replace_schema_metadata({"notes": json.dumps(vars(notes) | {"remarks": notes.remarks.to_json()})})
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, rows.schema) as writer:
         writer.write_table(rows)
 
@@ -88,4 +100,5 @@ def read_index(path: Path) -> tuple[pa.Table, Notes]:
     """The index, memory-mapped so that the processes of a machine share one copy."""
     with pa.memory_map(str(path)) as file:
         rows = pa.ipc.open_file(file).read_all()
-    return rows, Notes(**json.loads(rows.schema.metadata[b"notes"]))
+    stored = json.loads(rows.schema.metadata[b"notes"])
+    return rows, Notes(**stored | {"remarks": Remarks.from_json(stored["remarks"])})

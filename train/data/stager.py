@@ -47,7 +47,9 @@ class Stager:
         Shards that are given the same `window` must fit on the disk together.
         """
         file = shard.file
-        folder, lock = self.disk.hold(_digest(file.name, file.size, file.stamp, self.data.key))
+        folder, lock = self.disk.hold(
+            _digest(file.name, file.size, file.stamp, self.data.key, self.data.image, shard.reading)
+        )
         room = Room(self.disk, folder, file, {} if window is None else window)
         try:
             return self._stage_in(room, lock, shard, indexes_here)
@@ -64,7 +66,7 @@ class Stager:
         source = self.sources[shard.source]
         shared = self.shared
         if shared:
-            name = shared.name_of(shard, (self.indexer.portable_settings, source.caption))
+            name = shared.name_of(shard, (self.indexer.portable_settings, source.caption, shard.reading))
             # The wait comes before the lock, which a node that shares this disk may need.
             published = shared.find(name, wait=not (indexes_here or shared.is_mine(shard)))
             if published is not None and published.is_complete():
@@ -72,7 +74,7 @@ class Stager:
                     if borrowed := self._borrowed(shard, published, name, room, lock):
                         return borrowed
 
-        index = folder / f"{_digest(self.indexer.settings, source.caption)}.arrow"
+        index = folder / f"{_digest(self.indexer.settings, source.caption, shard.reading, shard.tables)}.arrow"
         spill = index.with_suffix(".spill")
         with self.disk.building(folder):
             for left_by_a_kill in folder.glob(".*.partial"):

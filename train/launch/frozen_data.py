@@ -87,7 +87,7 @@ def _frozen_file(shard: Shard, with_digest: bool) -> FrozenFile:
 def _digest(shard: Shard) -> str | None:
     if not shard.file.is_local:
         return None
-    digest = xxhash.xxh3_128(repr(shard.pictures).encode())
+    digest = xxhash.xxh3_128(repr(shard.pictures).replace(", namesake=None", "").encode())
     for path in filter(Path.is_file, shard.local_paths()):
         try:
             with path.open("rb") as file:

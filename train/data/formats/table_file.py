@@ -11,6 +11,7 @@ from typing import IO
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
+from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.text_encodings import detect_encoding
 from train.data.formats.compression import COMPRESSED, STREAM_ERRORS, Unpacked, decompressed
 
@@ -28,8 +29,11 @@ codecs.register_error(
 class TableFile:
     """A local file that holds a table. It can be read from its start any number of times."""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Path, name: str, stated_encoding: str | None = None) -> None:
         """`name` is what the user knows it by, since `path` may be a download's."""
+        self.stated_encoding = stated_encoding
+        self.remarks = Remarks()
+        """What was guessed or left out in reading it. They are complete once its rows have been read."""
         self.path = path
         self.name = name
         self.extension = COMPRESSED.sub("", name.lower()).rpartition(".")[2]

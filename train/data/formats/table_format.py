@@ -24,6 +24,8 @@ class ReadOptions:
     """Whether these are the names of the table's columns, and not a title or a row of data."""
     wants_column: Callable[[str], bool] = lambda name: True
     """A format that stores its columns apart reads only these."""
+    key_column: str | None = None
+    """For a table that is joined on a key: the column that gets the names of a JSON object such as `{"a.png": ...}`."""
     numbers_as_stored: bool = False
     """Keeps a JSON number as the text that was written, and a class as its number in place of its name."""
     keeps_spaces: bool = False

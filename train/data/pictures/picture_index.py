@@ -24,9 +24,20 @@ from train.data.pictures.metadata import Match, Metadata
 from train.data.pictures.picture_records import Record, TarRecords, folder_records
 
 # Part of an index's file name: raise it when the same shard and settings would give another index.
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 NO_ROW = "no row in the metadata table"
-_INDEXED_SETTINGS = {"key", "caption", "trigger", "tags", "filter", "blocklist", "min_size"}
+_INDEXED_SETTINGS = {
+    "key",
+    "image",
+    "encoding",
+    "caption_lines",
+    "caption",
+    "trigger",
+    "tags",
+    "filter",
+    "blocklist",
+    "min_size",
+}
 _SCHEMA = pa.schema(
     {
         **COLUMNS,

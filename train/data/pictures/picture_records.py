@@ -3,12 +3,12 @@
 import io
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 from spotfit.errors import BadSample
-from spotfit.inputs.folder_contents import CAPTION_KINDS, FolderSample
+from spotfit.inputs.folder_contents import CAPTION_KINDS, FolderSample, printable
 from spotfit.inputs.members import LIMITS, Role, check_size, checked_size, read_limited
 from spotfit.inputs.picture_files import EXTENSIONS, Header, looks_like_picture, read_header
 from spotfit.inputs.text_encodings import decode_text
@@ -26,6 +26,12 @@ class Record:
     key: str
     file_name: str = ""
     """The picture's name, for tables that are keyed by it."""
+    path: str = ""
+    """The fullest path that is known of the picture: with the source's own folders, which a table's keys may name."""
+    namesake: str | None = None
+    """The `path` of the picture that a table's key could most easily mean in its place."""
+    fields: dict[str, str] = field(default_factory=dict)
+    """Its other members of text, such as `cls`, for templates and filters."""
     container: str | None = None
     """The file that holds the picture: None for the tar, SPILL, or a path in the folder."""
     offset: int = 0
@@ -46,7 +52,13 @@ def folder_records(root: Path, samples: Sequence[FolderSample]) -> Iterator[Reco
     for sample in samples:
         container = os.fsencode(sample.picture).decode("latin-1")  # any file name survives as text
         record = Record(
-            sample.key, sample.picture, container, default_caption=sample.folder_caption, repeats=sample.repeats
+            sample.key,
+            sample.picture,
+            path=printable(str(root / sample.picture)),
+            namesake=sample.namesake and printable(str(root / sample.namesake)),
+            container=container,
+            default_caption=sample.folder_caption,
+            repeats=sample.repeats,
         )
         try:
             record.size = checked_size(root / sample.picture, "picture")
@@ -151,7 +163,7 @@ class TarRecords:
     def _locate(self, record: Record, member: Any) -> None:
         """Notes where the record's picture can be read, and its header."""
         check_size(member.size, "picture")
-        record.file_name = member.name
+        record.file_name = record.path = member.name
         if member.extents is not None or _is_compressed(member):
             content = self._read(member, "picture")
             record.header = read_header(io.BytesIO(content))

@@ -28,8 +28,19 @@ from train.data.texts.text_rows import FastText, Prose, TarRows, TextRow, table_
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
-TEXT_INDEX_VERSION = 1
-_INDEXED_SETTINGS = {"text", "prompt", "completion", "label", "labels", "multi_label", "filter", "holdout"}
+TEXT_INDEX_VERSION = 2
+_INDEXED_SETTINGS = {
+    "encoding",
+    "text",
+    "text_pair",
+    "prompt",
+    "completion",
+    "label",
+    "labels",
+    "multi_label",
+    "filter",
+    "holdout",
+}
 _SCHEMA = pa.schema({**COLUMNS, "held_out": pa.bool_()})
 MOST_COLUMNS_LISTED = 200
 _FIXES = {
