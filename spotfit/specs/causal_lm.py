@@ -1,12 +1,15 @@
 """The task of training a language model to predict replies, or plain text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from spotfit.errors import SpotfitError
+from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.data_specs import TextFiles
 from spotfit.specs.host_costs import DecoderHostCosts
+from spotfit.specs.setting_scopes import Ignored, Scope
 from spotfit.specs.text_shape import TextShape, usual_shape
 from spotfit.specs.text_tasks import TextTask, TransformersModels
 
@@ -50,8 +53,18 @@ class CausalLm(TextTask):
     trainer = "train.language.supervised:CausalTask"
     fetcher = "train.language.model_folder:fetch_decoder"
     tokenizer = "train.language.encoders:inspection_reply_encoder"
+    scopes = (Scope.LOOP, Scope.TEXT, Scope.LANGUAGE_MODELS, Scope.PREVIEWS)
     can_shard = True
     can_quantize = True
     host_costs = DecoderHostCosts()
     shape_class = DecoderShape
     tiny_shape = TextShape(90_560, 2, 64, 128, 16_512, key_width=32, vocabulary=258)
+
+    def ignored_keys(self, recipe: Recipe) -> Iterator[Ignored]:
+        yield from super().ignored_keys(recipe)
+        if recipe.data.prompt:
+            yield Ignored(("data.text",), "data.prompt and data.completion name the columns")
+        if recipe.preview.steps:
+            yield Ignored(("preview.steps",), "preview.tokens decides the length of a language model's previews")
+        if not recipe.preview.tokens:
+            yield Ignored(("preview.prompts",), "preview.tokens is 0")

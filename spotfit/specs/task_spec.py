@@ -11,6 +11,7 @@ from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import DataSpec
 from spotfit.specs.host_costs import HostCosts
 from spotfit.specs.model_sources import ModelFormat, ModelSource
+from spotfit.specs.setting_scopes import Ignored, Scope, idle_sentences, ignored_by_every_loop
 
 
 class TaskSpec(ABC):
@@ -36,6 +37,8 @@ class TaskSpec(ABC):
     tokenizer: str | None = None
     """What `inspect` measures samples with. The task's `DataKind` says what it must be."""
 
+    scopes: tuple[Scope, ...] = (Scope.LOOP,)
+    """The groups of recipe keys that it reads, beside those of every task. Any other key that is set gets a warning."""
     methods: tuple[str, ...] = ("full", "lora")
     can_shard = False
     can_quantize = False
@@ -83,6 +86,16 @@ class TaskSpec(ABC):
             yield "train.lora.quantize is for language models with `method: lora`. Remove it."
         if train.sharding in ("node", "full") and recipe.why_not_sharded:
             yield f"train.sharding is {train.sharding}, but {recipe.why_not_sharded}. Set it to auto."
+
+    def idle_settings(self, recipe: Recipe) -> list[str]:
+        """Sentences on the keys that differ from their defaults and have no effect, as far as the recipe shows."""
+        return idle_sentences(recipe, (Scope.EVERY_TASK, *self.scopes), list(self.ignored_keys(recipe)))
+
+    def ignored_keys(self, recipe: Recipe) -> Iterator[Ignored]:
+        """The keys of its scopes that the recipe's other settings leave with no effect."""
+        yield from ignored_by_every_loop(recipe)
+        if not self.caches_frozen_outputs(recipe):
+            yield Ignored(("data.cache",), "no frozen encoder's outputs can be kept in this run")
 
     def why_not_sharded(self, optimizer: str, is_quantized: bool) -> str | None:
         """None if the model can be split over several GPUs."""

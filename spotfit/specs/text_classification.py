@@ -6,6 +6,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Setup
 from spotfit.specs.data_specs import TextFiles
 from spotfit.specs.host_costs import ClassifierHostCosts
+from spotfit.specs.setting_scopes import Scope
 from spotfit.specs.text_shape import TextShape
 from spotfit.specs.text_tasks import TextTask, TransformersModels
 
@@ -35,6 +36,7 @@ class TextClassification(TextTask):
     trainer = "train.language.classifier:ClassifierTask"
     fetcher = "train.language.model_folder:fetch_classifier"
     tokenizer = "train.language.encoders:inspection_label_encoder"
+    scopes = (Scope.LOOP, Scope.TEXT, Scope.CLASSIFIERS)
     methods = ("full", "lora", "head")
     validation_samples = 20_000
     previews_show_progress = False  # each is a whole table of scores

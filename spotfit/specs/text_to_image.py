@@ -1,5 +1,6 @@
 """The task of training a diffusion model on captioned pictures. The model decides the family."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 from spotfit.errors import SpotfitError
 from spotfit.inputs.pipeline_files import INDEX, chosen_files
 from spotfit.inputs.weight_files import safetensors_header
-from spotfit.recipe.schema import Recipe
+from spotfit.recipe.schema import BASE_MODEL_KEY, Recipe
 from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import PictureFiles
 from spotfit.specs.families.family_registry import all_families, family_of
 from spotfit.specs.host_costs import DiffusionHostCosts
 from spotfit.specs.model_lookup import find_model, is_on_hub, original_of, unknown_offline
 from spotfit.specs.model_sources import ModelFormat, ModelSource
+from spotfit.specs.setting_scopes import Ignored, Scope, ignored_for_pictures
 from spotfit.specs.task_spec import TaskSpec
 
 TINY_RESOLUTION = 1024
@@ -82,6 +84,7 @@ class TextToImage(TaskSpec):
     trainer = "train.diffusion.diffusion_task:DiffusionTask"
     fetcher = "train.diffusion.pipeline_folder:fetch_pipeline"
     tokenizer = "train.diffusion.caption_tokenizers:FamilyTokenizers"
+    scopes = (Scope.LOOP, Scope.PICTURES, Scope.DIFFUSION, Scope.PREVIEWS)
     can_shard = True
     has_frozen_encoders = True
     host_costs = DiffusionHostCosts()
@@ -94,6 +97,14 @@ class TextToImage(TaskSpec):
             yield f"data.resolution is above {TINY_RESOLUTION}, the most that the tiny model takes. Lower it."
         if recipe.data.holdout:
             yield "data.holdout is for text. Name held-out pictures in data.validation."
+
+    def ignored_keys(self, recipe: Recipe) -> Iterator[Ignored]:
+        yield from super().ignored_keys(recipe)
+        yield from ignored_for_pictures(recipe)
+        if recipe.data.crop == "random" and recipe.data.tags.vary:
+            yield Ignored(("data.cache",), "random crops and varied tags turn both caches off")
+        if not (recipe.model.endswith(".safetensors") or os.path.isfile(recipe.model)):
+            yield Ignored((".".join(BASE_MODEL_KEY),), "model is not a single file")
 
     def shape(self, recipe: Recipe, offline: bool = False) -> Shape:
         if not (model := official_model(recipe)):

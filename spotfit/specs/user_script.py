@@ -9,6 +9,7 @@ from spotfit.masking import has_mask
 from spotfit.recipe.schema import NO_MODEL, Recipe
 from spotfit.specs.data_specs import AnyFiles
 from spotfit.specs.script_files import digest_with, extra_requirements, script_digest, script_files
+from spotfit.specs.setting_scopes import Scope
 from spotfit.specs.task_spec import TaskSpec
 
 
@@ -17,6 +18,7 @@ class UserScript(TaskSpec):
 
     data = AnyFiles()
     workers = "train.launch.script.group:ScriptGroup"
+    scopes = (Scope.SCRIPTS,)
     methods = ("full", "lora", "head")  # it reads none of them
 
     def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
