@@ -84,6 +84,8 @@ class Session(Message):
     logs: Path
     checkpoint: Path | None
     progress: Progress
+    told: list[str] = []
+    """The facts of the remarks on the data that the launcher has seen, and that need no repeating."""
     refit: MemoryPlan | None = None
     """What an earlier start that ran out of memory asked for."""
     refit_attempt: int = 0

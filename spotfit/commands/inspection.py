@@ -70,6 +70,7 @@ def describe(found: Findings) -> str:
     lines = [f"{counted(found.samples, 'sample')} in {counted(found.shards, 'shard')}, {found.usable:,} usable."]
     if found.estimated:
         lines.append(f"These figures are estimates, from {counted(found.shards_read, 'shard')}. --all reads every one.")
+    lines += [f"  {source}" for source in found.sources]
     lines += _skip_lines(found)
     if found.text:
         lines += _text_lines(found.text)

@@ -1,10 +1,11 @@
 """What a plain folder holds: its files, and among them the pictures, each with its caption and JSON files."""
 
 import os
-import re
 import unicodedata
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 
 CAPTION_KINDS = ("txt", "caption", "text")
 _LITTER = frozenset(("thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "@eadir", "$recycle.bin"))
-# kohya's `10_name` folders. Up to three digits, so that `2024_holiday` is not trained 2,024 times.
-_KOHYA_FOLDER = re.compile(r"([1-9]\d{0,2})_(\D.*)")
+# Most are TIFF files inside, whose first picture is only a thumbnail.
+RAW_EXTENSIONS = frozenset(
+    "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f".split()  # noqa: SIM905
+)
 _NEVER_PICTURES = (*CAPTION_KINDS, "json", "jsonl", "csv", "tar", "parquet", "npz", "safetensors")
 
 
@@ -28,7 +31,7 @@ class FolderSample:
     repeats: int = 1
     folder_caption: str | None = None
     """The `name` of the `10_name` folder that it lies in, whose number is its `repeats`."""
-    namesake: str | None = None
+    namesake: str | None = field(default=None, repr=False)  # a stored run has a checksum of the repr
     """If other pictures of the folder have its name, the one whose path ends most like its own."""
 
     @property
@@ -42,7 +45,8 @@ class FolderSample:
             return name and os.path.normpath(f"{folder}/{name}")
 
         key = self.key if folder == "." else f"{printable(folder)}/{self.key}"
-        return replace(self, key=key, picture=moved(self.picture), caption=moved(self.caption), json=moved(self.json))
+        paths = {name: moved(getattr(self, name)) for name in ("picture", "caption", "json", "namesake")}
+        return replace(self, key=key, **paths)
 
 
 def is_litter(name: str) -> bool:
@@ -73,14 +77,21 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def find_samples(files: list[str], first_bytes: Callable[[str], bytes]) -> list[FolderSample]:
-    """The pictures among a folder's files. A key is a picture's path, without its extension unless two share that."""
+def folded_name(name: str) -> str:
+    """A file name in the form that names are compared in, whatever their case and Unicode form."""
+    return unicodedata.normalize("NFC", name).casefold()
 
-    def folded(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold()
 
+def is_picture(name: str, first_bytes: Callable[[str], bytes]) -> bool:
+    """Whether the file holds a picture, by its extension or, if that says nothing, by its first bytes."""
+    extension = os.path.splitext(name)[1][1:].lower()
+    return extension in EXTENSIONS or (extension not in _NEVER_PICTURES and looks_like_picture(first_bytes(name)))
+
+
+def with_sidecars(pictures: Sequence[str], files: Sequence[str]) -> list[FolderSample]:
+    """Each picture with its own among the files. Its key is its path, without the extension unless two share that."""
     exact = set(files)
-    by_folded = {folded(name): name for name in files}
+    by_folded = {folded_name(name): name for name in files}
 
     def beside(picture: str, stem: str, kinds: tuple[str, ...]) -> str | None:
         """The file `a.jpg.txt` or `a.txt`, for each kind in turn. An exact name wins over one in another case."""
@@ -88,30 +99,26 @@ def find_samples(files: list[str], first_bytes: Callable[[str], bytes]) -> list[
         for name in names:
             if name in exact:
                 return name
-        return next((by_folded[name] for name in map(folded, names) if name in by_folded), None)
+        return next((by_folded[name] for name in map(folded_name, names) if name in by_folded), None)
 
     samples: dict[str, FolderSample] = {}
-    for name in files:
-        stem, extension = os.path.splitext(name)
-        if not _is_picture(name, extension[1:].lower(), first_bytes):
-            continue
-        top_folder = name.partition("/")[0] if "/" in name else ""
-        kohya = _KOHYA_FOLDER.fullmatch(top_folder)
+    for name in pictures:
+        stem = os.path.splitext(name)[0]
         key = printable(name if printable(stem) in samples else stem)
-        samples[key] = FolderSample(
-            key,
-            picture=name,
-            caption=beside(name, stem, CAPTION_KINDS),
-            json=beside(name, stem, ("json",)),
-            repeats=int(kohya[1]) if kohya else 1,
-            folder_caption=printable(kohya[2]) if kohya else None,
-        )
+        samples[key] = FolderSample(key, name, beside(name, stem, CAPTION_KINDS), beside(name, stem, ("json",)))
     return list(samples.values())
 
 
-def _is_picture(name: str, extension: str, first_bytes: Callable[[str], bytes]) -> bool:
-    """Whether the file is a picture, by its extension or, if that says nothing, by its first bytes."""
-    return extension in EXTENSIONS or (extension not in _NEVER_PICTURES and looks_like_picture(first_bytes(name)))
+def find_namesakes(pictures: Sequence[str]) -> dict[str, str]:
+    """For each picture that shares its name with others, whatever the extension, the one that ends most like it."""
+    backwards = sorted((folded_name(os.path.splitext(name)[0]).split("/")[::-1], name) for name in pictures)
+    namesakes, likeness = {}, Counter[str]()
+    for (parts, one), (next_parts, other) in pairwise(backwards):
+        shared = len(os.path.commonprefix([parts, next_parts]))  # noqa: RUF071 (these are lists)
+        for picture, namesake in ((one, other), (other, one)):
+            if shared > likeness[picture]:
+                namesakes[picture], likeness[picture] = namesake, shared
+    return namesakes
 
 
 def first_bytes_in(root: str) -> Callable[[str], bytes]:

@@ -16,10 +16,11 @@ from PIL import Image
 
 from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import BadSample, SpotfitError, first_few
-from spotfit.inputs.folder_contents import FolderSample, find_samples, first_bytes_in, walk
+from spotfit.inputs.folder_contents import FolderSample, first_bytes_in, walk
 from spotfit.inputs.members import parse_json, read_limited
 from spotfit.inputs.pack_folder import PackFolder, packing_into
 from spotfit.inputs.picture_files import EXTENSIONS, decode_upright, read_header
+from spotfit.inputs.picture_layouts import sort_out
 from spotfit.inputs.text_encodings import decode_text, one_line
 from spotfit.paths import usable_cores
 
@@ -79,7 +80,7 @@ def _checked_samples(source: Path, conversion: Conversion) -> list[FolderSample]
         raise SpotfitError(f"--quality is {conversion.quality}.\nUse 1 to 100.")
     if not source.is_dir():
         raise SpotfitError(f"--source: {source} is not a folder.\nName the folder that holds the pictures.")
-    if not (samples := find_samples(list(walk(str(source))), first_bytes_in(str(source)))):
+    if not (samples := sort_out(list(walk(str(source))), str(source), None, first_bytes_in(str(source))).samples):
         raise SpotfitError(f"--source: {source} holds no pictures.\nName the folder that does.")
     # Dealt like cards, so that each shard is a fair sample of a folder that is sorted by subject.
     hands = math.ceil(len(samples) / 1000)

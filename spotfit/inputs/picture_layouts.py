@@ -1,11 +1,32 @@
 """Which of a folder's files are the pictures to train on, judged by how other tools lay a folder out."""
 
+import posixpath
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from spotfit.inputs.folder_contents import FolderSample, find_samples
-from spotfit.inputs.remarks import Remarks
-from spotfit.inputs.splits import Split
+from spotfit.inputs.by_products import by_products
+from spotfit.inputs.dataset_folders import CARD
+from spotfit.inputs.folder_contents import (
+    RAW_EXTENSIONS,
+    FolderSample,
+    find_namesakes,
+    is_picture,
+    printable,
+    with_sidecars,
+)
+from spotfit.inputs.kohya_folders import find_project, numbered_folder
+from spotfit.inputs.leftovers import RAW_FILES, name_leftovers
+from spotfit.inputs.remarks import Remark, Remarks
+from spotfit.inputs.splits import Split, names_if_split
+
+PLAIN_FOLDER = "a folder of pictures"
+_METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.IGNORECASE)
+_CAMERA = Remark("A camera's folders are not taken for kohya's, so their pictures are trained once")
+_TWICE = Remark(
+    "Pictures that differ only in their extension are all trained", "picture", "Remove any that are copies."
+)
+_ONLY_BY_PRODUCTS = Remark("Every picture looks like a mask or a preview, but there are no others, so they are trained")
 
 
 @dataclass
@@ -14,15 +35,110 @@ class FolderContents:
 
     samples: list[FolderSample]
     tables: list[str] = field(default_factory=list)
-    """Such as `train/metadata.jsonl`."""
-    layout: str = "a folder of pictures"
-    is_inferred: bool = False
+    """Those that describe the samples, such as `train/metadata.jsonl`."""
+    other_tables: list[str] = field(default_factory=list)
+    """Files that look like tables too, and are remarked on as unused."""
+    layout: str = PLAIN_FOLDER
     remarks: Remarks = field(default_factory=Remarks)
 
+    @property
+    def is_inferred(self) -> bool:
+        return self.layout != PLAIN_FOLDER
 
-def sort_out(names: Sequence[str], folder: str, split: Split, first_bytes: Callable[[str], bytes]) -> FolderContents:
-    """Sorts out the files of a folder or a zip, given their paths in it.
+
+def is_metadata(name: str) -> bool:
+    """Whether `datasets` would take this file for the table of an image folder."""
+    return bool(_METADATA.search(name))
+
+
+def sort_out(
+    names: Sequence[str], folder: str, split: Split | None, first_bytes: Callable[[str], bytes]
+) -> FolderContents:
+    """Sorts out the files of a folder or a zip, given their paths in it. With no `split`, all splits are taken.
 
     `folder` is its own name or path, which may be kohya's `10_name`. `first_bytes` reads the start of one of the files.
     """
-    return FolderContents(find_samples(list(names), first_bytes))
+    remarks = Remarks()
+    pictures = [name for name in names if not _is_raw(name) and is_picture(name, first_bytes)]
+    photos = _photos(pictures, names, split, remarks)
+    samples = _with_repeats(with_sidecars(photos, names), printable(folder), remarks)
+    namesakes = find_namesakes(photos)
+    samples = [
+        replace(each, namesake=namesakes[each.picture]) if each.picture in namesakes else each for each in samples
+    ]
+    for sample in samples:
+        if sample.namesake and posixpath.splitext(sample.namesake)[0] == posixpath.splitext(sample.picture)[0]:
+            remarks.add(_TWICE, printable(sample.picture))
+
+    # What belongs to a picture that is left out has been spoken for with it.
+    left_out = sorted(set(pictures).difference(photos))
+    tables = tables_over(names, photos)
+    spoken_for = {*tables, *tables_over(names, left_out)}
+    for sample in [*samples, *(with_sidecars(left_out, names) if left_out else ())]:
+        spoken_for.update(sample.files)
+    other_tables = name_leftovers((name for name in names if name not in spoken_for), remarks)
+    return FolderContents(samples, tables, other_tables, _layout(samples, tables), remarks)
+
+
+def not_photos(names: Sequence[str], split: Split, remarks: Remarks) -> set[str]:
+    """The pictures among a tar's members that would be left out of a folder. They are remarked on."""
+    raw = list(filter(_is_raw, names))
+    for name in raw:
+        remarks.add(RAW_FILES, name)
+    pictures = [name for name in names if is_picture(name, lambda _: b"")]
+    return {*raw, *pictures}.difference(_photos(pictures, names, split, remarks))
+
+
+def tables_over(names: Sequence[str], pictures: Sequence[str]) -> list[str]:
+    """The image folder's tables that lie in these pictures' folders, or above them."""
+    folders = set()
+    for folder in {posixpath.dirname(picture) for picture in pictures}:
+        parts = folder.split("/")
+        folders.update("/".join(parts[:depth]) for depth in range(len(parts) + 1))
+    return [name for name in names if is_metadata(name) and posixpath.dirname(name) in folders]
+
+
+def _is_raw(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in RAW_EXTENSIONS
+
+
+def _photos(pictures: list[str], names: Sequence[str], split: Split | None, remarks: Remarks) -> list[str]:
+    """The pictures to train on: those of the split, without masks and previews."""
+    others = dict(by_products(pictures, names))
+    if others and len(others) == len(pictures):
+        remarks.add(_ONLY_BY_PRODUCTS)
+        others = {}
+    for picture, remark in others.items():
+        remarks.add(remark, printable(picture))
+    photos = [picture for picture in pictures if picture not in others]
+    if not split:
+        return photos
+    # A picture that is named like a split, such as `train.jpg`, says nothing even in a dataset.
+    is_dataset = any(name == CARD or is_metadata(name) for name in names) and any(
+        picture.lower().startswith(("train/", "data/train/")) for picture in photos
+    )
+    return names_if_split(photos, split, remarks, is_dataset=is_dataset)
+
+
+def _with_repeats(samples: list[FolderSample], own_folder: str, remarks: Remarks) -> list[FolderSample]:
+    """The samples, with the repeats and the default caption of the `10_name` folders that they lie in."""
+    repeated = []
+    for sample in samples:
+        folder = numbered_folder(sample.picture, own_folder)
+        if folder and folder.is_cameras:
+            remarks.add(_CAMERA, folder.name)
+        elif folder:
+            sample = replace(sample, repeats=folder.repeats, folder_caption=printable(folder.caption))
+            if folder.repeats > 1:
+                fact = f"By their folder's name, pictures have {folder.repeats} repeats in each epoch"
+                remarks.add(Remark(fact, "picture", "If that is not meant, rename it."), printable(folder.name))
+        repeated.append(sample)
+    return repeated
+
+
+def _layout(samples: list[FolderSample], tables: list[str]) -> str:
+    if tables:
+        return "a Hugging Face image folder"
+    if find_project({posixpath.dirname(sample.picture) for sample in samples}):
+        return "kohya's project folder"
+    return "kohya's numbered folders" if any(sample.folder_caption for sample in samples) else PLAIN_FOLDER

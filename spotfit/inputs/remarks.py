@@ -67,8 +67,11 @@ class Remarks:
     def examples(self, remark: Remark) -> list[str]:
         return self._examples.get(remark, [])
 
+    def __iter__(self) -> Iterator[Remark]:
+        return iter(list(self._counts))
+
     def about(self, topic: Topic) -> Iterator[Remark]:
-        return (remark for remark in list(self._counts) if remark.topic == topic)
+        return (remark for remark in self if remark.topic == topic)
 
     def sentence(self, remark: Remark) -> str:
         """The remark in words, as in `Masks are not trained as photos (2 files: a-mask.png, b-mask.png).`"""

@@ -1,9 +1,10 @@
 """Shards, the units that data is fetched and shuffled in, and how a recipe's sources become a list of them."""
 
 import glob
+import math
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -13,7 +14,6 @@ import xxhash
 from braceexpand import braceexpand
 
 from spotfit.errors import SpotfitError, did_you_mean, first_few
-from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
 from spotfit.inputs.folder_contents import FolderSample
 from spotfit.inputs.limits import MAX_SHARDS
 from spotfit.inputs.pack_folder import refuse_half_a_pack
@@ -24,6 +24,7 @@ from spotfit.storage.files import File, exists, list_files
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.patterns import split_pattern
 
+PICTURES_IN_A_PART = 1000
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zstd?|lz4))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 
 
@@ -61,7 +62,8 @@ class Shard:
     def reading(self) -> tuple[object, ...]:
         """What decides its samples, beside its bytes and the recipe. It is the same on every machine."""
         tables = [(table.file.name, table.file.size) for table in self.tables]
-        return self.split, self.as_first_read, tables, xxhash.xxh3_64_hexdigest(ascii(self.pictures).encode())
+        samples = ascii([tuple(vars(sample).values()) for sample in self.pictures])
+        return self.split, self.as_first_read, tables, xxhash.xxh3_64_hexdigest(samples.encode())
 
     def local_paths(self) -> list[Path]:
         """The files on this machine that hold the shard's samples."""
@@ -80,17 +82,20 @@ class Listing:
     remarks: Remarks = field(default_factory=Remarks)
     is_inferred: bool = False
     """Whether the layout is another tool's, which the files' names gave away. Users are warned of that guess."""
+    other_tables: list[str] = field(default_factory=list)
+    """The paths of files among pictures that look like tables. They are unused, unless one is `data.metadata`."""
 
 
 ListLocation = Callable[[str, dict[str, str], str], Listing]
 
 
-def list_sources(sources: Sequence[str], revisions: dict[str, str], key: str, find: ListLocation) -> list[Listing]:
-    """The listing of each source. `find` gives that of one location, once its braces are expanded."""
-    listings = [_listing_of(source, revisions, key, find) for source in sources]
+def number_sources(listings: list[Listing], key: str, *, as_first_read: bool = False) -> None:
+    """Marks each shard with its source and how it is to be read. It refuses one that is listed twice."""
     seen = set()
     for number, listing in enumerate(listings):
-        listing.shards = [replace(shard, source=number, split=split_for(key)) for shard in listing.shards]
+        listing.shards = [
+            replace(shard, source=number, split=split_for(key), as_first_read=as_first_read) for shard in listing.shards
+        ]
         for shard in listing.shards:
             identity = (shard.file.url, shard.part, shard.pictures[0].key if shard.pictures else "")
             if identity in seen:
@@ -98,7 +103,6 @@ def list_sources(sources: Sequence[str], revisions: dict[str, str], key: str, fi
             seen.add(identity)
     for folder in {os.path.dirname(shard.name) for shard in shards_in(listings) if shard.file.is_local}:
         refuse_half_a_pack(Path(folder), key)
-    return listings
 
 
 def shards_in(listings: Iterable[Listing]) -> list[Shard]:
@@ -120,13 +124,13 @@ def expand_braces(location: str) -> list[str]:
     return [folder + path for path in paths]
 
 
-def _listing_of(pattern: str, revisions: dict[str, str], key: str, find: ListLocation) -> Listing:
+def list_source(pattern: str, revisions: dict[str, str], key: str, find: ListLocation) -> Listing:
     """The listing of one source. Every path that its braces name must exist."""
 
     def listing_at(path: str) -> Listing:
         return find(path, revisions, key)
 
-    paths = expand_braces(str(demo_shards()) if pattern == DEMO_SOURCE else pattern)
+    paths = expand_braces(pattern)
     if len(paths) > 1 and scheme_of(pattern) not in ("", "http", "https"):
         # One listing for all, not a request for each: the Hub counts them.
         folder = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 (commonpath would drop a slash of ://)
@@ -146,6 +150,7 @@ def _listing_of(pattern: str, revisions: dict[str, str], key: str, find: ListLoc
     for listing in found:
         whole.remarks.update(listing.remarks)
         whole.is_inferred |= listing.is_inferred
+        whole.other_tables += listing.other_tables
     return whole
 
 
@@ -153,7 +158,7 @@ def _nothing_at(paths: list[str], key: str) -> SpotfitError:
     """The error for paths that hold no data."""
     names = first_few(map(without_secrets, paths), 3)
     if os.path.isdir(paths[0]):
-        return SpotfitError(f"{key}: {names} holds no pictures, tar shards or Parquet files.\nName a folder that does.")
+        return SpotfitError(f"{key}: {names} is empty.\nName the folder that holds the data.")
     siblings = [] if scheme_of(paths[0]) else glob.glob(glob.escape(os.path.dirname(paths[0])) + "/*")
     hint = did_you_mean(os.path.basename(paths[0]), map(os.path.basename, siblings))
     return SpotfitError(f"{key}: {names} does not exist.{hint}\nCorrect the path. It is relative to the recipe.")
@@ -161,6 +166,17 @@ def _nothing_at(paths: list[str], key: str) -> SpotfitError:
 
 def is_tar_name(name: str) -> bool:
     return bool(_TAR.search(name))
+
+
+def is_named_outright(location: str, files: list[File]) -> bool:
+    """Whether the location that listed these files is the name of the only one, and not a folder or a pattern."""
+    return len(files) == 1 and without_secrets(location).endswith(files[0].name.rpartition("/")[2])
+
+
+def folder_parts(root: str, samples: list[FolderSample], tables: tuple[FolderTable, ...] = ()) -> list[Shard]:
+    """A folder's samples as shards. They are dealt like cards, so that each part is a fair sample of all subjects."""
+    parts = math.ceil(len(samples) / PICTURES_IN_A_PART)
+    return [replace(folder_part(root, part, tuple(samples[part::parts])), tables=tables) for part in range(parts)]
 
 
 def folder_part(root: str, part: int, pictures: tuple[FolderSample, ...]) -> Shard:

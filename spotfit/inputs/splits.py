@@ -4,7 +4,7 @@ The user's side has no `datasets`, so its rules are restated here, and a test ho
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from spotfit.inputs.remarks import Remark, Remarks
@@ -41,19 +41,51 @@ def find_splits(names: Sequence[str], *, by_file_name: bool = True) -> dict[str,
     return {}
 
 
+def pick_split(there: Collection[str], split: Split) -> str | None:
+    """Which of a dataset's splits is meant. Validation falls back on test, and `train_sft` counts as train."""
+    for choice in ("validation", "test") if split == "validation" else ("train",):
+        if choice in there:
+            return choice
+        if alike := next((name for name in there if _IN_FILE[choice].search(name)), None):
+            return alike
+    return None
+
+
+def left_out_of(chosen: str) -> Remark:
+    """The remark on the files that are not in the chosen split."""
+    advice = "To be scored on another split, name the same source in data.validation." if chosen == "train" else ""
+    return Remark(f"Only the {chosen} split is used, and the rest is left out", "file", advice)
+
+
 def names_in_split(names: Sequence[str], split: Split, remarks: Remarks, *, by_file_name: bool = True) -> list[str]:
     """The names that belong to the wanted split, or all of them if they show no splits. The rest are remarked on.
 
     The names are relative to the source. Without `by_file_name`, only folders mark a split.
     """
     splits = find_splits(names, by_file_name=by_file_name)
-    choices = ("validation", "test") if split == "validation" else ("train",)
-    chosen = next((each for each in choices if each in splits), None)
-    if not chosen:
+    if not (chosen := pick_split(splits, split)):
         return list(names)
     kept = set(splits[chosen])
-    left_out = Remark(f"Only the {chosen} split is used, and the rest is left out", "file")
     for name in names:
         if name not in kept:
-            remarks.add(left_out, name)
+            remarks.add(left_out_of(chosen), name)
     return splits[chosen]
+
+
+def names_if_split(names: Sequence[str], split: Split, remarks: Remarks, *, is_dataset: bool) -> list[str]:
+    """As `names_in_split`, for a folder that may not be a dataset at all, where `train` can mean a railway's.
+
+    There it takes two splits to leave anything out, or a folder for validation or testing.
+    """
+    in_folders = find_splits(names, by_file_name=False)
+    splits = in_folders or find_splits(names)
+    named = {name for members in splits.values() for name in members}
+    if pick_split(splits, split):
+        is_split = is_dataset or (len(splits) > 1 and (bool(in_folders) or 2 * len(named) > len(names)))
+        return names_in_split(names, split, remarks) if is_split else list(names)
+    if split == "validation" or not in_folders or len(named) == len(names):
+        return list(names)
+    kept_apart = Remark("Validation and test folders are left out", "file", "To use one, name it as a source.")
+    for name in sorted(named):
+        remarks.add(kept_apart, name)
+    return [name for name in names if name not in named]

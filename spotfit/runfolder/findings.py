@@ -64,7 +64,10 @@ class Findings(BaseModel):
     estimated: bool = False
     """The counts are scaled up from the shards that were read. `skipped` lists only theirs."""
     samples_per_second: float | None = None
+    sources: list[str] = []
+    """A line on each source: its layout, where its captions or texts come from, and its repeats."""
     warnings: list[str] = []
+    """All that was guessed, ignored or left out."""
     refusal: str | None = None
     """Why training would stop on this data."""
     sheet: str = ""

@@ -86,9 +86,8 @@ class RunFolder(Commits):
             if any(name not in (LOCK, ".DS_Store") for name in self.store.names()):
                 raise SpotfitError(f"{self.location} holds files that are not a run's.\nChoose another `name`.")
             return None
-        status = self.read_status()
-        if not self.signs_of_progress() and (status is None or status.state != "running"):
-            return None  # a start that never trained a step binds nothing
+        if not self._has_begun():
+            return None
         stored = followed_to(recipe, *stored)
         if changes := altering_changes(stored[0], recipe):
             listed = "".join(f"\n  {change}" for change in changes)
@@ -97,6 +96,16 @@ class RunFolder(Commits):
                 "Put them back to resume it, or choose another `name` for a new run."
             )
         return stored
+
+    def is_as_first_read(self) -> bool:
+        """Whether a run here began with the first release's reading of its data, which it then keeps."""
+        stored = self.read_recipe()
+        return bool(stored and stored[1].as_first_read and self._has_begun())
+
+    def _has_begun(self) -> bool:
+        """Whether the stored recipe binds later starts. That of a start which never trained a step does not."""
+        status = self.read_status()
+        return bool(self.signs_of_progress()) or (status is not None and status.state == "running")
 
     def read_status(self) -> Status | None:
         """The run's last status, or None if that is missing or damaged."""

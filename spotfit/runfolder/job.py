@@ -27,6 +27,8 @@ class Inspection(BaseModel):
     """Reads all of the data, where it would otherwise take a sample."""
     glance: bool = False
     """Reads one shard of each source, and decodes only a few pictures of it."""
+    as_first_read: bool = False
+    """Reads the data as a run does that began with the first release."""
 
 
 class Job(BaseModel):

@@ -20,7 +20,7 @@ def followed_to(recipe: Recipe, stored: Recipe, frozen: Frozen) -> tuple[Recipe,
     for before, after in zip((old, *old.parents), (new, *new.parents), strict=False):
         moved = Recipe.model_validate(_replaced(stored.model_dump(mode="json"), before, after))
         if not altering_changes(moved, recipe):
-            files = _replaced(frozen.model_dump(include={"shards", "metadata"}), before, after)
+            files = _replaced(frozen.model_dump(include={"shards", "metadata", "tables"}), before, after)
             return moved, Frozen.model_validate(frozen.model_dump() | files)
     return stored, frozen
 

@@ -10,6 +10,7 @@ from spotfit.masking import masked, without_secrets
 from spotfit.storage.locations import scheme_of
 
 FORMAT = 1
+FIRST_READING, READING = 1, 2
 METRICS = "metrics.jsonl"
 SAMPLES_SEEN = "samples-seen.jsonl"
 SKIPPED = "skipped.jsonl"
@@ -58,11 +59,21 @@ class Frozen(BaseModel):
     is_multi_label: bool = False
     dataset_revisions: dict[str, str] = {}
     metadata: FrozenFile | None = None
+    tables: list[FrozenFile] = []
+    """Those that were found among the pictures, such as `metadata.jsonl`."""
+    reading: int = FIRST_READING
+    """The rules by which the sources were listed."""
     shards: list[FrozenFile]
+
+    @property
+    def as_first_read(self) -> bool:
+        return self.reading == FIRST_READING
 
     def checksum(self) -> str:
         """Of the values that steer a resume, and that nothing outside the run could show to be damaged."""
-        values = (self.window, self.steps_per_epoch, self.repeats, self.labels, self.is_multi_label)
+        values = [self.window, self.steps_per_epoch, self.repeats, self.labels, self.is_multi_label]
+        if not self.as_first_read:
+            values.append(self.reading)
         return xxhash.xxh3_64_hexdigest(json.dumps(values).encode())
 
 

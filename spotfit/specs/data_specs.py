@@ -6,13 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
+from spotfit.inputs.first_reading import first_listing, first_pictures, first_texts
 from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 from spotfit.inputs.picture_sources import list_pictures
-from spotfit.inputs.shards import Listing, Shard, list_sources, shards_in
+from spotfit.inputs.shards import Listing, ListLocation, Shard, list_source, number_sources, shards_in
 from spotfit.inputs.text_files import find_text_files, list_texts
 from spotfit.recipe.schema import Source
 from spotfit.storage.transfers import read_head
@@ -48,18 +51,40 @@ class DataSpec(ABC):
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         """What lies at one path, glob or address. `key` is the recipe's key, which decides the split."""
 
+    def lister(self, source: Source, as_first_read: bool) -> ListLocation:
+        """The function that lists this source's locations."""
+        return self.listing_at
+
     def listings(
-        self, sources: Sequence[Source], revisions: dict[str, str] | None = None, key: str = "data.source"
+        self,
+        sources: Sequence[Source],
+        revisions: dict[str, str] | None = None,
+        key: str = "data.source",
+        *,
+        as_first_read: bool = False,
     ) -> list[Listing]:
-        """What lies at each source. `revisions` pins the Hub's datasets, and receives those that it lacks."""
-        paths = [source.path for source in sources]
-        return list_sources(paths, {} if revisions is None else revisions, key, self.listing_at)
+        """What lies at each source. `revisions` pins the Hub's datasets, and receives those that it lacks.
+
+        `as_first_read` is for a run that began with the first release, and keeps the files that it began with.
+        """
+        revisions = {} if revisions is None else revisions
+        listings = []
+        for source in sources:
+            path = str(demo_shards()) if source.path == DEMO_SOURCE else source.path
+            listings.append(list_source(path, revisions, key, self.lister(source, as_first_read)))
+        number_sources(listings, key, as_first_read=as_first_read)
+        return listings
 
     def shards(
-        self, sources: Sequence[Source], revisions: dict[str, str] | None = None, key: str = "data.source"
+        self,
+        sources: Sequence[Source],
+        revisions: dict[str, str] | None = None,
+        key: str = "data.source",
+        *,
+        as_first_read: bool = False,
     ) -> list[Shard]:
         """Every shard of the sources."""
-        return shards_in(self.listings(sources, revisions, key))
+        return shards_in(self.listings(sources, revisions, key, as_first_read=as_first_read))
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         """Refuses files that are plainly of another kind. It serves where the trainer is not installed."""
@@ -74,6 +99,11 @@ class PictureFiles(DataSpec):
 
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         return list_pictures(location, revisions, key)
+
+    def lister(self, source: Source, as_first_read: bool) -> ListLocation:
+        # Whoever gives the folder `10_name` its repeats or its caption in the recipe does not mean both to count.
+        now = partial(list_pictures, own_name_counts=source.repeats == 1 and not source.caption)
+        return partial(first_listing, first_pictures, now) if as_first_read else now
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         first_of_each_source = {shard.source: shard for shard in reversed(shards)}
@@ -96,6 +126,9 @@ class TextFiles(DataSpec):
 
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         return list_texts(location, revisions, key)
+
+    def lister(self, source: Source, as_first_read: bool) -> ListLocation:
+        return partial(first_listing, first_texts, list_texts) if as_first_read else list_texts
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         log.info("The data is there. `spotfit inspect` would check its rows too.")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.inputs.shards import shards_in
 from spotfit.paths import cache_folder
 from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
@@ -12,6 +13,7 @@ from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Inspection
 from spotfit.runfolder.soundness import check_resumable, model_fault, recorded_status
+from spotfit.specs.source_accounts import accounts_of, told_of
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary, scheme_of
 from spotfit.storage.store import NoBucket, open_store
@@ -20,7 +22,7 @@ from spotfit.targets.native import Native
 from spotfit.targets.target import Options
 
 
-def glance_at(recipe: Recipe) -> Findings | None:
+def glance_at(recipe: Recipe, as_first_read: bool = False) -> Findings | None:
     """What the training loader finds in one shard of each source.
 
     It is None if this interpreter lacks the trainer, since installing that only for a glance would take gigabytes.
@@ -29,18 +31,28 @@ def glance_at(recipe: Recipe) -> Findings | None:
     if not native.starts_at_once:
         return None
     with temporary_folder(cache_folder()) as folder:
-        native.run(Inspection(result=f"{folder}/found.json", sheet=f"{folder}/sheet.html", glance=True))
-        return Findings.model_validate(json.loads((folder / "found.json").read_bytes()))
+        result, sheet = folder / "found.json", folder / "sheet.html"
+        native.run(Inspection(result=str(result), sheet=str(sheet), glance=True, as_first_read=as_first_read))
+        return Findings.model_validate(json.loads(result.read_bytes()))
 
 
-def check_sample(recipe: Recipe) -> Findings | None:
-    """Refuses data that would stop the run: by a glance if it can, else by the start of a file."""
+def check_sample(recipe: Recipe, as_first_read: bool = False) -> Findings | None:
+    """Gives the account of the data, and refuses data that would stop the run.
+
+    That takes a glance. Without the trainer, it goes by the files' names and by the start of one.
+    """
     spec = spec_of(recipe)
-    if not spec.has_own_loop and (found := glance_at(recipe)):
+    if not spec.has_own_loop and (found := glance_at(recipe, as_first_read)):
         if found.refusal:
             raise SpotfitError("The data would stop the run, as the warning above says.\nSee `spotfit inspect`.")
         return found
-    spec.data.check_roughly(spec.data.shards(recipe.data.source))
+    listings = spec.data.listings(recipe.data.source, as_first_read=as_first_read)
+    if not spec.has_own_loop:
+        accounts = accounts_of(recipe, recipe.data.source, listings)
+        told = told_of(accounts)
+        told.warnings.extend(change for account in accounts for change in account.changes())
+        told.show()
+    spec.data.check_roughly(shards_in(listings))
     return None
 
 

@@ -6,14 +6,18 @@ from typing import Any
 
 import jinja2
 
-from spotfit.console import log
-from spotfit.inputs.shards import Shard, find_table
+from spotfit.console import counted
+from spotfit.errors import first_few
+from spotfit.inputs.shards import Shard, find_table, shards_in
 from spotfit.masking import masked
 from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.job import Inspection
+from spotfit.specs.source_accounts import told_of_validation
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.store import replacing
+from train.data.data_account import DataAccount
 from train.data.data_kind import kind_of
 
 MOST_REMOTE_BYTES = 2 * 10**9
@@ -22,15 +26,34 @@ MOST_REMOTE_BYTES = 2 * 10**9
 def inspect(recipe: Recipe, inspection: Inspection) -> None:
     """Inspects the recipe's data, and writes the files that `inspection` names."""
     revisions: dict[str, str] = {}
-    shards = spec_of(recipe).data.shards(recipe.data.source, revisions)
+    spec = spec_of(recipe)
+    listings = spec.data.listings(recipe.data.source, revisions, as_first_read=inspection.as_first_read)
+    validation = spec.data.listings(recipe.data.validation, revisions, "data.validation")
+    shards = shards_in(listings)
     table = find_table(recipe.data.metadata, revisions)
     kind = kind_of(recipe, scratch_folder(recipe.compute.scratch), table.file if table else None)
+    kind.account = account = DataAccount(recipe, listings)
     findings, shown = kind.inspect(shards, _chosen(shards, inspection), inspection)
+    told = account.close()
+    if inspection.as_first_read:
+        told.warnings.extend(account.changes())
+    told.warnings.extend(told_of_validation(recipe, validation, listings))
+    told.warnings.extend([*findings.warnings, *_left_out(findings)])
+    told.show(with_sources=inspection.glance)  # `inspect` prints those itself, with its results
+    findings.sources, findings.warnings = told
     findings.sheet = inspection.sheet
-    for warning in findings.warnings:
-        log.warning("%s", warning)
     _write_sheet(Path(inspection.sheet), name=recipe.name, found=findings, **shown)
     Path(inspection.result).write_text(json.dumps(findings.model_dump()), "utf-8")
+
+
+def _left_out(findings: Findings) -> list[str]:
+    """A warning on the samples that are skipped, unless training would stop and has said so."""
+    if not findings.skipped_by_reason or findings.refusal:
+        return []
+    reasons = first_few(f"{count:,} × {reason}" for reason, count in findings.skipped_by_reason.items())
+    about = "About " if findings.estimated else ""
+    skipped = sum(findings.skipped_by_reason.values())
+    return [f"{about}{skipped:,} of {counted(findings.samples, 'sample')} will be skipped: {reasons}."]
 
 
 def _chosen(shards: list[Shard], inspection: Inspection) -> list[int]:

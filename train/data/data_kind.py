@@ -17,6 +17,7 @@ from spotfit.specs.task_spec import spec_of
 from spotfit.storage.files import File
 from train.data.batch_loader import Loader, Pick
 from train.data.batch_plan import Position
+from train.data.data_account import DataAccount
 from train.data.dataset import Dataset, Grouping, Window
 from train.data.formats.archives import raw_mode
 from train.data.index import Indexer
@@ -41,6 +42,8 @@ class DataKind(Grouping):
         self.recipe = recipe
         self.scratch = scratch
         self.table = table
+        self.account: DataAccount | None = None
+        """If it is set, it is told of every shard that a dataset of this kind stages."""
 
     @abstractmethod
     def indexer(self) -> Indexer:
@@ -56,7 +59,8 @@ class DataKind(Grouping):
 
     def dataset(self, shards: list[Shard], data: Data | None = None, **options: Any) -> Dataset:
         """The shards as the recipe reads them. `data` and `Dataset`'s `options` take the place of its settings."""
-        options = {"seed": self.recipe.train.seed, "batch_size": self.recipe.train.batch_size, **options}
+        train = self.recipe.train
+        options = {"seed": train.seed, "batch_size": train.batch_size, "account": self.account, **options}
         return Dataset(self.indexer(), self, data or self.recipe.data, shards, self.scratch, **options)
 
 

@@ -15,6 +15,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.shards import Shard, is_tar_name
 from spotfit.recipe.schema import Data, Source
 from train.data.batch_plan import Visit, balanced, mixed, plan_batches, plan_windows
+from train.data.data_account import DataAccount
 from train.data.formats.compression import COMPRESSED
 from train.data.index import Indexer
 from train.data.staged_shard import StagedShard
@@ -86,6 +87,7 @@ class Dataset:
         window: int | None = None,
         sources: list[Source] | None = None,
         held_out: bool = False,
+        account: DataAccount | None = None,
     ) -> None:
         """With `held_out` it gives the rows of `data.holdout`, and no others."""
         self.indexer = indexer
@@ -96,6 +98,7 @@ class Dataset:
         self.batch_size = batch_size
         self.sources = sources or data.source
         self.held_out = held_out
+        self.account = account
         self.stager = Stager(indexer, data, self.sources, scratch)
         self.only_batches: int | None = None
         """For a timed trial: every epoch is the first one's first few batches."""
@@ -128,6 +131,13 @@ class Dataset:
 
     def stage(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
         """Brings these shards to this machine and indexes them. Remote ones are fetched side by side."""
+        staged = self._staged(numbers)
+        if self.account:
+            for number, shard in staged.items():
+                self.account.add(number, shard, self.indexer)
+        return staged
+
+    def _staged(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
         wanted = {number: self.shards[number] for number in numbers}
         if shared := self.stager.shared:  # its own come first, since other nodes wait for them
             wanted = dict(sorted(wanted.items(), key=lambda item: not shared.is_mine(item[1])))

@@ -30,6 +30,7 @@ class Monitor:
     ) -> None:
         self.session, self.accelerator, self.dataset, self.progress = session, accelerator, dataset, progress
         self.files: dict[str, IO[str]] = {}
+        self.told = set(session.told)
         self.gpu = GpuSampler(gpu_uuid) if gpu_uuid else None
         self.bottleneck = Bottleneck(on_gpu=bool(gpu_uuid), reads_text=session.recipe.reads_text)
         accelerator.init_trackers(session.recipe.name)
@@ -49,6 +50,7 @@ class Monitor:
         self._append(SKIPPED, (skip | {"reason": masked_once(skip["reason"])} for skip in skips))
 
     def enter_window(self, window: Window) -> None:
+        self._tell_new_remarks(window)
         if window.epoch:
             return
         tally = self.progress.tally
@@ -64,6 +66,16 @@ class Monitor:
         if window.is_last and (note := self.dataset.indexer.unused_rows_note(tally.matched_rows)):
             log.info("%s", note)
         self.report()
+
+    def _tell_new_remarks(self, window: Window) -> None:
+        """Warns of what this window is the first to show. A run of the first release is also told of changes."""
+        for shard in window.first_visits:
+            is_told = {"warning": window.epoch == 0, "change": shard.shard.as_first_read}
+            remarks = shard.notes.remarks
+            for remark in remarks:
+                if is_told.get(remark.topic) and remark.fact not in self.told:
+                    self.told.add(remark.fact)
+                    log.warning("%s: %s", shard.shard.name, remarks.sentence(remark))
 
     def _count_faults(self, batch: Batch, faults: dict[int, str]) -> None:
         """Counts the samples that have failed to load for the first time, in whichever epoch."""

@@ -11,24 +11,23 @@ from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Recipe, Source
-from spotfit.runfolder.records import Frozen, FrozenFile
+from spotfit.runfolder.records import READING, Frozen, FrozenFile
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.files import local_file
 from train.data.batch_loader import Pick
 from train.data.data_kind import DataKind
-from train.data.dataset import Dataset
+from train.data.dataset import Dataset, Window
 from train.data.skips import Tally
 
 MOST_BYTES_HASHED = 4 * 10**9
 
 
-def freeze(kind: DataKind, dataset: Dataset, table: Shard | None) -> Frozen:
+def freeze(kind: DataKind, dataset: Dataset, window: Window, table: Shard | None) -> Frozen:
     """What the first start fixes about the data.
 
-    It stages and checks the first window, so that bad data is refused before a run folder exists.
+    It checks the first `window`, so that bad data is refused before a run folder exists.
     """
     recipe, windows = kind.recipe, dataset.windows(0)
-    window = dataset.open(0, 0, windows)
     dataset.indexer.check_together((shard.rows, shard.notes) for shard in window.shards.values())
     tally = Tally()
     for shard in window.first_visits:
@@ -54,6 +53,8 @@ def freeze(kind: DataKind, dataset: Dataset, table: Shard | None) -> Frozen:
         steps_per_epoch=steps_per_epoch,
         schedule_steps=recipe.train.steps or recipe.train.epochs * steps_per_epoch,
         repeats=max(1.0, len(window.row_of) / max(1, usable)),
+        reading=READING,
+        tables=[_frozen_file(each, each.file.size <= MOST_BYTES_HASHED) for each in _found_tables(dataset.shards)],
         shards=[_frozen_file(shard, hashes) for shard in dataset.shards],
         metadata=_frozen_file(table, table.file.size <= MOST_BYTES_HASHED) if table else None,
     )
@@ -73,6 +74,12 @@ def warn_if_short(recipe: Recipe, frozen: Frozen) -> None:
         )
 
 
+def _found_tables(shards: Sequence[Shard]) -> list[Shard]:
+    """The tables that lie among these shards' pictures."""
+    tables_of_each_source = {shard.source: shard.tables for shard in shards}.values()
+    return [Shard(table.file, 0) for tables in tables_of_each_source for table in tables]
+
+
 def _frozen_file(shard: Shard, with_digest: bool) -> FrozenFile:
     file = shard.file
     return FrozenFile(
@@ -87,7 +94,7 @@ def _frozen_file(shard: Shard, with_digest: bool) -> FrozenFile:
 def _digest(shard: Shard) -> str | None:
     if not shard.file.is_local:
         return None
-    digest = xxhash.xxh3_128(repr(shard.pictures).replace(", namesake=None", "").encode())
+    digest = xxhash.xxh3_128(repr(shard.pictures).encode())
     for path in filter(Path.is_file, shard.local_paths()):
         try:
             with path.open("rb") as file:
@@ -105,7 +112,7 @@ def with_frozen_splits(frozen: Frozen, shards: list[Shard], sources: Sequence[So
         if glob.has_magic(source.path) and os.path.isdir(source.path):
             inside = (file.name for file in frozen.shards if Path(file.name).is_relative_to(source.path))
             names = [name for name in inside if name not in listed and os.path.isfile(name)]
-            others += [Shard(local_file(name), source=number) for name in names]
+            others += [Shard(local_file(name), source=number, as_first_read=True) for name in names]
     if not others:
         return shards
     log.warning("This run began with %s in its data, and goes on with it.", first_few(each.name for each in others))
@@ -115,8 +122,10 @@ def with_frozen_splits(frozen: Frozen, shards: list[Shard], sources: Sequence[So
 
 def check_unchanged(frozen: Frozen, shards: Sequence[Shard], table: Shard | None, run: str) -> None:
     """Refuses to resume on data that differs from what the first start froze."""
-    before = {(file.name, file.part): file for file in [*frozen.shards, *filter(None, [frozen.metadata])]}
-    now = {(shard.name, shard.part): shard for shard in [*shards, *filter(None, [table])]}
+    before = {
+        (file.name, file.part): file for file in [*frozen.shards, *frozen.tables, *filter(None, [frozen.metadata])]
+    }
+    now = {(shard.name, shard.part): shard for shard in [*shards, *_found_tables(shards), *filter(None, [table])]}
 
     def differs(old: FrozenFile, new: Shard) -> bool:
         return old.size != new.file.size or (

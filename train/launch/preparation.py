@@ -8,14 +8,18 @@ from pkgutil import resolve_name
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.inputs.shards import shards_in
 from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job, run_id
 from spotfit.runfolder.records import QUOTE, Frozen
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
+from spotfit.specs.source_accounts import told_of_validation
 from spotfit.storage.locks import take_lock
-from train.data.data_kind import kind_of
+from train.data.batch_plan import Position
+from train.data.data_account import DataAccount
+from train.data.data_kind import DataKind, kind_of
 from train.engine.checkpoints import fetch_newest, restore_logs
 from train.gpu.preflight import find_hardware
 from train.launch.frozen_data import freeze, warn_if_short
@@ -33,7 +37,10 @@ class Preparation:
         self.run, self.spec, self.frozen = state.run, state.spec, state.frozen
         self.shards, self.table, self.revisions = state.shards, state.table, state.revisions
         self.scratch = scratch_folder(self.recipe.compute.scratch)
-        self.validation = self.spec.data.shards(self.recipe.data.validation, self.revisions, "data.validation")
+        self.validation = self.spec.data.listings(
+            self.recipe.data.validation, self.revisions, "data.validation", as_first_read=state.as_first_read
+        )
+        self.account = DataAccount(self.recipe, state.listings)
         self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)
         self.model = self._find_model()
         self.refits = Refits(self.run, self.recipe, self.hardware)
@@ -73,6 +80,8 @@ class Preparation:
             frozen = self._continued(frozen)
             run.write_recipe(recipe, frozen)
             log.info("Resuming %s from step %d.", run.location, progress.step)
+            if frozen.as_first_read and not self.spec.has_own_loop:
+                self._tell_changes(frozen, progress.position)
         logs = run.path or self.work / "logs"
         logs.mkdir(exist_ok=True)
         restore_logs(checkpoint, logs)
@@ -83,7 +92,7 @@ class Preparation:
             attempt=attempt,
             model=self.model,
             shards=self.shards,
-            validation=self.validation,
+            validation=shards_in(self.validation),
             table=table,
             gpus=self.hardware.gpus,
             processes=self.hardware.processes * recipe.compute.nodes,
@@ -93,6 +102,7 @@ class Preparation:
             logs=logs,
             checkpoint=checkpoint,
             progress=progress,
+            told=self.account.facts(),
             refit=refit,
             refit_attempt=refit_attempt,
         )
@@ -107,14 +117,37 @@ class Preparation:
         if self.spec.has_own_loop:
             frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=recipe.train.steps or 0, shards=[])
         else:
-            kind = kind_of(recipe, self.scratch, self.table.file if self.table else None)
+            kind = self._kind()
             dataset = kind.dataset(self.shards)
-            frozen = freeze(kind, dataset, self.table)
+            window = dataset.open(0, 0, dataset.windows(0))
+            told = self.account.close()
+            told.warnings.extend(told_of_validation(recipe, self.validation, self.state.listings))
+            told.show()
+            frozen = freeze(kind, dataset, window, self.table)
             warn_if_short(recipe, frozen)
             self.bytes_read += dataset.stager.traffic.total
         gpu = self.hardware.gpus[0].name if self.hardware.gpus else None
         fixed = {"image": self.job.image, "model_revision": self.model.revision, "gpu": gpu}
         return frozen.model_copy(update=fixed | {"dataset_revisions": self.revisions})
+
+    def _kind(self) -> DataKind:
+        kind = kind_of(self.recipe, self.scratch, self.table.file if self.table else None)
+        kind.account = self.account
+        return kind
+
+    def _tell_changes(self, frozen: Frozen, position: Position) -> None:
+        """Tells a run of the first release how its data is read now, as far as the window that it resumes in shows."""
+        dataset = self._kind().dataset(self.shards, window=frozen.window)
+        windows = dataset.windows(position.epoch)
+        dataset.stage(visit.shard for visit in windows[min(position.window, len(windows) - 1)])
+        self.bytes_read += dataset.stager.traffic.total
+        if changes := self.account.changes():
+            log.warning(
+                "%s began with an earlier release, and the reading of its data has changed since:%s\n"
+                "To train on it as `spotfit inspect` shows it, choose another `name`.",
+                self.run.location,
+                "".join(f"\n  {change}" for change in changes),
+            )
 
     def _continued(self, frozen: Frozen) -> Frozen:
         train = self.recipe.train

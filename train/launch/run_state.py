@@ -5,7 +5,7 @@ import time
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.inputs.shards import find_table
+from spotfit.inputs.shards import find_table, shards_in
 from spotfit.paths import scratch_folder
 from spotfit.recipe.changes import changes_the_result
 from spotfit.recipe.schema import Recipe
@@ -36,10 +36,13 @@ class RunState:
         self.stored_recipe = stored[0] if stored else None
         self.frozen = stored[1] if stored else None
         self.revisions = dict(self.frozen.dataset_revisions) if self.frozen else {}
-        self.shards = self.spec.data.shards(recipe.data.source, self.revisions)
+        self.as_first_read = bool(self.frozen and self.frozen.as_first_read)
+        self.listings = self.spec.data.listings(recipe.data.source, self.revisions, as_first_read=self.as_first_read)
+        self.shards = shards_in(self.listings)
         self.table = find_table(recipe.data.metadata, self.revisions)
         if self.frozen and not self.spec.has_own_loop:
-            self.shards = with_frozen_splits(self.frozen, self.shards, recipe.data.source)
+            if self.as_first_read:
+                self.shards = with_frozen_splits(self.frozen, self.shards, recipe.data.source)
             check_unchanged(self.frozen, self.shards, self.table, self.run.location)
 
     def lock(self) -> None:

@@ -11,8 +11,8 @@ import pytest
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.packer import pack
-from spotfit.inputs.picture_sources import list_pictures
-from spotfit.inputs.shards import list_sources
+from spotfit.recipe.schema import Source
+from spotfit.specs.data_specs import PictureFiles
 from tests.support import data, runs
 
 # The real command, which waits for its stdin before the third time that Python raises an audit event for a path.
@@ -59,7 +59,7 @@ def test_what_a_killed_pack_leaves_is_never_data_and_goes_with_the_next(moment):
         process.kill()
     for source in (str(OUT), f"{OUT}/*.tar", f"{OUT}/.*/*"):
         with pytest.raises(SpotfitError, match=r"holds no pictures|does not exist|`pack` did not end"):
-            list_sources([os.path.abspath(source)], {}, "data.source", list_pictures)
+            PictureFiles().shards([Source(path=os.path.abspath(source))])
     pack(Path("photos"), OUT)
     assert sorted(os.listdir(OUT)) == [".mine", "000000.tar", "notes.partial"]
     assert runs.inspected(f"data.source={OUT}").usable == 4

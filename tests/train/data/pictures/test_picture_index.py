@@ -117,7 +117,7 @@ def test_a_sample_is_a_shard_and_a_key():
 def test_a_shard_that_is_cut_short_gives_its_whole_samples(compress):
     content = data.tar("shards/cut.tar", data.pairs("abc")).read_bytes()
     Path("shards/cut.tar").write_bytes(compress(content)[: content.index(b"c.jpg") + 700])
-    (warning,) = inspected().warnings
+    warning = inspected().warnings[0]
     assert "cut.tar is cut short" in warning
     assert captions_seen() == expect("ab")
 
