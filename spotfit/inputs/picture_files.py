@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from spotfit.errors import BadSample
+from spotfit.inputs.cut_pictures import made_whole
 from spotfit.inputs.jpeg_xl import is_jpeg_xl, jpeg_xl_size
 from spotfit.inputs.limits import MAX_PIXELS
 
@@ -138,8 +139,29 @@ def _late_png_exif(file: IO[bytes]) -> bytes | None:
 def decode_upright(content: bytes, header: Header, at_least: tuple[int, int] | None = None) -> Image.Image:
     """The picture, upright, as 8-bit sRGB on white.
 
-    A JPEG may come smaller than it is stored, down to the size `at_least`, which is much faster.
+    A JPEG may come smaller than it is stored, down to the size `at_least`, which is much faster. A file that
+    lacks only its last bytes is decoded too.
     """
+    try:
+        return _decoded(content, header, at_least)
+    except BadSample:
+        if whole := made_whole(content):
+            return _decoded(whole, header, at_least)
+        raise
+
+
+def needs_an_end(content: bytes, header: Header) -> bool:
+    """Whether the picture can be decoded only because `decode_upright` makes up for its last bytes."""
+    if not made_whole(content):
+        return False
+    try:
+        _decoded(content, header, None)
+    except BadSample:
+        return True
+    return False
+
+
+def _decoded(content: bytes, header: Header, at_least: tuple[int, int] | None) -> Image.Image:
     with _opened(io.BytesIO(content)) as image:
         if at_least:
             image.draft(None, (at_least[1], at_least[0]) if header.orientation > 4 else at_least)

@@ -101,6 +101,22 @@ def test_a_picture_that_is_cut_short_is_a_bad_sample(kind):
         seen(content[: len(content) // 2])
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("JPEG", {}), ("JPEG", {"progressive": True}), ("JPEG", {"restart_marker_blocks": 1}), ("PNG", {})],
+)
+def test_a_picture_may_lack_its_last_bytes_but_no_more(kind, options):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8))
+    content = encoded(noise.resize((128, 128)), kind, **options)
+    whole = seen(content, (128, 128))
+    for lacking in (1, 2, 3, 40):
+        assert np.array_equal(seen(content[:-lacking], (128, 128))[:110], whole[:110])
+    ends_of_parts = [at for at in range(len(content) * 3 // 4) if content[at : at + 2] in (b"\xff\xda", b"\xff\xd3")]
+    for length in (len(content) * 3 // 4, *ends_of_parts):
+        with pytest.raises(BadSample):
+            seen(content[:length])
+
+
 def test_a_long_strip_is_cropped_at_its_centre():
     strip = Image.new("RGB", (20_000, 2), "red")
     strip.paste("blue", (9_000, 0, 11_000, 2))
