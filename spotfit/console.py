@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import re
 import signal
 import sys
@@ -13,6 +14,7 @@ from typing import Any, TextIO
 
 from spotfit.errors import SpotfitError, explain_os_error
 from spotfit.masking import masked
+from spotfit.terminal import terminal
 
 log = logging.getLogger("spotfit")
 PLAIN_PROGRESS_SECONDS = 10
@@ -21,17 +23,21 @@ _LAST_WORD = re.compile(rb"(?<!\S)\S*\Z")
 
 
 class _MaskedStream:
-    """A text stream that writes no secret."""
+    """A text stream that writes no secret. If progress is shown in the same place, it keeps clear of that."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, meets_progress: bool) -> None:
+        self.unmasked = stream
+        self._meets_progress = meets_progress
 
     def write(self, text: str) -> int:
-        self._stream.write(masked(text))
+        if self._meets_progress:
+            terminal.write(self.unmasked, masked(text))
+        else:
+            self.unmasked.write(masked(text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        return getattr(self.unmasked, name)
 
 
 class MaskedChunks:
@@ -64,17 +70,17 @@ def mask_output() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, where the locale is not UTF-8
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) and not isinstance(stream, _MaskedStream):
-            setattr(sys, name, _MaskedStream(stream))
+            setattr(sys, name, _MaskedStream(stream, meets_progress=name == "stderr" or stream.isatty()))
 
 
 class _Stderr(logging.Handler):
-    """Prints to whatever `sys.stderr` is at the time, so that messages appear above a live line."""
+    """Prints to whatever `sys.stderr` is at the time, on a line of the message's own."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         try:
-            # Masked here too, since a live line wraps a message before the stream sees it.
-            print(prefix + masked(self.format(record)), file=sys.stderr, flush=True)
+            with terminal.own_line():
+                print(prefix + masked(self.format(record)), file=sys.stderr, flush=True)
         except OSError:  # a closed terminal must not end a run
             return
 
@@ -103,29 +109,38 @@ def plain_errors() -> Iterator[None]:
 @contextmanager
 def live_line() -> Iterator[Callable[[str], None]]:
     """Yields a function that redraws one line on a terminal, and prints it now and then elsewhere."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.live import Live
-        from rich.text import Text
+    can_redraw = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+    with _redrawn_line() if can_redraw else _repeated_line() as show:
+        yield show
 
-        with Live(console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as live:
-            yield lambda text: live.update(Text(masked(text)))
-        return
 
-    shown_at = -float("inf")
-    unshown = ""
+@contextmanager
+def _redrawn_line() -> Iterator[Callable[[str], None]]:
+    latest = ""
 
     def show(text: str) -> None:
-        nonlocal shown_at, unshown
-        unshown = text
+        nonlocal latest
+        latest = text
+
+    with terminal.live_line(getattr(sys.stderr, "unmasked", sys.stderr), lambda: masked(latest)):
+        yield show
+
+
+@contextmanager
+def _repeated_line() -> Iterator[Callable[[str], None]]:
+    shown_at = -float("inf")
+    latest = shown = ""
+
+    def show(text: str) -> None:
+        nonlocal shown_at, latest, shown
+        latest = text
         if time.monotonic() - shown_at >= PLAIN_PROGRESS_SECONDS:
             log.info("%s", text)
-            shown_at = time.monotonic()
-            unshown = ""
+            shown, shown_at = text, time.monotonic()
 
     yield show
-    if unshown:
-        log.info("%s", unshown)
+    if latest != shown:
+        log.info("%s", latest)
 
 
 def count_text(number: float) -> str:

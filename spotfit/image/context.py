@@ -27,6 +27,7 @@ SHARED_PART = (
     "runfolder",
     "specs",
     "storage",
+    "terminal.py",
 )
 """All of `spotfit` that the trainer may import. The image holds no more, so other changes leave its tag alone."""
 

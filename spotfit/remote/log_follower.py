@@ -3,6 +3,7 @@
 from spotfit.console import masked_bytes
 from spotfit.remote.launch_records import Control
 from spotfit.remote.protocol import Heartbeat
+from spotfit.terminal import terminal
 
 TAIL_BYTES = 2000
 
@@ -32,6 +33,5 @@ class LogFollower:
             for part in range(first_part, vm.log_part + 1):
                 shown = self.offset if (vm.number, part) == (self.vm, self.part) else 0
                 text = self.control.log_part(vm.number, part)
-                with open(self.out, "wb", closefd=False) as stream:
-                    stream.write(masked_bytes(text[shown:]))
+                terminal.relay(masked_bytes(text[shown:]), self.out)
                 self.vm, self.part, self.offset = vm.number, part, max(shown, len(text))

@@ -35,6 +35,7 @@ from spotfit.targets.target import (
     job_file,
     pass_on_exit,
 )
+from spotfit.terminal import terminal
 
 SHARED_MEMORY = "8g"  # a limit, not a reservation; NCCL needs more than Docker's 64 MB
 STOP_SECONDS = 600  # `docker stop` waits this long for the save
@@ -164,7 +165,7 @@ class Local:
         with on_stop_signals(send):
             for chunk in self.engine.logs(container, stream=True, follow=True, tail=tail):
                 with contextlib.suppress(OSError):  # a closed terminal must not cut the save short
-                    os.write(2, chunk)
+                    terminal.relay(chunk)
             status = self.engine.wait(container)["StatusCode"]
         with contextlib.suppress(APIError):  # another attached command may have been first
             self.engine.remove_container(container)

@@ -128,6 +128,9 @@ class Native:
                 on_stop_signals(launcher.send_signal),  # it saves first, and a second Ctrl-C ends it at once
             ):
                 launcher.wait()
+        if launcher.returncode < 0:  # it shares this stderr, and a signal has left it no time to end its progress line
+            with contextlib.suppress(OSError):
+                print(file=sys.stderr)
         pass_on_exit(launcher.returncode)
 
 

@@ -12,6 +12,7 @@ import threading
 from typing import IO
 
 from spotfit.console import MaskedChunks
+from spotfit.terminal import terminal
 from train.gpu.gpu_errors import defect_in, is_lost_gpu, reason_for
 from train.session import Outcome
 
@@ -74,7 +75,7 @@ class WorkerOutput:
 
 def _show(output: bytes) -> None:
     with contextlib.suppress(OSError):  # a closed terminal must not end a run
-        os.write(2, output)
+        terminal.relay(output)
 
 
 def _outcome_of_abort(words: str) -> Outcome | None:

@@ -1,11 +1,15 @@
 """A model's files on this machine, from the Hub or from an earlier run. It needs no torch."""
 
+import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
+from spotfit.console import live_line, size_text
 from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locks import locked
@@ -41,7 +45,8 @@ def hub_files(
 
     def fetch() -> dict[str, Path]:
         names = choose(HfApi().list_repo_files(source.location, revision=source.revision))
-        root = snapshot_download(source.location, revision=source.revision, allow_patterns=names)
+        with _bars_as_live_line(source.location) as bars:
+            root = snapshot_download(source.location, revision=source.revision, allow_patterns=names, tqdm_class=bars)
         return {name: Path(root, name) for name in names}
 
     files = with_retries(f"hf://{source.location}", fetch)
@@ -49,3 +54,25 @@ def hub_files(
         partial.write_text(json.dumps(list(files)))
     seal(listing)
     return files
+
+
+@contextmanager
+def _bars_as_live_line(model: str) -> Iterator[type]:
+    """A class for the Hub's progress bars. Its own stack three lines, which any message would be written over."""
+    from huggingface_hub.utils import tqdm
+
+    byte_counters: list[tqdm] = []  # of what is received, and then of what is written
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"file": io.StringIO(), "disable": False})
+            if options.get("unit") == "B":
+                byte_counters.append(self)
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if arrived := max((each.n for each in byte_counters), default=0):
+                total = max(arrived, byte_counters[-1].total or 0)
+                show(f"Downloading {model}: {size_text(arrived)} of {size_text(total)}")
+
+    with live_line() as show:
+        yield Bar
