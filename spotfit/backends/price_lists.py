@@ -22,7 +22,7 @@ from spotfit.backends.backend_registry import BACKENDS, backend_class, backend_c
 from spotfit.backends.catalogue import is_catalogue_local
 from spotfit.backends.machine_kinds import Machine
 from spotfit.errors import SpotfitError
-from spotfit.inputs.text_encodings import decode_text
+from spotfit.inputs.text_encodings import read_settings_text
 from spotfit.paths import cache_folder
 from spotfit.planning.cards import Card, card_named
 from spotfit.planning.host_needs import Host
@@ -208,7 +208,7 @@ def _own_rows(named: str | None) -> list[PriceRow]:
         return []
     fix = "Write a list, as in `- {instance: my-pc, gpu: RTX4090, gpus: 2, price_per_hour: 0.7}`."
     try:
-        entries = yaml.safe_load(decode_text(path.read_bytes())) or []
+        entries = yaml.safe_load(read_settings_text(path)) or []
         rows = [PriceRow.model_validate({"source": str(path), **entry}) for entry in entries]
     except ValidationError as error:
         problem = error.errors()[0]

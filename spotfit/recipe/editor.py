@@ -1,5 +1,6 @@
 """Edits to a recipe's file that set keys, and leave every other character as it was."""
 
+import codecs
 import json
 import shutil
 from pathlib import Path
@@ -16,6 +17,8 @@ def set_in_file(path: Path, settings: dict[str, Any]) -> None:
     """Sets keys of the form `section.name` in the file. It writes nothing unless the result reads as intended."""
     content = path.read_bytes()
     encoding = detect_encoding(content)
+    if content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        encoding += "_be"  # or it would be written back in this machine's byte order
     text = content.decode(encoding)
     wanted = yaml.safe_load(text)
     try:

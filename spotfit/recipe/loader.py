@@ -10,7 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from spotfit.errors import SpotfitError, did_you_mean
-from spotfit.inputs.text_encodings import decode_text
+from spotfit.inputs.text_encodings import read_settings_text
 from spotfit.paths import BUNDLE
 from spotfit.recipe.messages import explain, section_at
 from spotfit.recipe.schema import BASE_MODEL_KEY, NO_MODEL, Recipe
@@ -49,7 +49,7 @@ def load_recipe(named: str | Path | None = None, overrides: Sequence[str] = ()) 
     path = find_recipe(named)
     if path.stat().st_size > MAX_RECIPE_BYTES:
         raise SpotfitError(f"{path} is over {MAX_RECIPE_BYTES >> 20} MB, so it is no recipe.\nName a YAML file.")
-    settings = _parse(decode_text(path.read_bytes()), str(path))
+    settings = _parse(read_settings_text(path), str(path))
     if not isinstance(settings, dict):
         raise SpotfitError(f"{path} holds no `key: value` settings.\nStart from `spotfit init`.")
     if "frozen" in settings:  # a run's own recipe.yaml is a recipe too

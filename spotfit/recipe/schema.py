@@ -1,5 +1,6 @@
 """Every recipe key, with its default and its meaning. docs/recipe.md is generated from this file."""
 
+import codecs
 import contextlib
 import ipaddress
 import re
@@ -9,6 +10,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
+from charset_normalizer.constant import IANA_SUPPORTED
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from spotfit.masking import remember, secrets_in
@@ -47,6 +49,16 @@ def _not_empty(text: str) -> str:
     if not text:
         raise ValueError("is empty, but must name a place")
     return text
+
+
+def _text_codec(name: str) -> str:
+    """The one name, out of an encoding's many, that the decoder knows it by."""
+    with contextlib.suppress(LookupError, ValueError):
+        wanted = codecs.lookup(name).name.removesuffix("-sig")
+        for known in IANA_SUPPORTED:
+            if codecs.lookup(known).name == wanted:
+                return known
+    raise ValueError("must name a text encoding, such as cp1252, cp1251, gbk, big5 or shift_jis")
 
 
 Folded = BeforeValidator(_folded)
@@ -128,7 +140,7 @@ class Data(Section):
     """The table's column that holds the sample's key or file name."""
     image: Text | None = None
     """The column of pictures, in Parquet or Arrow. Default: the only one."""
-    encoding: Text | None = None
+    encoding: Annotated[Text, AfterValidator(_text_codec)] | None = None
     """The encoding of text files that are not Unicode, such as `gbk` or `cp1251`. Default: a guess, and a warning."""
     caption: Text | None = None
     """A template such as `"{title}, {tags}"`. Default: the sample's `.txt`."""

@@ -9,7 +9,7 @@ import xxhash
 
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.inputs.folder_contents import walk
-from spotfit.inputs.text_encodings import decode_text
+from spotfit.inputs.text_encodings import read_settings_text
 from spotfit.masking import masked, masked_arguments, without_secrets
 from spotfit.recipe.schema import Script
 
@@ -53,7 +53,7 @@ def extra_requirements(script: Script) -> list[str]:
     for entry in script.requirements:
         if entry.endswith(".txt") and not os.path.isfile(entry):
             raise SpotfitError(f"script.requirements: {entry} does not exist.\nName a file, or list the packages.")
-        text = decode_text(Path(entry).read_bytes()) if entry.endswith(".txt") else entry
+        text = read_settings_text(Path(entry)) if entry.endswith(".txt") else entry
         lines += filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()))
     for line in lines:
         if masked(without_secrets(line)) != line:

@@ -58,4 +58,4 @@ def _check_is_text(file: TableFile, options: ReadOptions) -> None:
     # A few zero bytes, as a crash leaves them, do not condemn a file that starts like a table.
     is_binary = "\0" in start and not start.startswith(("{", "[")) and not find_header(file, options).is_recognised
     if is_binary or start.startswith(_STAND_INS):
-        raise SpotfitError(f"{file.name} holds no text data.\nDownload the file itself, as by `git lfs pull`.")
+        raise file.not_text()

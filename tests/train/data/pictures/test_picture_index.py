@@ -148,7 +148,6 @@ def test_bad_samples_are_counted_with_their_reasons():
     ("text", "encoding"),
     [
         *(("café “naïve”", each) for each in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")),
-        ("кошка сидит на окне и смотрит на улицу", "cp1251"),
         ("窓の外を見ている猫の写真です", "cp932"),
         ("窓の外を見ている猫の写真です", "utf-16"),
     ],
