@@ -50,9 +50,9 @@ def doctor(
     _: Context, recipe: str | None = None, set_: Settings = None, on: str | None = None, json: bool = False
 ) -> None:
     """Check Docker, the GPU, logins and the recipe, and name the fix for each fault."""
-    from spotfit.commands.doctor import examine, report
+    from spotfit.commands.doctor import show_checks
 
-    report(examine(recipe, set_ or (), on), as_json=json)
+    show_checks(recipe, set_ or (), on, as_json=json)
 
 
 @task(

@@ -132,9 +132,13 @@ def check_flavour(flavour: Flavour, gpus: Sequence[Gpu]) -> None:
     )
 
 
-def refuse_missing_gpu(gpu: str | None, flavour: str) -> None:
+class NoGpu(SpotfitError):
+    """The recipe asks for a GPU, and this machine shows none."""
+
+
+def refuse_missing_gpu(gpu: str | None, flavour: str, advice: str = NO_GPU_ADVICE) -> None:
     """Refuses settings that ask for a GPU, on a machine that shows none. It never falls back to the CPU."""
     if gpu:
-        raise SpotfitError(f"compute.gpu is {gpu}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+        raise NoGpu(f"compute.gpu is {gpu}, but no GPU is visible.\n{advice}")
     if flavour in BUILDS:
-        raise SpotfitError(f"image.flavour is {flavour}, but no GPU is visible.\n{NO_GPU_ADVICE}")
+        raise NoGpu(f"image.flavour is {flavour}, but no GPU is visible.\n{advice}")

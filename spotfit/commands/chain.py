@@ -25,6 +25,8 @@ class _CommandLine:
     train_flags: dict[str, Any]
     request: "Request | None" = None
     """The result of its checks, once a task has asked for them."""
+    error: SpotfitError | None = None
+    """A fault that has not kept its later tasks from running."""
 
 
 _current: ContextVar[_CommandLine | None] = ContextVar("command line", default=None)
@@ -38,7 +40,10 @@ class Chain(Executor):
         token = _current.set(None)
         try:
             with plain_errors():
-                return super().execute(*tasks)
+                results = super().execute(*tasks)
+                if (line := _current.get()) and line.error:
+                    raise line.error
+                return results
         except KeyboardInterrupt:
             log.error("Stopped.")
             raise SystemExit(EXIT_CTRL_C) from None
@@ -92,6 +97,14 @@ def request_for(
         options = Options(**{name: value for name, value in line.train_flags.items() if value and name in known})
         line.request = checked_request(line.tasks, recipe, overrides or (), on, options)
     return line.request
+
+
+def fail_after(task: str, harmless: str, error: SpotfitError) -> None:
+    """Raises the error of `task`. If nothing but the `harmless` task follows in the chain, that runs first."""
+    line = _current.get()
+    if not line or line.tasks[-2:] != [task, harmless]:
+        raise error
+    line.error = error
 
 
 def forget_request() -> None:

@@ -14,11 +14,12 @@ from spotfit.backends.logins import usable_backends
 from spotfit.backends.machine_choice import MachineChoice, cheapest_backend
 from spotfit.backends.machine_kinds import smallest_machine
 from spotfit.backends.proposals import Demand, find_proposals
+from spotfit.commands.chain import fail_after
 from spotfit.commands.flags import print_json
 from spotfit.commands.target_names import CHEAPEST, LOCAL, NATIVE, SLURM, SSH_PREFIX, target_name
 from spotfit.console import counted, size_text
 from spotfit.errors import SpotfitError, explain_os_error
-from spotfit.gpus import find_gpus, flavour_for
+from spotfit.gpus import NoGpu, find_gpus, flavour_for
 from spotfit.image.container_registry import check_login
 from spotfit.image.engine import connect, engine_errors
 from spotfit.paths import scratch_folder
@@ -27,6 +28,8 @@ from spotfit.recipe.loader import find_recipe
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.ssh_host import addresses_in
 from spotfit.specs.model_lookup import find_model
+from spotfit.specs.source_accounts import accounts_of, told_of, told_of_validation
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
 from spotfit.targets.container_mounts import refuse_unmountable
 from spotfit.targets.native import has_trainer
@@ -46,6 +49,17 @@ class Check:
     state: Literal["ok", "note", "fault"]
     """A note is about something that this recipe and target can do without."""
     message: str
+
+
+def show_checks(recipe_name: str | None, overrides: Sequence[str], on: str | None, *, as_json: bool) -> None:
+    """Makes and prints every check. A fault ends a chain, but lets `inspect` run first if the data can be read."""
+    checks = examine(recipe_name, overrides, on)
+    try:
+        report(checks, as_json=as_json)
+    except SpotfitError as error:
+        if any(check.name in ("recipe", "data") and check.state == "fault" for check in checks):
+            raise
+        fail_after("doctor", "inspect", error)
 
 
 def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -> list[Check]:
@@ -68,6 +82,8 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
     if not recipe:
         return checks
 
+    if idle := spec_of(recipe).idle_settings(recipe):
+        checks.append(Check("settings", "note", "\n".join(idle)))
     if has_docker and recipe.image.registry:
         is_pushed = build in ("auto", "here") if can_build_there else target != NATIVE
         checks.append(_check("registry login", is_pushed, lambda: _registry(recipe)))
@@ -75,20 +91,49 @@ def examine(recipe_name: str | None, overrides: Sequence[str], on: str | None) -
     if chosen in (*BACKENDS, CHEAPEST):
         checks += _backend_checks(recipe, chosen)
     else:
-        checks.append(_check("target", True, lambda: _own_target(recipe, chosen)))
-    checks.append(_check("data", True, lambda: check_data(recipe), "It is there. `spotfit inspect` looks inside."))
+        # Whoever has named no target may yet train elsewhere, as most do who work on a laptop.
+        excused = () if target else (NoGpu,)
+        checks.append(_check("target", True, lambda: _own_target(recipe, chosen), excused=excused))
+    checks += _data_checks(recipe)
     if is_remote:
         return [*checks, _check("model", True, lambda: f"{find_model(recipe).location} can be used.")]
     return [*checks, _check("model and run", True, lambda: check_run_and_model(recipe), f"{recipe.model} can be used.")]
 
 
-def _check(name: str, is_needed: bool, probe: Callable[[], str | None], if_silent: str = "") -> Check:
-    """Runs a probe, which returns what it has found or raises an error with the fix."""
+def _check(
+    name: str,
+    is_needed: bool,
+    probe: Callable[[], str | None],
+    if_silent: str = "",
+    excused: tuple[type[SpotfitError], ...] = (),
+) -> Check:
+    """Runs a probe, which returns what it has found or raises an error with the fix. An `excused` one is a note."""
     try:
         return Check(name, "ok", probe() or if_silent)
     except (SpotfitError, OSError) as error:
         message = explain_os_error(error) if isinstance(error, OSError) else str(error)
-        return Check(name, "fault" if is_needed else "note", message)
+        return Check(name, "fault" if is_needed and not isinstance(error, excused) else "note", message)
+
+
+def _data_checks(recipe: Recipe) -> list[Check]:
+    """Whether the data is there, and what its files' names show."""
+    warnings: list[str] = []
+
+    def sources() -> str:
+        listings = check_data(recipe)
+        if spec_of(recipe).has_own_loop:
+            return "It is there."
+        lines = []
+        if listings:
+            training, validation = listings
+            told = told_of(accounts_of(recipe, recipe.data.source, training))
+            lines += told.sources
+            warnings.extend(warning for warning in told.warnings if warning not in told.sources)
+            warnings.extend(told_of_validation(recipe, validation, training))
+        return "\n".join([*lines, "It is there. `spotfit inspect` looks inside."])
+
+    data = _check("data", True, sources)
+    return [data, Check("data warnings", "note", "\n".join(warnings))] if warnings else [data]
 
 
 def _docker() -> str:

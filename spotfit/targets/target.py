@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from spotfit.backends.backend_registry import BACKENDS
 from spotfit.console import log
 from spotfit.errors import EXIT_INTERRUPTED, SpotfitError, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for, refuse_missing_gpu
@@ -14,7 +15,7 @@ from spotfit.image.builder import Image
 from spotfit.image.engine import EngineDown, connect
 from spotfit.image.public_images import pinned
 from spotfit.image.remote_build import RemoteBuild
-from spotfit.inputs.shards import find_table
+from spotfit.inputs.shards import Listing, find_table
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.runfolder.folder import RunFolder
@@ -27,6 +28,11 @@ from spotfit.storage.temporary import temporary_folder
 
 ENTRY_POINT = ["-m", "train.launch"]
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+NAME_A_TARGET = (
+    f"To train, name a target that has one: --on cheapest, {', '.join(BACKENDS)}, slurm or ssh://user@host.\n"
+    "`spotfit plan` compares the clouds' prices, and `spotfit doctor --on TARGET` checks one.\n"
+    "If this machine has a GPU, check `nvidia-smi`. To train on the CPU, set compute.gpu to none."
+)
 
 
 @dataclass(frozen=True)
@@ -121,14 +127,16 @@ def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
         check_run_and_model(recipe)
 
 
-def check_data(recipe: Recipe) -> None:
-    """Refuses a source or a table that is not there."""
+def check_data(recipe: Recipe) -> tuple[list[Listing], list[Listing]] | None:
+    """Refuses a source or a table that is not there. Returns the listings for training and validation, if it can."""
     # The trainer's environment has every store's library, and checks again.
     with contextlib.suppress(MissingLibrary):
         revisions: dict[str, str] = {}
-        spec_of(recipe).data.shards(recipe.data.source, revisions)
-        spec_of(recipe).data.shards(recipe.data.validation, revisions, "data.validation")
+        training = spec_of(recipe).data.listings(recipe.data.source, revisions)
+        validation = spec_of(recipe).data.listings(recipe.data.validation, revisions, "data.validation")
         find_table(recipe.data.metadata, revisions)
+        return training, validation
+    return None
 
 
 def check_run_and_model(recipe: Recipe) -> None:
@@ -146,7 +154,7 @@ def gpus_for(recipe: Recipe, tasks: Collection[str]) -> list[Gpu]:
     gpus = [] if compute.wants_cpu else find_gpus()
     if "train" in tasks and not compute.wants_cpu:
         if not gpus:
-            refuse_missing_gpu(compute.gpu, flavour)
+            refuse_missing_gpu(compute.gpu, flavour, NAME_A_TARGET)
         if flavour != "auto":
             check_flavour(flavour, gpus)
     return gpus

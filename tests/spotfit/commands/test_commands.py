@@ -94,7 +94,7 @@ def test_doctor_fails_only_on_what_the_recipe_needs(spotfit):
     assert [checks[name]["state"] for name in ("docker", "gpu", "trainer", "data")] == ["note", "note", "ok", "ok"]
     assert "start the Docker engine" in checks["docker"]["message"]
     assert "docker, data" in spotfit("doctor --on local --set data.source=gone", ok=False)
-    assert "target" in spotfit("doctor --set compute.gpu=any", ok=False)
+    assert "target" in spotfit("doctor --on native --set compute.gpu=any", ok=False)
 
 
 def test_doctor_checks_the_registry_login(spotfit, engine):
