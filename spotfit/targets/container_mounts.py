@@ -1,5 +1,6 @@
 """What a container on this machine must see. Every path is the same inside as outside."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,11 +9,12 @@ from typing import NamedTuple
 from spotfit.inputs.folder_contents import walk
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Inspection
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
-from spotfit.storage.locations import scheme_of
+from spotfit.storage.locations import MissingLibrary, scheme_of
 from spotfit.storage.patterns import split_pattern
 from spotfit.storage.raw_names import require_utf8
 
@@ -87,13 +89,25 @@ def _locations(recipe: Recipe) -> list[str]:
     return [*sources, *filter(None, [recipe.data.metadata])]
 
 
+def _data_files(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
+    """The local files of the sources, any of which may be a link to another folder."""
+    as_first_read = False
+    if not inspection:
+        with contextlib.suppress(MissingLibrary):
+            as_first_read = RunFolder(recipe.run_location).is_as_first_read()
+    for key, sources in (("data.source", recipe.data.source), ("data.validation", recipe.data.validation)):
+        for source in sources:
+            if not scheme_of(source.path):
+                shards = spec_of(recipe).data.shards([source], key=key, as_first_read=as_first_read)
+                yield from (path for shard in shards for path in shard.local_paths())
+                yield from {Path(table.file.url) for shard in shards for table in shard.tables}
+
+
 def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
     """The local paths that the job reads, and those that links among them lead to."""
     roots = [Path(split_pattern(location)[0]) for location in _locations(recipe) if not scheme_of(location)]
     files = list(roots)
-    for source in (*recipe.data.source, *recipe.data.validation):
-        if not scheme_of(source.path):
-            files += (path for shard in spec_of(recipe).data.shards([source]) for path in shard.local_paths())
+    files += _data_files(recipe, inspection)
     models = [Path(name) for name in (recipe.model, recipe.base_model or "") if os.path.isabs(name)]
     model: ModelSource | None = find_model(recipe) if models and not inspection else None
     while model:

@@ -47,11 +47,10 @@ def check_sample(recipe: Recipe, as_first_read: bool = False) -> Findings | None
             raise SpotfitError("The data would stop the run, as the warning above says.\nSee `spotfit inspect`.")
         return found
     listings = spec.data.listings(recipe.data.source, as_first_read=as_first_read)
-    if not spec.has_own_loop:
-        accounts = accounts_of(recipe, recipe.data.source, listings)
-        told = told_of(accounts)
-        told.warnings.extend(change for account in accounts for change in account.changes())
-        told.show()
+    accounts = [] if spec.has_own_loop else accounts_of(recipe, recipe.data.source, listings)
+    told = told_of(accounts)
+    told.warnings.extend([*spec.idle_settings(recipe), *(change for each in accounts for change in each.changes())])
+    told.show()
     spec.data.check_roughly(shards_in(listings))
     return None
 

@@ -8,6 +8,7 @@ from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.shards import Listing
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.source_accounts import Told, accounts_of, told_of
+from spotfit.specs.task_spec import spec_of
 from train.data.index import Indexer
 from train.data.staged_shard import StagedShard
 
@@ -16,6 +17,7 @@ class DataAccount:
     """Adds up the remarks on each source. A `Dataset` that is given one adds every shard that it stages."""
 
     def __init__(self, recipe: Recipe, listings: Sequence[Listing]) -> None:
+        self.recipe = recipe
         self.sources = accounts_of(recipe, recipe.data.source, listings)
         self.indexer: Indexer | None = None
         self._counted: set[int] = set()
@@ -34,14 +36,15 @@ class DataAccount:
 
     def close(self) -> Told:
         """Draws the conclusions, once all that will be read has been added."""
-        if not self.indexer:
-            return told_of(self.sources)
         everything = Remarks()
         for source in self.sources:
-            self.indexer.conclude(source.remarks)
+            if self.indexer:
+                self.indexer.conclude(source.remarks)
             everything.update(source.remarks)
         told = told_of(self.sources)
-        if all(source.is_whole for source in self.sources):  # a setting may have its effect in a shard that is unread
+        told.warnings.extend(spec_of(self.recipe).idle_settings(self.recipe))
+        # A setting may have its effect in a shard that has not been read.
+        if self.indexer and all(source.is_whole for source in self.sources):
             told.warnings.extend(self.indexer.idle_settings(everything))
         return told
 

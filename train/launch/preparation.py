@@ -12,10 +12,10 @@ from spotfit.inputs.shards import shards_in
 from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job, run_id
-from spotfit.runfolder.records import QUOTE, Frozen
+from spotfit.runfolder.records import QUOTE, READING, Frozen
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
-from spotfit.specs.source_accounts import told_of_validation
+from spotfit.specs.source_accounts import Told, told_of_validation
 from spotfit.storage.locks import take_lock
 from train.data.batch_plan import Position
 from train.data.data_account import DataAccount
@@ -115,7 +115,9 @@ class Preparation:
 
     def _first_start(self, recipe: Recipe) -> Frozen:
         if self.spec.has_own_loop:
-            frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=recipe.train.steps or 0, shards=[])
+            Told([], self.spec.idle_settings(recipe)).show()
+            steps = recipe.train.steps or 0
+            frozen = Frozen(window=1, steps_per_epoch=1, schedule_steps=steps, reading=READING, shards=[])
         else:
             kind = self._kind()
             dataset = kind.dataset(self.shards)
