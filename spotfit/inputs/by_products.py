@@ -14,26 +14,27 @@ PREVIEWS = Remark("Previews and outputs of an earlier run are left out", "pictur
 REGULARISATION = Remark("Regularisation pictures are left out, since they would get the trigger", "picture", _TO_USE)
 
 _KINDS = r"masks?|alpha|mattes?|depth|canny|openpose|seg|segmentations?|control|conditioning|thumbs?|thumbnails?"
+_ANY_KIND = re.compile(f"{_KINDS}|condlabel")
 _ALWAYS_A_MASK = re.compile(r"-(mask|cond)label\d*$")  # OneTrainer's
 _MASK_OF = re.compile(rf"(.+?)[-_. ](?:{_KINDS})[-_]?\d*|(?:{_KINDS})[-_.](.+)")
 _MASK_FOLDER = re.compile(rf"(^|/)([^/]*[-_ ])?({_KINDS})([-_ ](images?|imgs?|maps?|data|\d+))?/")
 _PREVIEW_FOLDER = re.compile(r"(^|/)(sample|preview)s?/")
 # As kohya's scripts, ai-toolkit and OneTrainer name a preview, after its epoch or its step.
 _PREVIEW_NAME = re.compile(r"_e?\d{6}_\d\d(_|$)|__\d{9}_\d+$|training-sample-\d")
-_RUN_FILE = re.compile(r"\.(safetensors|ckpt)$|(^|/)recipe\.yaml$")
+_RUN_FILES = (".safetensors", ".ckpt", "recipe.yaml")
 _EXPORTED = re.compile(r"sample-\d{8}\.png")
 
 
 def by_products(pictures: Sequence[str], files: Sequence[str]) -> Iterator[tuple[str, Remark]]:
     """Each of these pictures that is no photo, with the reason. `files` are all that the folder holds."""
-    project = find_project({posixpath.dirname(name) for name in files})
-    run_folders = {posixpath.dirname(name).lower() for name in files if _RUN_FILE.search(name)}
-    exports = {posixpath.dirname(name) for name in files if posixpath.basename(name) == "samples.jsonl"}
+    project = find_project({name.rpartition("/")[0] for name in files})
+    run_folders = {posixpath.dirname(name).lower() for name in files if name.endswith(_RUN_FILES)}
+    exports = {posixpath.dirname(name) for name in files if name.endswith("/samples.jsonl")}
     masks = _masks(pictures, files)
     for picture in pictures:
-        folder, name = posixpath.split(picture)
+        folder, _, name = picture.rpartition("/")
         # Those that `inspect --export` wrote count only in a subfolder, since they may be named on purpose.
-        is_exported = folder and folder in exports and _EXPORTED.fullmatch(name)
+        is_exported = folder in exports and _EXPORTED.fullmatch(name)
         if is_exported or (project and picture.startswith(project.outputs)) or _is_preview(picture, run_folders):
             yield picture, PREVIEWS
         elif project and picture.startswith(project.regularisation):
@@ -44,7 +45,7 @@ def by_products(pictures: Sequence[str], files: Sequence[str]) -> Iterator[tuple
 
 def _is_preview(picture: str, run_folders: set[str]) -> bool:
     """Whether it lies in a folder such as `samples`, and that lies beside weights or it is named after a step."""
-    stem = posixpath.splitext(picture)[0].lower()
+    stem = picture.rpartition(".")[0].lower()
     if stem.endswith(".preview"):
         return posixpath.dirname(stem) in run_folders
     folder = _PREVIEW_FOLDER.search(stem)
@@ -61,7 +62,9 @@ def _masks(pictures: Sequence[str], files: Sequence[str]) -> set[str]:
     for picture in pictures:
         stem = _stem(picture)
         name = posixpath.basename(stem)
-        if _ALWAYS_A_MASK.search(name):
+        if not _ANY_KIND.search(stem):  # which is far quicker than the patterns
+            photo_names.add(name)
+        elif _ALWAYS_A_MASK.search(name):
             masks.add(picture)
         elif named_after := _MASK_OF.fullmatch(name):
             suspects[picture] = [_stem(named_after[1] or named_after[2]), named_after[1] or named_after[2]]

@@ -25,6 +25,7 @@ from spotfit.storage.transfers import read_head
 WHOLE_HUB_DATASET = re.compile(r"hf://(datasets/)?[^/]+/[^/]+/?")
 TARS = "tar shards"
 _OTHER_SHARDS = {".parquet": "Parquet files", ".arrow": "Arrow files", ".zip": "zip archives"}
+_USUAL_FILES = (".jpg", ".png", ".webp", ".txt")  # quick to rule out, among a million
 MOST_ILLUSTRATIONS = 50
 _ILLUSTRATION = re.compile(r"((assets?|figures?|figs?|docs?|media|static|examples?|samples?|previews?)/.*|[^/]*)", re.I)
 
@@ -133,10 +134,15 @@ def _kind_of(name: str) -> str | None:
     return _OTHER_SHARDS.get(posixpath.splitext(name)[1].lower())
 
 
+def _shards_among(names: list[str]) -> list[str]:
+    return [name for name in names if not name.endswith(_USUAL_FILES) and _kind_of(name)]
+
+
 def _packed(names: list[str]) -> tuple[str, list[str]]:
     """The shards among the files. Of several kinds, which are usually the same data, only the first counts."""
+    shards = _shards_among(names)
     for kind in (TARS, *_OTHER_SHARDS.values()):
-        if packed := [name for name in names if _kind_of(name) == kind]:
+        if packed := [name for name in shards if _kind_of(name) == kind]:
             return kind, packed
     return "", []
 
@@ -148,7 +154,7 @@ def _has_picture_name(name: str) -> bool:
 def _has_photos(names: list[str]) -> bool:
     """Whether there are loose pictures, other than the few that illustrate a dataset's card."""
     pictures = list(filter(_has_picture_name, names))
-    shards = list(filter(_kind_of, names))
+    shards = _shards_among(names)
     is_dataset = CARD in names or any("-of-" in name for name in shards)
     if not pictures or not is_dataset or len(pictures) > MOST_ILLUSTRATIONS:
         return bool(pictures)

@@ -184,8 +184,11 @@ def folder_part(root: str, part: int, pictures: tuple[FolderSample, ...]) -> Sha
     stamp = xxhash.xxh3_128()
     size = 0
     for name in chain.from_iterable(sample.files for sample in pictures):
-        path = Path(root, name)
-        status = path.stat() if path.exists() else path.lstat()
+        path = os.path.join(root, name)
+        try:
+            status = os.stat(path)
+        except OSError:  # a broken link, which indexing counts as skipped
+            status = os.lstat(path)
         stamp.update(os.fsencode(f"{name} {status.st_size} {status.st_mtime_ns}\n"))
         size += status.st_size
     return Shard(File(root, root, size, stamp.hexdigest()), 0, part, pictures)

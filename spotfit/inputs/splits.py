@@ -15,6 +15,7 @@ _WORDS = {
     "validation": "validation|valid|dev|val",
     "test": "test|testing|eval|evaluation",
 }
+_ANY_WORD = re.compile("|".join(_WORDS.values()))
 _EDGE = r"[-._ 0-9]"
 _SHARDED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
 _IN_FOLDER = {split: re.compile(rf"(^|/|{_EDGE})({words})({_EDGE}[^/]*)?/", re.I) for split, words in _WORDS.items()}
@@ -34,6 +35,7 @@ def find_splits(names: Sequence[str], *, by_file_name: bool = True) -> dict[str,
             sharded.setdefault(match[1], []).append(name)
     if sharded:
         return sharded
+    names = [name for name in names if _ANY_WORD.search(name.lower())]  # which is far quicker than the patterns
     for patterns in (_IN_FOLDER, _IN_FILE) if by_file_name else (_IN_FOLDER,):
         found = {split: list(filter(pattern.search, names)) for split, pattern in patterns.items()}
         if any(found.values()):
