@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from spotfit.errors import SpotfitError, first_few
 from spotfit.paths import BUNDLE
+from train.data.formats.columnar import PARQUET_MAGIC, ColumnarFile
 from train.data.formats.compression import STREAM_ERRORS, Unpacked, breaks_off, decompressed
-from train.data.formats.parquet import PARQUET_MAGIC, ROWS_AT_ONCE, open_parquet
 
 _CHUNK_BYTES = 64 << 10
 _NOT_A_SHARD = "is not a tar shard or a Parquet file.\nName shards or a folder of pictures; tables go in data.metadata."
@@ -81,17 +81,17 @@ def _copy_what_survives(stream: Unpacked, out: IO[bytes]) -> Fault | None:
 def _parquet_to_tar(source: Path, out: IO[bytes], name: str, key_column: str) -> None:
     """Writes each row as a sample: its picture, its other columns as JSON, and its key if it has one."""
     try:
-        table = open_parquet(source)
-        pictures = [column.name for column in table.schema_arrow if _holds_bytes(column.type)]
+        table = ColumnarFile(source)
+        pictures = [column.name for column in table.schema if _holds_bytes(column.type)]
         if not pictures:
             raise SpotfitError(
-                f"{name} has no column of pictures, only {first_few(table.schema_arrow.names, 12)}.\n"
+                f"{name} has no column of pictures, only {first_few(table.schema.names, 12)}.\n"
                 "Pictures that are given by address must be downloaded and packed first."
             )
         picture = next((column for column in pictures if column.lower() in ("image", "jpg", "png")), pictures[0])
-        columns = [column for column in table.schema_arrow.names if column == picture or column not in pictures]
+        columns = [column for column in table.schema.names if column == picture or column not in pictures]
         keys = [column for wanted in (key_column, "__key__") for column in columns if column.lower() == wanted.lower()]
-        rows = (row for batch in table.iter_batches(ROWS_AT_ONCE, columns=columns) for row in batch.to_pylist())
+        rows = (row for batch in table.batches(columns=columns) for row in batch.to_pylist())
         with tarfile.open(fileobj=out, mode="w") as archive:
             for number, row in enumerate(rows):
                 content = row.pop(picture)

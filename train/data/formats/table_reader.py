@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from spotfit.errors import SpotfitError
+from train.data.formats.columnar import Columnar
 from train.data.formats.delimited import Delimited, QuotesAreText, find_header
 from train.data.formats.json_tables import JsonDocument, JsonLines
-from train.data.formats.parquet import Parquet
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Table
 
 T = TypeVar("T")
 # The first that recognises a file reads it. `Delimited` comes after them all, since it takes any text.
-BINARY_FORMATS: list[type[Table]] = [Parquet]
+BINARY_FORMATS: list[type[Table]] = [Columnar]
 TEXT_FORMATS: list[type[Table]] = [JsonDocument, JsonLines]
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

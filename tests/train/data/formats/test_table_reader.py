@@ -34,6 +34,12 @@ def parquet(table):
     return sink.getvalue()
 
 
+def arrow(table, new_writer):
+    with new_writer(sink := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+    return sink.getvalue()
+
+
 FILES = {
     "plain.csv": CSV,
     "excel.csv": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -60,6 +66,8 @@ FILES = {
     "list.json": json.dumps(ROWS),
     "wrapped.json": json.dumps({"data": ROWS}, indent=2),
     "rows.parquet": parquet(pa.Table.from_pylist(ROWS)),
+    "stream.arrow": arrow(pa.Table.from_pylist(ROWS), pa.ipc.new_stream),
+    "rows.feather": arrow(pa.Table.from_pylist(ROWS), pa.ipc.new_file),
 }
 
 
@@ -109,6 +117,7 @@ FAULTS = {
     "quote.csv": ('text,label\na,b\n"c,d\n', "line 3: a quote is not closed"),
     "cut.csv.gz": (gzip.compress(CSV.encode())[:-12], "cannot be read"),
     "cut.parquet": (FILES["rows.parquet"][:-20], "cannot be read"),
+    "cut.arrow": (FILES["stream.arrow"][:-20], "cannot be read"),
     "broken.json": ('[\n{"text": "a", "label": "b"},\noops]', "line 3: this is not JSON"),
     "book.xlsx": (b"PK\x03\x04", "is a workbook"),
     "pointer.csv": ("version https://git-lfs.github.com/spec/v1\n", "holds no text data"),
@@ -150,7 +159,8 @@ def test_metadata_keeps_numbers_as_they_are_stored_and_text_gets_the_classes_nam
     table = pa.table({"text": ["a"], "label": [1]}, metadata={"huggingface": json.dumps(features)})
     data.files(".", {"classes.parquet": parquet(table), "numbers.jsonl": '{"text": 1e3, "label": 1.50}'})
     assert as_metadata("classes.parquet") == [("a", "1")]
-    assert as_text("classes.parquet") == [("a", "pos")]
+    data.files(".", {"classes.arrow": arrow(table, pa.ipc.new_stream)})
+    assert as_text("classes.parquet") == as_text("classes.arrow") == [("a", "pos")]
     assert as_metadata("numbers.jsonl") == [("1e3", "1.50")]
 
 
