@@ -105,7 +105,7 @@ def pack(
     | ON
     | JSON
     | {
-        "export": "A folder that receives each picture as the model gets it, and samples.jsonl.",
+        "export": "A folder that receives each sample as the model gets it: samples.jsonl, and any pictures.",
         "sheet": "The contact sheet's file. Default: NAME-inspect.html in the output folder.",
         "speed": "Time one full pass of the training loader.",
         "all": "Read all of large remote data, not a sample of it.",

@@ -78,7 +78,8 @@ def _chosen(run: RunFolder, step: str) -> tuple[str, Manifest]:
         lost[status.step] = "model"
     lost = {at: name for at, name in lost.items() if at not in by_step}
     if not (by_step or lost):
-        raise SpotfitError(f"{run.location} has no snapshot yet.\nWait for one, or lower checkpoint.snapshot_every.")
+        fix = "Wait for one, or for the run's end. In Spotfit's own loop, checkpoint.snapshot_every sets their pace."
+        raise SpotfitError(f"{run.location} has no snapshot yet.\n{fix}")
 
     steps = first_few(map(str, sorted(by_step)), 20)
     if step == "latest":
@@ -110,6 +111,6 @@ def _best(by_step: dict[int, tuple[str, Manifest]]) -> int:
     has_validation = any("eval_loss" in manifest.details for _, manifest in by_step.values())
     score = "eval_loss" if has_validation else "train_loss"
     if not has_validation:
-        log.info("The run has no data.validation, so best means the lowest training loss. See its samples/ too.")
+        log.info("The run has no validation data, so best means the lowest training loss. See its report too.")
     losses = {at: manifest.details.get(score, math.inf) for at, (_, manifest) in by_step.items()}
     return min(by_step, key=lambda at: (losses[at], -at))  # of equals, the later

@@ -179,7 +179,7 @@ def nothing_fits(recipe: Recipe, model: ModelSource, what: str, trained_paramete
         for optimizer in ("adamw8bit", "adafactor"):
             saved = (trained_parameters or 0) * (OPTIMIZER_BYTES["adamw"] - OPTIMIZER_BYTES[optimizer])
             savings.append(f"train.optimizer: {optimizer}" + (f" (saves {saved / 1e9:.1f} GB)" if saved else ""))
-    if train.method == "full":
+    if train.method == "full" and "lora" in spec_of(recipe).methods:
         savings.append("train.method: lora")
     if train.sharding != "full" and not recipe.why_not_sharded:
         savings.append("train.sharding: auto, on several GPUs")

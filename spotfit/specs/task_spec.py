@@ -52,6 +52,12 @@ class TaskSpec(ABC):
     """A shorter run gets a warning."""
     previews_show_progress = True
     """Whether the report shows the previews of several steps, and not only the last."""
+    loader_work = "reading samples"
+    """What the loader's threads spend their time on, for the verdict on a run that waits for them."""
+    lighter_data_advice = ""
+    """A sentence on how the data could be made quicker to fetch and to read."""
+    rerun_advice = "To train it for longer, raise train.steps or train.epochs."
+    """What a user can do with a run that has finished."""
 
     @property
     def has_own_loop(self) -> bool:

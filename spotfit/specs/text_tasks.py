@@ -65,6 +65,7 @@ class TextTask(TaskSpec):
     shape_class: type[TextShape]
     """Adds the costs of the task's head."""
     tiny_shape: TextShape
+    loader_work = "tokenising"
 
     def conflicts(self, recipe: Recipe) -> Iterator[str]:
         yield from super().conflicts(recipe)

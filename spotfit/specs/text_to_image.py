@@ -90,6 +90,8 @@ class TextToImage(TaskSpec):
     host_costs = DiffusionHostCosts()
     validation_samples = 64
     fewest_useful_steps = 100
+    loader_work = "decoding"
+    lighter_data_advice = "Smaller pictures help too: `pack --max-side`."
 
     def conflicts(self, recipe: Recipe) -> Iterator[str]:
         yield from super().conflicts(recipe)

@@ -20,6 +20,7 @@ class UserScript(TaskSpec):
     workers = "train.launch.script.group:ScriptGroup"
     scopes = (Scope.SCRIPTS,)
     methods = ("full", "lora", "head")  # it reads none of them
+    rerun_advice = "To run it again, change the script or script.args, or choose another `name`."
 
     def with_defaults(self, settings: dict[str, Any]) -> dict[str, Any]:
         """A script may find its own model and data."""

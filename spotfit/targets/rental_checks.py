@@ -89,9 +89,10 @@ def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
     if status.state == "finished" and is_done and not changes_the_result(stored, recipe):
         if not (fault := model_fault(run)):
             log.info(
-                "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
+                "%s has already finished, at step %d. %s",
                 run.location,
                 status.step,
+                spec_of(recipe).rerun_advice,
             )
             return True
         log.warning("%s It has to be rebuilt from a checkpoint.", fault)

@@ -112,7 +112,7 @@ class Dataset:
             raise SpotfitError(
                 f"data.disk_gb allows {size_text(self.stager.disk.capacity)}, but shards like {largest.name} need "
                 f"{size_text(WINDOWS_ON_DISK * footprint(largest))}.\n"
-                "Raise it, put compute.scratch on a larger disk, or pack smaller shards."
+                "Raise it, put compute.scratch on a larger disk, or split the data into smaller files."
             )
         if isinstance(self.data.window, int):
             return self.data.window

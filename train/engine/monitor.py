@@ -11,6 +11,7 @@ from accelerate import Accelerator
 from spotfit.console import counted, log
 from spotfit.masking import masked
 from spotfit.runfolder.records import METRICS, SAMPLES_SEEN, SKIPPED
+from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Batch, SampleId
 from train.data.dataset import Dataset, Window
 from train.engine.stepper import StepResult
@@ -32,7 +33,7 @@ class Monitor:
         self.files: dict[str, IO[str]] = {}
         self.told = set(session.told)
         self.gpu = GpuSampler(gpu_uuid) if gpu_uuid else None
-        self.bottleneck = Bottleneck(on_gpu=bool(gpu_uuid), reads_text=session.recipe.reads_text)
+        self.bottleneck = Bottleneck(on_gpu=bool(gpu_uuid), spec=spec_of(session.recipe))
         accelerator.init_trackers(session.recipe.name)
         self.first_step = progress.step + 1
         self.report()

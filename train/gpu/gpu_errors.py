@@ -68,6 +68,8 @@ class Defect(NamedTuple):
     signs: tuple[str, ...]
     cause: str
     fix: str
+    fix_in_own_loop: str = ""
+    """For a user's script, if `fix` names keys that only Spotfit's loop reads."""
 
 
 _WRONG_BUILDS = (
@@ -87,12 +89,14 @@ _DEFECTS = (
     Defect(
         (_ASSERTION,),
         "A GPU kernel was given an index out of range, such as a token or a position that the model lacks",
-        f"Check that the tokenizer is the model's own, and data.max_length. {_FIND_THE_KERNEL}.",
+        "Check that the tokenizer is the model's own, and that no sample is larger than the model takes. "
+        f"{_FIND_THE_KERNEL}.",
     ),
     Defect(
         _BAD_ACCESS,
         "A GPU kernel crashed",
         f"Try a smaller train.micro_batch, and train.compile: false. {_FIND_THE_KERNEL}.",
+        f"Try a smaller batch in the script, and no torch.compile. {_FIND_THE_KERNEL}.",
     ),
     *_WRONG_BUILDS,
     Defect(
@@ -104,6 +108,7 @@ _DEFECTS = (
         ("invalid configuration argument", "too many resources requested"),
         "A tensor is too large for a GPU kernel",
         "Set a smaller train.micro_batch.",
+        "Use a smaller batch in the script.",
     ),
     Defect(
         ("ncclInvalidUsage", "ncclInvalidArgument", "ncclUnhandledCudaError"),
@@ -155,10 +160,11 @@ def is_wrong_build(text: str) -> bool:
     return defect_in(text) in _WRONG_BUILDS
 
 
-def reason_for(text: str) -> str:
+def reason_for(text: str, has_own_loop: bool = False) -> str:
     """The cause and the fix of a defect, or of a lost GPU or peer, with the error's own first words."""
     if defect := defect_in(text):
-        return f"{defect.cause} ({first_line(text)}).\n{defect.fix}"
+        fix = defect.fix_in_own_loop if has_own_loop and defect.fix_in_own_loop else defect.fix
+        return f"{defect.cause} ({first_line(text)}).\n{fix}"
     lost = "A GPU was lost" if is_lost_gpu(text) else "Another process was lost"
     return f"{lost} ({first_line(text)}).\nRun the same command again to resume."
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import pynvml
 
+from spotfit.specs.task_spec import TaskSpec
+
 SAMPLE_SECONDS = 0.5
 # Bits of nvmlClocksEventReasons. Being idle, or at the clocks that were asked for, is not throttling.
 THROTTLE_REASONS = {0x4: "power", 0x8: "hardware", 0x20: "heat", 0x40: "heat", 0x80: "power"}
@@ -66,7 +68,7 @@ class Bottleneck:
     """Sums the steps' metrics into a verdict."""
 
     on_gpu: bool
-    reads_text: bool = False
+    spec: TaskSpec
     totals: dict[str, float] = field(default_factory=dict)
 
     def add(self, metrics: dict[str, Any]) -> None:
@@ -83,18 +85,17 @@ class Bottleneck:
         if not (seconds := self.totals.get("seconds")):
             return None
         waiting, storage, throttled = (self.totals.get(name, 0) / seconds for name in ("data", "storage", "throttled"))
-        smaller = "" if self.reads_text else " Smaller pictures help too: `pack --max-side`."
+        work, lighter = self.spec.loader_work, self.spec.lighter_data_advice
         if waiting > WAITING_SHARE and storage > waiting / 2:
             return (
                 f"Bound by storage: {storage:.0%} of the time went to waiting for shards. Keep them in this region, "
-                f"or raise data.disk_gb until they all fit.{smaller}"
-            )
+                f"or raise data.disk_gb until they all fit. {lighter}"
+            ).rstrip()
         if waiting > WAITING_SHARE:
-            work = "tokenising" if self.reads_text else "decoding"
             return (
                 f"Bound by the CPU: {waiting:.0%} of the time went to waiting for {work}. Raise data.workers, "
-                f"or use more cores.{smaller}"
-            )
+                f"or use more cores. {lighter}"
+            ).rstrip()
         if not self.on_gpu:
             return f"Bound by the CPU, which ran the model; data wait was {waiting:.0%}. A GPU would be faster."
         busy = self.totals["busy"] / self.totals["sampled"] if self.totals.get("sampled") else None

@@ -53,7 +53,7 @@ class Accelerate:
             start_new_session=True,  # Ctrl-C must reach the launcher alone, which lets the workers save
         )
         assert self.process.stdout
-        self.work, self.output = work, WorkerOutput(self.process.stdout)
+        self.work, self.output = work, WorkerOutput(self.process.stdout, spec_of(recipe).has_own_loop)
 
     def begin(self, session: Session) -> None:
         session.write(session.work / SESSION)

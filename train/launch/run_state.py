@@ -75,9 +75,10 @@ class RunState:
             log.info("The model of step %d is whole again, in %s/model.", model.step, run.location)
         else:
             log.info(
-                "%s has already finished, at step %d. To train it for longer, raise train.steps or train.epochs.",
+                "%s has already finished, at step %d. %s",
                 run.location,
                 model.step,
+                spec_of(self.recipe).rerun_advice,
             )
         return True
 

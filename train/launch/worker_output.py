@@ -29,7 +29,8 @@ _LONGEST_LINE = 4096
 class WorkerOutput:
     """Copies the workers' pipe to this process's stderr, from a thread of its own."""
 
-    def __init__(self, pipe: IO[bytes]) -> None:
+    def __init__(self, pipe: IO[bytes], has_own_loop: bool = False) -> None:
+        self.has_own_loop = has_own_loop
         self.chunks = 0
         """It grows whenever they print."""
         self.abort: Outcome | None = None
@@ -67,7 +68,10 @@ class WorkerOutput:
         self._open_line = text.rpartition(b"\n")[2][-_LONGEST_LINE:]
         endings = [
             self.abort,
-            *(_outcome_of_abort(words.decode(errors="replace")) for words in _LAST_WORDS.findall(text)),
+            *(
+                _outcome_of_abort(words.decode(errors="replace"), self.has_own_loop)
+                for words in _LAST_WORDS.findall(text)
+            ),
             *(_outcome_of_signal(name.decode(errors="replace")) for name in _FATAL_SIGNAL.findall(text)),
         ]
         self.abort = min(filter(None, endings), key=lambda each: each.is_secondary, default=None)
@@ -78,10 +82,10 @@ def _show(output: bytes) -> None:
         terminal.relay(output)
 
 
-def _outcome_of_abort(words: str) -> Outcome | None:
+def _outcome_of_abort(words: str, has_own_loop: bool) -> Outcome | None:
     if is_lost_gpu(words):
         return Outcome(state="interrupted", reason=reason_for(words))
-    return Outcome(state="failed", reason=reason_for(words)) if defect_in(words) else None
+    return Outcome(state="failed", reason=reason_for(words, has_own_loop)) if defect_in(words) else None
 
 
 def _outcome_of_signal(name: str) -> Outcome:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pkgutil import resolve_name
 from types import SimpleNamespace
 
 import pynvml
@@ -11,7 +12,9 @@ import torch
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.gpus import Gpu, check_flavour, find_gpus, flavour_for
 from spotfit.recipe.schema import Train
+from spotfit.recipe.task_registry import TASKS
 from spotfit.specs.task_spec import spec_of
+from spotfit.specs.text_to_image import TextToImage
 from tests.support import runs
 from train.gpu import preflight
 from train.gpu.choices import choose
@@ -196,17 +199,17 @@ def test_telemetry_reads_the_right_device_and_leaves_out_what_it_lacks(nvml):
     ],
 )
 def test_the_verdict_names_the_bottleneck(figures, said):
-    bottleneck = Bottleneck(on_gpu=True)
+    bottleneck = Bottleneck(on_gpu=True, spec=TextToImage())
     bottleneck.add({"step_seconds": 1, "data_wait": 0.01, "storage_wait": 0, "gpu_utilization": 98} | figures)
     assert said in bottleneck.verdict()
 
 
 @pytest.mark.parametrize("storage_wait", [0, 0.35])
-@pytest.mark.parametrize("reads_text", [False, True])
-def test_only_a_run_on_pictures_is_told_to_shrink_them(reads_text, storage_wait):
-    bottleneck = Bottleneck(on_gpu=True, reads_text=reads_text)
+@pytest.mark.parametrize("task", ["sd3", "causal-lm", "text-classification"])
+def test_only_a_run_on_pictures_is_told_to_shrink_them(task, storage_wait):
+    bottleneck = Bottleneck(on_gpu=True, spec=resolve_name(TASKS[task])())
     bottleneck.add({"step_seconds": 1, "data_wait": 0.4, "storage_wait": storage_wait})
-    assert ("--max-side" in bottleneck.verdict()) != reads_text
+    assert ("--max-side" in bottleneck.verdict()) == (task == "sd3")
 
 
 @pytest.mark.parametrize(

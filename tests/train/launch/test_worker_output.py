@@ -40,3 +40,14 @@ def test_output_is_passed_on_whole_and_an_abort_is_read_from_it(printed, state, 
     assert capfd.readouterr().err == text
     assert (output.abort and output.abort.state) == state
     assert not output.abort or reason in output.abort.reason
+
+
+@pytest.mark.parametrize("error", ["misaligned address", "invalid configuration argument"])
+@pytest.mark.parametrize("has_own_loop", [False, True])
+def test_a_script_is_not_told_to_set_keys_that_it_never_reads(error, has_own_loop):
+    reading, writing = os.pipe()
+    output = WorkerOutput(os.fdopen(reading, "rb"), has_own_loop)
+    os.write(writing, f"  what():  CUDA error: {error}\n".encode())
+    output.catch_up()
+    os.close(writing)
+    assert ("train.micro_batch" in output.abort.reason) != has_own_loop
