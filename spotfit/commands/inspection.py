@@ -83,7 +83,7 @@ def describe(found: Findings) -> str:
 def _skip_lines(found: Findings) -> list[str]:
     lines = []
     for reason, count in found.skipped_by_reason.items():
-        skips = [skip for skip in found.skipped if skip["reason"].partition(": ")[0] == reason]
+        skips = found.skipped_for(reason)
         # A row of text is known by its number, which means nothing without its file.
         keys = [f"{Path(skip['shard']).name}, {skip['key']}" if found.text else skip["key"] for skip in skips]
         lines.append(f"  Skipped {count:,} × {reason}: {first_few(keys)}")

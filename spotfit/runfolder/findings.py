@@ -49,6 +49,7 @@ class Findings(BaseModel):
     skipped: list[dict[str, str]] = []
     """`shard`, `key` and `reason` of each."""
     skipped_by_reason: dict[str, int] = {}
+    """Faults come first, and then what the recipe leaves out on purpose."""
     buckets: dict[str, int] = {}
     """Usable samples by `WIDTHxHEIGHT`, from tall to wide."""
     crop_loss: float = 0.0
@@ -72,3 +73,7 @@ class Findings(BaseModel):
     """Why training would stop on this data."""
     sheet: str = ""
     """The path of the contact sheet."""
+
+    def skipped_for(self, reason: str) -> list[dict[str, str]]:
+        """The skipped samples that one of `skipped_by_reason` counts. A sample's own reason may add a detail."""
+        return [skip for skip in self.skipped if skip["reason"].partition(": ")[0] == reason]

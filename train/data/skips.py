@@ -51,8 +51,8 @@ class Tally(BaseModel):
 
     @property
     def by_reason(self) -> dict[str, int]:
-        """Every skip's count, with the commonest reason first."""
-        return dict(sorted((self.bad | self.filtered).items(), key=lambda item: -item[1]))
+        """Every skip's count, with faults before what is left out on purpose, and the commonest of each first."""
+        return dict(sorted((self.bad | self.filtered).items(), key=lambda item: (item[0] not in self.bad, -item[1])))
 
     def lines(self) -> list[str]:
         return [f"{count:,} × {reason}, such as {self.examples[reason]}" for reason, count in self.by_reason.items()]

@@ -6,41 +6,64 @@ import io
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from PIL import Image
 
-from train.data.pictures.picture_samples import PictureSample
+from train.data.pictures.picture_survey import SeenPicture
 
 SHEET_PICTURES = 200
 THUMBNAIL_SIDE = 256
+
+
+class Thumbnail(NamedTuple):
+    """What `sheet.html` shows of one picture."""
+
+    shard: str
+    key: str
+    caption: str
+    size: tuple[int, int]
+    own_size: tuple[int, int]
+    is_scaled_up: bool
+    repeats: int
+    jpeg: str
+    """In base64."""
 
 
 class ContactSheet:
     """Thumbnails of the samples with the highest seeds, which is an even draw from them all."""
 
     def __init__(self) -> None:
-        self.kept: list[tuple[int, str, str, str, tuple[int, int], str]] = []
-        """A heap of seed, shard, key, caption, size, and JPEG in base64."""
+        self.kept: list[tuple[int, Thumbnail]] = []
+        """A heap, by seed."""
 
-    def offer(self, sample: PictureSample) -> None:
+    def offer(self, seen: SeenPicture) -> None:
         """Keeps the sample's thumbnail, if its seed is among the highest so far."""
-        is_full = len(self.kept) == SHEET_PICTURES
+        sample, is_full = seen.sample, len(self.kept) == SHEET_PICTURES
         if is_full and sample.seed < self.kept[0][0]:
             return
         picture = Image.fromarray(sample.pixels())
         picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
         jpeg = io.BytesIO()
         picture.save(jpeg, "JPEG", quality=85)
-        entry = (sample.seed, *sample.id, sample.caption, sample.size, base64.b64encode(jpeg.getvalue()).decode())
+        thumbnail = Thumbnail(
+            shard=sample.id.shard,
+            key=sample.id.key,
+            caption=sample.caption,
+            size=sample.size,
+            own_size=seen.own_size,
+            is_scaled_up=seen.is_scaled_up,
+            repeats=seen.repeats,
+            jpeg=base64.b64encode(jpeg.getvalue()).decode(),
+        )
         if is_full:
-            heapq.heapreplace(self.kept, entry)
+            heapq.heapreplace(self.kept, (sample.seed, thumbnail))
         else:
-            heapq.heappush(self.kept, entry)
+            heapq.heappush(self.kept, (sample.seed, thumbnail))
 
-    def pictures(self) -> list[Any]:
-        """What `sheet.html` shows of each, in the order of shard and key."""
-        return sorted(entry[1:] for entry in self.kept)
+    def pictures(self) -> list[Thumbnail]:
+        """Those that are kept, in the order of shard and key."""
+        return sorted(thumbnail for _, thumbnail in self.kept)
 
 
 class Export:
@@ -55,9 +78,10 @@ class Export:
                 earlier.unlink()
         (folder / "samples.jsonl").write_text("")
 
-    def add(self, sample: PictureSample) -> None:
-        name = f"sample-{self.count:08}.png"
+    def add(self, seen: SeenPicture) -> None:
+        sample, name = seen.sample, f"sample-{self.count:08}.png"
         self.count += 1
         Image.fromarray(sample.pixels()).save(self.folder / name, compress_level=1)
+        line = {**sample.id._asdict(), "caption": sample.caption, "image": name, "repeats": seen.repeats}
         with (self.folder / "samples.jsonl").open("a") as lines:
-            lines.write(json.dumps({**sample.id._asdict(), "caption": sample.caption, "image": name}) + "\n")
+            lines.write(json.dumps(line) + "\n")

@@ -52,10 +52,10 @@ class Pictures(DataKind):
         sheet = ContactSheet()
         export = Export(Path(inspection.export)) if inspection.export else None
         with live_line() as show:
-            for number, sample in enumerate(survey.samples(chosen), 1):
-                sheet.offer(sample)
+            for number, seen in enumerate(survey.samples(chosen), 1):
+                sheet.offer(seen)
                 if export:
-                    export.add(sample)
+                    export.add(seen)
                 show(f"Inspecting picture {number:,}")
         findings = survey.findings(chosen)
         findings.samples_per_second = speed

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,20 @@ from train.data.pictures.picture_samples import PictureReader, PictureSample
 from train.data.skips import Tally
 from train.data.staged_shard import StagedShard
 from train.threads import ThreadPool
+
+
+class SeenPicture(NamedTuple):
+    """A sample, and what its pixels and caption do not show."""
+
+    sample: PictureSample
+    own_size: tuple[int, int]
+    """The upright picture's width and height, before it is scaled."""
+    repeats: int
+    """How often an epoch holds it: its folder's repeats times its source's."""
+
+    @property
+    def is_scaled_up(self) -> bool:
+        return self.own_size[0] < self.sample.size[0] or self.own_size[1] < self.sample.size[1]
 
 
 class PictureSurvey:
@@ -39,7 +54,7 @@ class PictureSurvey:
         self.most_decoded: int | None = None
         """About how many pictures of each shard to decode. None means all."""
 
-    def samples(self, chosen: list[int]) -> Iterator[PictureSample]:
+    def samples(self, chosen: list[int]) -> Iterator[SeenPicture]:
         """Every usable sample of the chosen shards, decoded."""
         with ThreadPool(self.threads) as decoders:
             for start in range(0, len(chosen), self.dataset.window_size):
@@ -51,7 +66,7 @@ class PictureSurvey:
                 for number, shard in staged.items():
                     yield from self._shard_samples(number, shard, decoders)
 
-    def _shard_samples(self, number: int, shard: StagedShard, decoders: ThreadPool) -> Iterator[PictureSample]:
+    def _shard_samples(self, number: int, shard: StagedShard, decoders: ThreadPool) -> Iterator[SeenPicture]:
         """Decodes one shard's usable samples, and counts each by its bucket or by its fault."""
         counts = self.counts.setdefault(shard.shard.source, Counter())
         counts["samples", None] += shard.rows.num_rows
@@ -61,6 +76,8 @@ class PictureSurvey:
             self._skipped(skip, counts)
         widths = shard.rows["width"].to_numpy()[shard.usable]
         heights = shard.rows["height"].to_numpy()[shard.usable]
+        source_repeats = self.dataset.sources[shard.shard.source].repeats
+        repeats = shard.rows["repeats"].to_numpy()[shard.usable]
         buckets = nearest_buckets(widths, heights, self.read.sizes)
         losses = cropped_share(widths, heights, self.read.sizes[buckets])
         seeds = mixed(self.dataset.seed, 0, number, 0, shard.usable, 0)  # those of the first epoch
@@ -78,13 +95,14 @@ class PictureSurvey:
                     self._skipped(self.tally.add(shard.shard.name, key, str(reason)), counts)
                     continue
                 counts["bucket", int(buckets[at])] += 1
-                if widths[at] < sample.size[0] or heights[at] < sample.size[1]:
+                seen = SeenPicture(sample, (int(widths[at]), int(heights[at])), int(repeats[at]) * source_repeats)
+                if seen.is_scaled_up:
                     counts["scaled up", None] += 1
                 self.found.usable += 1
                 self.found.crop_loss += float(losses[at])
                 self.found.worst_crop_loss = max(self.found.worst_crop_loss, round(float(losses[at]), 4))
                 counts.update(("cut", encoder) for encoder in self.cuts.encoders_that_cut(sample))
-                yield sample
+                yield seen
 
     def _skipped(self, skip: dict[str, str], counts: Counter[tuple[str, object]]) -> None:
         self.found.skipped.append(skip)

@@ -104,6 +104,7 @@ class TextSurvey:
 
     def _measure(self, every: int, text: Texts, export_folder: str | None) -> None:
         """Tokenises one row in `every`, counts their tokens, and exports them if a folder is given."""
+        repeats = {shard.name: self.dataset.sources[shard.source].repeats for shard in self.dataset.shards}
         with ExitStack() as stack:
             show = stack.enter_context(live_line())
             export = None
@@ -123,7 +124,8 @@ class TextSurvey:
                 if len(self.shown) < ROWS_SHOWN:
                     self.shown.append((shard, key, self._pieces(tokens)))
                 if export:
-                    print(json.dumps({"shard": shard, "key": key} | self._exported(tokens)), file=export)
+                    line = {"shard": shard, "key": key} | self._exported(tokens) | {"repeats": repeats[shard]}
+                    print(json.dumps(line), file=export)
 
     def _tokenised(self, every: int) -> Iterator[tuple[str, str, Tokens]]:
         """The shard, key and tokens of one row in `every`. Those that the encoder refuses are counted as skipped."""
