@@ -6,8 +6,10 @@ from pathlib import Path
 
 from tests.support import runs
 
-LANGUAGE = ("task=causal-lm", "data.source=rows.jsonl", "preview.steps=1", "preview.tokens=3")
-CLASSIFIER = ("task=text-classification", "data.source=rows.jsonl")
+# The tests' small recipe is for pictures. Its keys go back to their defaults, or they would be named as idle.
+_ROWS = ("data.source=rows.jsonl", "data.resolution=1024", "sd3.t5_length=256", "preview.steps=20")
+LANGUAGE = ("task=causal-lm", *_ROWS, "preview.tokens=3")
+CLASSIFIER = ("task=text-classification", *_ROWS)
 SHAPE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 

@@ -6,6 +6,7 @@ from spotfit.commands.inspection import describe
 from spotfit.runfolder.findings import Findings
 from tests.support import data, runs
 from tests.support.runs import inspected
+from tests.support.texts import CLASSIFIER
 from train.data.data_inspection import _write_sheet
 
 
@@ -52,3 +53,9 @@ def test_no_warning_is_left_off_and_a_refusal_comes_first():
     sheet = Path("sheet.html").read_text()
     assert re.findall(r'<p class="warning[^>]*>(.*?)</p>', sheet) == ["Training would stop. Too few.", *warnings]
     assert "More warnings: 5" in sheet
+
+
+def test_the_export_of_text_gives_repeats_too():
+    data.files(".", {"a.csv": "text,label\nx,a\n", "b.csv": "text,label\ny,b\n"})
+    inspected(*CLASSIFIER, "data.source=[{path: a.csv, repeats: 3}, b.csv]")
+    assert [line["repeats"] for line in runs.lines("seen/samples.jsonl")] == [3, 1]
