@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
+from train.data.formats.cell_rows import filled, note_rows_above, rows_under
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Row, Table
 
 SEPARATORS = ",\t;|"
-TOO_MANY_CELLS = "more cells than the header"
 
 
 class QuotesAreText(Exception):
@@ -29,7 +29,7 @@ class HeaderLine(NamedTuple):
 
     @property
     def width(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+        return filled(self.cells)
 
 
 def find_header(file: TableFile, options: ReadOptions) -> HeaderLine:
@@ -46,7 +46,7 @@ def find_header(file: TableFile, options: ReadOptions) -> HeaderLine:
 
 
 class Delimited(Table):
-    """Cells between separators. Every cell stays text. Blank rows and repeats of the header are left out."""
+    """Cells between separators. Every cell stays text."""
 
     gives_cells = True
     header: list[str]
@@ -63,8 +63,11 @@ class Delimited(Table):
         return True
 
     def __iter__(self) -> Iterator[Row]:
-        header = self.header
-        width = len(header)
+        rows_above = csv.reader(self.file.first_lines[: self.lines_before], delimiter=self.separator)
+        note_rows_above(self.header, rows_above, self.file)
+        return rows_under(self.header, self._numbered_rows(), self.file)
+
+    def _numbered_rows(self) -> Iterator[tuple[int, list[str]]]:
         first_line = self.lines_before + 2
         reader = csv.reader(
             islice(self.file.lines(), first_line - 1, None),
@@ -76,11 +79,7 @@ class Delimited(Table):
         line = first_line  # where the next row starts; a quoted cell may span several
         try:
             for cells in reader:
-                if "".join(cells).strip() and cells != header:
-                    if len(cells) == width:
-                        yield line, cells, None
-                    else:
-                        yield line, *_fitted(cells, width)
+                yield line, cells
                 line = first_line + reader.line_num
         except csv.Error:
             if self.separator == "\t" and not self.plain_quotes:
@@ -92,10 +91,3 @@ class Delimited(Table):
 
     def _has_spaced_header(self) -> bool:
         return bool(self.header) and f"{self.separator} " in self.file.first_lines[self.lines_before]
-
-
-def _fitted(cells: list[str], width: int) -> tuple[list[str], str | None]:
-    """The cells, padded or cut to the header's width, and a problem if that loses any text."""
-    if len(cells) < width:
-        return cells + [""] * (width - len(cells)), None
-    return cells[:width], TOO_MANY_CELLS if "".join(cells[width:]).strip() else None

@@ -1,21 +1,17 @@
-"""Tables in JSON: one object on each line, or one document that lists them."""
+"""Tables in JSON: one object on each line, or one document that holds them all."""
 
-import json
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
-from spotfit.errors import SpotfitError
-from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
 from train.data.formats.delimited import find_header
+from train.data.formats.json_objects import JsonObject, is_picture_name, named_rows
+from train.data.formats.json_stream import JsonStream, cause_of, json_decoder
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Row, Table
 
 LINE_EXTENSIONS = ("jsonl", "ndjson")
 JSON_EXTENSIONS = ("json", *LINE_EXTENSIONS)
-CHUNK_CHARACTERS = 1 << 20
-MAX_VALUE_CHARACTERS = 16 * MAX_TABLE_LINE_BYTES
-_BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff]*")
 
 
 class JsonLines(Table):
@@ -28,7 +24,7 @@ class JsonLines(Table):
         return file.extension in JSON_EXTENSIONS and not _is_misnamed_csv(file, options)
 
     def __iter__(self) -> Iterator[Row]:
-        decode = _decoder(self.options).decode
+        decode = json_decoder(self.options).decode
         for number, line in enumerate(self.file.lines(), 1):
             text = line.strip("\ufeff\r\n").strip()
             if not text:
@@ -36,74 +32,52 @@ class JsonLines(Table):
             try:
                 value = decode(text.removesuffix(","))
             except (ValueError, RecursionError) as error:
-                yield number, None, f"not JSON: {_cause(error)}"
+                yield number, None, f"not JSON: {cause_of(error)}"
             else:
                 yield number, value, None
 
 
 class JsonDocument(Table):
-    """A list of rows, an object that wraps such a list, or objects that each span several lines."""
+    """A list of rows, one object that holds them all, or objects that each span several lines."""
 
     unit = "row"
 
     @classmethod
     def recognises(cls, file: TableFile, options: ReadOptions) -> bool:
         start = file.first_text
-        is_list = re.match(r"\[\s*[{\]]", start) and file.extension not in LINE_EXTENSIONS
-        is_indented = re.match(r"[{\[][ \t]*[\r\n]\s*[\"{]", start)
-        is_one_value = file.extension == "json" and start[:1] in "{[" and not re.search(r"[\r\n]\{", start)
-        return bool(is_list or is_indented or is_one_value)
+        if re.match(r"[{\[][ \t]*[\r\n]\s*[\"{]", start):  # indented
+            return True
+        if file.extension in LINE_EXTENSIONS:
+            return False
+        is_list = re.match(r"\[\s*[{\]]", start)
+        first_line_is_open = re.match(r'\{\s*"[^\r\n]*[{\[][ \t]*[\r\n]', start)
+        is_json = start[:1] in "{[" if file.extension == "json" else re.match(r'\{\s*"', start)
+        is_one_value = is_json and not re.search(r"[\r\n]\{", start)
+        return bool(is_list or first_line_is_open or is_one_value)
 
     def __iter__(self) -> Iterator[Row]:
-        with self.file.text() as text:
-            rows = (row for value in self._values(text) for row in self._unwrapped(value))
-            for number, row in enumerate(rows, 1):
-                yield number, row, None
+        rows = JsonObject(self.file, self.options).rows() if self.file.first_text.startswith("{") else None
+        for number, row in enumerate(rows or self._listed_rows(), 1):
+            yield number, row, None
 
-    def _values(self, text: IO[str]) -> Iterator[Any]:
-        """The values between the outer brackets and commas, read one at a time so that a long list needs no memory."""
-        decode = _decoder(self.options).raw_decode
-        buffer = ""
-        position = 0
-        lines_before_buffer = 0
-        while True:
-            position = _BETWEEN_VALUES.match(buffer, position).end()  # type: ignore[union-attr]
-            try:
-                value, position = decode(buffer, position)
-            except (json.JSONDecodeError, RecursionError) as error:
-                # The value may only be cut off by the buffer's end, so try again with twice as much.
-                pending = len(buffer) - position
-                more = text.read(max(CHUNK_CHARACTERS, pending)) if pending < MAX_VALUE_CHARACTERS else ""
-                if more:
-                    lines_before_buffer += buffer.count("\n", 0, position)
-                    buffer = buffer[position:] + more
-                    position = 0
-                    continue
-                if not pending:
-                    return
-                line = lines_before_buffer + buffer.count("\n", 0, getattr(error, "pos", position)) + 1
-                raise SpotfitError(
-                    f"{self.file.name}, line {line}: this is not JSON ({_cause(error)}).\n"
-                    "Correct it, or save the file as JSONL, with one object on each line."
-                ) from None
-            yield value
+    def _listed_rows(self) -> Iterator[Any]:
+        """The rows of the values between the outer brackets and commas."""
+        with self.file.text() as text:
+            stream = JsonStream(text, self.file.name, self.options)
+            while start := stream.peek():
+                if start in "[]":
+                    stream.step()
+                else:
+                    yield from self._unwrapped(stream.value())
 
     def _unwrapped(self, value: Any) -> list[Any]:
-        """The rows inside a wrapper such as `{"data": [...]}`, or else the value itself as the only row."""
+        """The rows inside a small wrapper such as `{"data": [...]}`, or else the value itself as the only row."""
         if not isinstance(value, dict) or self.options.is_header(list(value)):
             return [value]
+        if self.options.key_column and value and all(map(is_picture_name, value)):
+            return [row for name, each in value.items() for row in named_rows(name, each, self.options)]
         lists = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
         return lists[0] if len(lists) == 1 else [value]
-
-
-def _decoder(options: ReadOptions) -> json.JSONDecoder:
-    if options.numbers_as_stored:
-        return json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-    return json.JSONDecoder(strict=False)
-
-
-def _cause(error: Exception) -> str:
-    return getattr(error, "msg", "nested too deep")
 
 
 def _is_misnamed_csv(file: TableFile, options: ReadOptions) -> bool:

@@ -13,13 +13,13 @@ from train.data.formats.delimited import Delimited, QuotesAreText, find_header
 from train.data.formats.json_tables import JsonDocument, JsonLines
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Table
+from train.data.formats.workbook import Workbook
 
 T = TypeVar("T")
 # The first that recognises a file reads it. `Delimited` comes after them all, since it takes any text.
-BINARY_FORMATS: list[type[Table]] = [Columnar]
+BINARY_FORMATS: list[type[Table]] = [Columnar, Workbook]
 TEXT_FORMATS: list[type[Table]] = [JsonDocument, JsonLines]
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TAR_MARKS = (b"ustar\0", b"ustar  \0")
 _TAR_MARK_OFFSET = 257
 _STAND_INS = ("version https://git-lfs", "<!DOCTYPE", "<html")  # what a failed download leaves
@@ -50,8 +50,6 @@ def _format_of(file: TableFile, options: ReadOptions, own_formats: Sequence[type
 
 
 def _check_is_text(file: TableFile, options: ReadOptions) -> None:
-    if file.first_bytes.startswith(_WORKBOOKS):
-        raise SpotfitError(f"{file.name} is a workbook or a zip file.\nSave the table as CSV.")
     if file.first_bytes.startswith(_TAR_MARKS, _TAR_MARK_OFFSET):
         raise SpotfitError(f"{file.name} is a tar archive.\nUnpack it, and name the table itself.")
     start = file.first_text

@@ -16,6 +16,7 @@ from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data
 from spotfit.storage.files import local_file
 from tests.support import data
+from tests.support.tables import workbook
 from train.data.formats import table_reader
 from train.data.formats.table_format import Table
 from train.data.pictures.metadata import Metadata
@@ -65,6 +66,12 @@ FILES = {
     "indented.jsonl": "\n".join(json.dumps(row, indent=1) for row in ROWS),
     "list.json": json.dumps(ROWS),
     "wrapped.json": json.dumps({"data": ROWS}, indent=2),
+    "columns.json": json.dumps({name: {at: row[name] for at, row in enumerate(ROWS)} for name in ROWS[0]}),
+    "lists.json": json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}),
+    "index.json": json.dumps(dict(enumerate(ROWS))),
+    "split.json": json.dumps({"columns": ["text", "label"], "index": [0, 1, 2], "data": WANTED}),
+    "wrapped-without-extension": json.dumps({"version": 1, "data": ROWS}),
+    "rows.xlsx": workbook(Texts=[["text", "label"], *WANTED]),
     "rows.parquet": parquet(pa.Table.from_pylist(ROWS)),
     "stream.arrow": arrow(pa.Table.from_pylist(ROWS), pa.ipc.new_stream),
     "rows.feather": arrow(pa.Table.from_pylist(ROWS), pa.ipc.new_file),
@@ -119,7 +126,8 @@ FAULTS = {
     "cut.parquet": (FILES["rows.parquet"][:-20], "cannot be read"),
     "cut.arrow": (FILES["stream.arrow"][:-20], "cannot be read"),
     "broken.json": ('[\n{"text": "a", "label": "b"},\noops]', "line 3: this is not JSON"),
-    "book.xlsx": (b"PK\x03\x04", "is a workbook"),
+    "cut.xlsx": (FILES["rows.xlsx"][:-40], "cannot be read"),
+    "old.xls": (b"\xd0\xcf\x11\xe0", "old .xls format"),
     "pointer.csv": ("version https://git-lfs.github.com/spec/v1\n", "holds no text data"),
     "page.jsonl": ("<!DOCTYPE html>\n<html>", "holds no text data"),
     "picture.csv": (data.picture(kind="PNG"), "holds no text data"),

@@ -62,7 +62,7 @@ def test_every_format_gives_the_same_rows(name, content):
 
 
 def test_a_long_json_list_is_read_in_pieces_and_a_fault_in_it_is_named_by_line(monkeypatch):
-    monkeypatch.setattr("train.data.formats.json_tables.CHUNK_CHARACTERS", 50)
+    monkeypatch.setattr("train.data.formats.json_stream.CHUNK_CHARACTERS", 50)
     Path("a.json").write_text(text := json.dumps(chats(20), indent=1))
     assert runs.inspected(*LANGUAGE, "data.source=a.json").usable == 20
     lines = text.splitlines()
