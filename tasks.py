@@ -64,6 +64,7 @@ def doctor(
         "format": "Re-encode as jpg, png or webp.",
         "quality": "Of re-encoded pictures, from 1 to 100. Default: 95.",
         "first-line": "Keep only the first line of each caption.",
+        "encoding": "Of caption files that are not Unicode, such as gbk. Default: a guess, and a warning.",
         "shard-mb": "A shard's size. Default: 256.",
         "shard-samples": "The most samples in a shard. Default: 10000.",
         "workers": "Default: one for each core.",
@@ -81,6 +82,7 @@ def pack(
     shard_samples: str = "10000",
     workers: str | None = None,
     json: bool = False,
+    encoding: str | None = None,
 ) -> None:
     """Pack a folder of pictures and captions into WebDataset shards."""
     from spotfit.commands.pack import pack_folder
@@ -92,6 +94,7 @@ def pack(
         encoding=format_,
         quality=quality,
         first_line=first_line,
+        text_encoding=encoding,
         shard_mb=shard_mb,
         shard_samples=shard_samples,
         workers=workers,

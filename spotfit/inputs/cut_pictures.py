@@ -8,6 +8,7 @@ import random
 import re
 import struct
 import zlib
+from typing import IO
 
 from PIL import Image, ImageChops
 
@@ -20,6 +21,15 @@ _BASELINE_FRAMES, _PROGRESSIVE_FRAME, _SCAN, _END = (0xC0, 0xC1), 0xC2, 0xDA, 0x
 _PNG_START = b"\x89PNG\r\n\x1a\n"
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 _AS_THE_ROW_ABOVE = b"\x02"  # PNG's filter for a row that is stored as its difference from that one
+
+
+def may_be_cut(file: IO[bytes]) -> bool:
+    """Whether the file starts as a JPEG or a PNG, and does not end as one. Little of it is read."""
+    file.seek(0)
+    if not file.read(8).startswith((_JPEG_START, _PNG_START)):
+        return False
+    file.seek(-12, io.SEEK_END)
+    return not file.read().endswith((_JPEG_END, _png_chunk(b"IEND", b"")))
 
 
 def made_whole(content: bytes) -> bytes | None:

@@ -1,6 +1,9 @@
 """The folder that `pack` fills. Its shards appear only once all are whole, so that no run trains on half a pack."""
 
 import contextlib
+import filecmp
+import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,11 +21,22 @@ class PackFolder:
         self.out = out
         self.staging = out / STAGING
         self.moving = self.staging / "moving"
-        """It exists while the shards are moved into place."""
+        """It exists while the shards are moved into place, and lists the tables that go with them."""
+        self.tables: list[str] = []
 
     def staged(self, number: int) -> Path:
         """Where to write a shard. The name is no shard's, so a copy of the folder in a bucket is safe too."""
         return self.staging / f"{number:06}.partial"
+
+    def stage_table(self, table: Path, name: str) -> None:
+        """Copies a table that is to lie beside the shards, at the path `name`."""
+        if not (there := self.out / name).exists():
+            shutil.copyfile(table, self.staging / f"{len(self.tables)}.table")
+            self.tables.append(name)
+        elif not filecmp.cmp(table, there, shallow=False):
+            raise SpotfitError(
+                f"--out: {there} is not the table of these pictures.\nRemove it, or name another folder."
+            )
 
     def _waiting(self) -> list[int]:
         return sorted(int(path.stem) for path in self.staging.glob("*.partial"))
@@ -31,21 +45,36 @@ class PackFolder:
         return self.out / f"{number:06}.tar"
 
     def publish(self) -> list[Path]:
-        """Moves the shards into place, in order."""
-        self.moving.touch()
+        """Moves the shards into place, in order. The tables go first, so that no shard is ever read without them."""
+        listed = self.staging / "list.table"
+        listed.write_text(json.dumps(self.tables))
+        listed.replace(self.moving)
+        for number, name in enumerate(self.tables):
+            (self.out / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.staging / f"{number}.table").replace(self.out / name)
         return [self.staged(number).replace(self._shard(number)) for number in self._waiting()]
 
     def is_half_published(self) -> bool:
         return self.moving.exists() and bool(self._waiting())
 
     def clear(self) -> None:
-        """Removes the shards of a pack that did not end, with any that it had already moved."""
+        """Removes the files of a pack that did not end, with any that it had already moved."""
         if self.is_half_published():
             for number in range(self._waiting()[0]):
                 self._shard(number).unlink(missing_ok=True)
+            for name in json.loads(self.moving.read_text() or "[]"):
+                self._remove_table(name)
         self.moving.unlink(missing_ok=True)
+        for table in self.staging.glob("*.table"):
+            table.unlink()
         for number in self._waiting():
             self.staged(number).unlink()
+
+    def _remove_table(self, name: str) -> None:
+        (self.out / name).unlink(missing_ok=True)
+        for folder in Path(name).parents[:-1]:
+            with contextlib.suppress(OSError):  # it is not empty
+                (self.out / folder).rmdir()
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from spotfit.errors import BadSample
-from spotfit.inputs.cut_pictures import made_whole
+from spotfit.inputs.cut_pictures import made_whole, may_be_cut
 from spotfit.inputs.jpeg_xl import is_jpeg_xl, jpeg_xl_size
 from spotfit.inputs.limits import MAX_PIXELS
 
@@ -150,9 +150,12 @@ def decode_upright(content: bytes, header: Header, at_least: tuple[int, int] | N
         raise
 
 
-def needs_an_end(content: bytes, header: Header) -> bool:
+def needs_an_end(file: IO[bytes], header: Header) -> bool:
     """Whether the picture can be decoded only because `decode_upright` makes up for its last bytes."""
-    if not made_whole(content):
+    if not may_be_cut(file):
+        return False
+    file.seek(0)
+    if not made_whole(content := file.read()):
         return False
     try:
         _decoded(content, header, None)

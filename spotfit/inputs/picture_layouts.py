@@ -59,7 +59,7 @@ def sort_out(
     `folder` is its own name or path, which may be kohya's `10_name`. `first_bytes` reads the start of one of the files.
     """
     remarks = Remarks()
-    pictures = [name for name in names if not _is_raw(name) and is_picture(name, first_bytes)]
+    pictures = [name for name in names if not is_raw(name) and is_picture(name, first_bytes)]
     photos = _photos(pictures, names, split, remarks)
     samples = _with_repeats(with_sidecars(photos, names), printable(folder), remarks)
     namesakes = find_namesakes(photos)
@@ -82,7 +82,7 @@ def sort_out(
 
 def not_photos(names: Sequence[str], split: Split, remarks: Remarks) -> set[str]:
     """The pictures among a tar's members that would be left out of a folder. They are remarked on."""
-    raw = list(filter(_is_raw, names))
+    raw = list(filter(is_raw, names))
     for name in raw:
         remarks.add(RAW_FILES, name)
     pictures = [name for name in names if is_picture(name, lambda _: b"")]
@@ -98,7 +98,7 @@ def tables_over(names: Sequence[str], pictures: Sequence[str]) -> list[str]:
     return [name for name in names if is_metadata(name) and posixpath.dirname(name) in folders]
 
 
-def _is_raw(name: str) -> bool:
+def is_raw(name: str) -> bool:
     return name.rpartition(".")[2].lower() in RAW_EXTENSIONS
 
 

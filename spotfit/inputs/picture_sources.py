@@ -56,7 +56,7 @@ def list_pictures(location: str, revisions: dict[str, str], key: str, *, own_nam
     elif not (files := list_files(location, revisions)):
         return Listing([])
     elif is_named_outright(location, files):  # so its content decides what it is
-        return Listing([Shard(files[0], 0)], _kind_of(files[0].name) or "one shard")
+        return Listing([Shard(files[0], 0)], kind_of_shard(files[0].name) or "one shard")
     else:
         tree = _remote_tree(location, files, split_for(key))
     listing = _listing_of(tree, tree.root if own_name_counts else "")
@@ -109,7 +109,7 @@ def _listing_of(tree: _Tree, own_folder: str) -> Listing:
     if declared:
         names, split = [name for name in names if name not in declared.others], None
     kind, packed = _packed(declared.chosen if declared else names)
-    if packed and (kind == TARS or declared or scheme_of(tree.root) or not _has_photos(names)):
+    if packed and (kind == TARS or declared or scheme_of(tree.root) or not has_photos(names)):
         is_dataset = CARD in names or bool(WHOLE_HUB_DATASET.fullmatch(tree.root))
         chosen = names_if_split(packed, split, remarks, is_dataset=is_dataset) if split else packed
         listing = _shards_listing(tree, kind, chosen, set(names).difference(packed))
@@ -125,7 +125,7 @@ def _listing_of(tree: _Tree, own_folder: str) -> Listing:
     return listing
 
 
-def _kind_of(name: str) -> str | None:
+def kind_of_shard(name: str) -> str | None:
     """The kind of shard that a file's name shows, if any."""
     if is_tar_name(name):
         return TARS
@@ -135,14 +135,14 @@ def _kind_of(name: str) -> str | None:
 
 
 def _shards_among(names: list[str]) -> list[str]:
-    return [name for name in names if not name.endswith(_USUAL_FILES) and _kind_of(name)]
+    return [name for name in names if not name.endswith(_USUAL_FILES) and kind_of_shard(name)]
 
 
 def _packed(names: list[str]) -> tuple[str, list[str]]:
     """The shards among the files. Of several kinds, which are usually the same data, only the first counts."""
     shards = _shards_among(names)
     for kind in (TARS, *_OTHER_SHARDS.values()):
-        if packed := [name for name in shards if _kind_of(name) == kind]:
+        if packed := [name for name in shards if kind_of_shard(name) == kind]:
             return kind, packed
     return "", []
 
@@ -151,7 +151,7 @@ def _has_picture_name(name: str) -> bool:
     return posixpath.splitext(name)[1][1:].lower() in EXTENSIONS
 
 
-def _has_photos(names: list[str]) -> bool:
+def has_photos(names: list[str]) -> bool:
     """Whether there are loose pictures, other than the few that illustrate a dataset's card."""
     pictures = list(filter(_has_picture_name, names))
     shards = _shards_among(names)

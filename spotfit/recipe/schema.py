@@ -51,7 +51,7 @@ def _not_empty(text: str) -> str:
     return text
 
 
-def _text_codec(name: str) -> str:
+def text_codec(name: str) -> str:
     """The one name, out of an encoding's many, that the decoder knows it by."""
     with contextlib.suppress(LookupError, ValueError):
         wanted = codecs.lookup(name).name.removesuffix("-sig")
@@ -97,6 +97,11 @@ class Source(Section):
     weight: float = Field(default=1.0, gt=0)
     """Multiplies the loss of its samples."""
 
+    @property
+    def takes_folder_name(self) -> bool:
+        """Whether its own name `10_name` counts. Whoever gives it repeats or a caption does not mean both."""
+        return self.repeats == 1 and not self.caption
+
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
@@ -140,7 +145,7 @@ class Data(Section):
     """The table's column that holds the sample's key or file name."""
     image: Text | None = None
     """The column of pictures, in Parquet or Arrow. Default: the only one."""
-    encoding: Annotated[Text, AfterValidator(_text_codec)] | None = None
+    encoding: Annotated[Text, AfterValidator(text_codec)] | None = None
     """The encoding of text files that are not Unicode, such as `gbk` or `cp1251`. Default: a guess, and a warning."""
     caption: Text | None = None
     """A template such as `"{title}, {tags}"`. Default: the sample's `.txt`."""

@@ -1,6 +1,7 @@
 """Sets of local files on their way to a remote store. Each is named by its content, so it is uploaded only once."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,12 +11,16 @@ import xxhash
 
 from spotfit.console import counted, live_line, log, size_text
 from spotfit.inputs.folder_contents import FolderSample
-from spotfit.inputs.packer import pack
+from spotfit.inputs.packed_samples import Conversion, SamplePacker
+from spotfit.inputs.packer import PackSizes, pack_contents
+from spotfit.inputs.picture_layouts import FolderContents
 from spotfit.paths import cache_folder
 from spotfit.storage.store import Store
 from spotfit.storage.temporary import temporary_folder
 
 COMPLETE = ".complete"
+# Part of a packed folder's key: raise it when the same samples would give other shards.
+PACKING_VERSION = 2
 
 
 class PictureFolder(NamedTuple):
@@ -23,6 +28,33 @@ class PictureFolder(NamedTuple):
 
     root: Path
     samples: list[FolderSample]
+    tables: list[str]
+    """Its own, such as `train/metadata.jsonl`."""
+    text_encoding: str | None = None
+    has_table: bool = False
+    """Whether a table's keys are matched with its paths, which must then travel with the pictures."""
+    as_first_read: bool = False
+
+    @property
+    def packing(self) -> object:
+        """What decides its shards, beside its files. The project may move, so that is not its whole path."""
+        if self.as_first_read:
+            return True  # a run's stored recipe has the key that the first release made with this
+        samples = [tuple(vars(sample).values()) for sample in self.samples]
+        return PACKING_VERSION, samples, self.text_encoding, self.root.name if self.has_table else None
+
+    def pack_into(self, out: Path) -> dict[str, Path]:
+        """Writes its shards and tables, and returns them all by their names in `out`."""
+        source_path = str(self.root) if self.has_table else ""
+        packer = SamplePacker(
+            self.root,
+            Conversion(),
+            self.text_encoding,
+            source_path=None if self.as_first_read else source_path,
+            as_first_read=self.as_first_read,
+        )
+        packed = pack_contents(FolderContents(self.samples, self.tables), packer, out, PackSizes())
+        return {os.path.relpath(path, out): Path(path) for path in (*packed.tables, *packed.shards)}
 
 
 @dataclass
@@ -37,7 +69,8 @@ class Parcel:
     def key(self) -> str:
         """That folder's name in the store."""
         listed = [(name, sha256_of(path)) for name, path in self.files.items() if path.is_file()]
-        return f"uploads/{xxhash.xxh3_128_hexdigest(ascii((listed, bool(self.pictures))).encode())}"
+        packing = self.pictures.packing if self.pictures else False
+        return f"uploads/{xxhash.xxh3_128_hexdigest(ascii((listed, packing)).encode())}"
 
     def send(self, store: Store, store_name: str) -> None:
         """Uploads what the store lacks, so an upload that was cut off goes on. `store_name` is for the log."""
@@ -46,10 +79,7 @@ class Parcel:
         if COMPLETE in there:
             return
         with temporary_folder(cache_folder()) as packed, live_line() as show:
-            files = self.files
-            if self.pictures:
-                shards = pack(self.pictures.root, packed, only=self.pictures.samples).shards
-                files = {Path(shard).name: Path(shard) for shard in shards}
+            files = self.pictures.pack_into(packed) if self.pictures else self.files
             size = size_text(sum(path.stat().st_size for path in files.values()))
             log.info("Uploading %s (%s) to %s/%s.", counted(len(files), "file"), size, store_name, key)
             for number, (name, path) in enumerate(files.items(), 1):

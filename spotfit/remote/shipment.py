@@ -7,8 +7,10 @@ from pathlib import Path
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
+from spotfit.inputs.picture_sources import kind_of_shard
 from spotfit.inputs.pipeline_files import CONFIG
-from spotfit.inputs.shards import find_table
+from spotfit.inputs.shards import Shard, find_table
+from spotfit.inputs.splits import find_splits
 from spotfit.masking import secrets_in
 from spotfit.recipe.schema import BASE_MODEL_KEY, Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
@@ -29,11 +31,20 @@ class Shipment:
 
     `root` is that machine's name for the store that gets the files, and `root_from_here` is this machine's, if it
     differs. `scratch` is that machine's fast disk. Paths in the folders `theirs` are its own, and stay as they are.
+    `as_first_read` gives the parcels and the recipe of the first release, for a run that began with it.
     """
 
     def __init__(
-        self, recipe: Recipe, root: str, scratch: str, root_from_here: str | None = None, theirs: tuple[str, ...] = ()
+        self,
+        recipe: Recipe,
+        root: str,
+        scratch: str,
+        root_from_here: str | None = None,
+        theirs: tuple[str, ...] = (),
+        *,
+        as_first_read: bool = False,
     ) -> None:
+        self.as_first_read = as_first_read
         self.root, self.root_from_here, self.scratch = root, root_from_here or root, scratch
         self.theirs = tuple(f"{folder}/" for folder in theirs)
         self.spec = spec_of(recipe)
@@ -52,8 +63,8 @@ class Shipment:
         recipe = self.local
         settings, serving = recipe.model_dump(), recipe.compute.serving
         for key in ("source", "validation"):
-            for source in settings["data"][key]:
-                source["path"] = self._source(source["path"], f"data.{key}")
+            for source, remote in zip(getattr(recipe.data, key), settings["data"][key], strict=True):
+                remote["path"] = self._source(source, f"data.{key}")
         if program := self.spec.program_files(recipe):
             folder, name = self._fetch(program), Path(recipe.script.file).name
             settings["script"] |= {"file": f"{folder}/{name}", "requirements": self.spec.requirements(recipe)}
@@ -86,27 +97,38 @@ class Shipment:
         self.has_paths_of_its_own = True
         return True
 
-    def _source(self, path: str, key: str) -> str:
+    def _source(self, source: Source, key: str) -> str:
         """The remote path of one data source. `key` is the recipe's key that names it."""
+        path = source.path
         if scheme_of(path) or self._is_theirs(path):
             return _with_azure_account(path)
-        shards = self.spec.data.shards([Source(path=path)], key=key)
+        shards = self.spec.data.shards([source], key=key, as_first_read=self.as_first_read)
         if self.spec.data.keeps_file_names:
             top = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(each.name) for each in shards])
             named = {os.path.relpath(shard.name, top): Path(shard.name) for shard in shards}
             folder = self._fetch(named)
             return f"{folder}/{next(iter(named))}" if os.path.isfile(path) else folder
-        if pictures := [(shard.file.url, sample) for shard in shards for sample in shard.pictures]:
-            root = Path(os.path.commonpath([folder for folder, _ in pictures]))
-            samples = [sample.under(os.path.relpath(folder, root)) for folder, sample in pictures]
-            files = {name: root / name for sample in samples for name in sample.files}
-            return self._add(files, PictureFolder(root, samples))
-        # Numbered, because the shards' order is part of the run.
-        files = {f"{at:06}-{_as_text(Path(shard.name).name)}": Path(shard.name) for at, shard in enumerate(shards)}
+        if any(shard.pictures for shard in shards):
+            return self._picture_folder([shard for shard in shards if shard.pictures])
+        if self.local.reads_text or self.as_first_read:
+            files = {_numbered(at, shard): Path(shard.name) for at, shard in enumerate(shards)}
+            everything = "/*" if self.local.reads_text else ""  # a folder of text would be searched for its split
+        else:
+            files = _picture_shards(shards) | _tables_of(shards)
+            everything = "/**" if find_splits(list(files)) else ""
         folder = self._add(files)
-        if len(files) == 1:
-            return f"{folder}/{next(iter(files))}"
-        return f"{folder}/*" if self.local.reads_text else folder  # a folder of text would be searched for its split
+        return f"{folder}/{next(iter(files))}" if len(files) == 1 else folder + everything
+
+    def _picture_folder(self, parts: list[Shard]) -> str:
+        """Adds a parcel of loose pictures, which are packed on their way, and returns its remote folder."""
+        root = Path(os.path.commonpath([part.file.url for part in parts]))
+        samples = [sample.under(os.path.relpath(part.file.url, root)) for part in parts for sample in part.pictures]
+        found = (table for part in parts for table in part.tables if not self.as_first_read)
+        tables = list(dict.fromkeys(os.path.relpath(table.file.url, root) for table in found))
+        names = [*(name for sample in samples for name in sample.files), *tables]
+        data = self.local.data
+        folder = PictureFolder(root, samples, tables, data.encoding, bool(tables or data.metadata), self.as_first_read)
+        return self._add({name: root / name for name in names}, folder)
 
     def _table(self, table: str) -> str:
         """The remote path of `data.metadata`."""
@@ -190,6 +212,36 @@ class Shipment:
                 "Continue it on this machine, or start it from a model on the Hub."
             )
         return found
+
+
+def _numbered(number: int, shard: Shard, separator: str = "-") -> str:
+    """A shard's name in its parcel. It starts with its number, because the shards' order is part of the run."""
+    return f"{number:06}{separator}{_as_text(Path(shard.name).name)}"
+
+
+def _picture_shards(shards: list[Shard]) -> dict[str, Path]:
+    """Shards of pictures, under names by which the remote machine finds them all and reads them as this one does."""
+    # A folder gives only one kind of shard, and only by name. Their content decides how they are read.
+    kinds = {kind_of_shard(shard.name) for shard in shards}
+    ending = ".tar" if len(shards) > 1 and (len(kinds) > 1 or None in kinds) else ""
+    files = {}
+    for number, shard in enumerate(shards):
+        is_zip = shard.name.lower().endswith(".zip")  # it stands for a folder of its name, which may be `10_name`
+        files[_numbered(number, shard, "/" if is_zip else "-") + ending] = Path(shard.name)
+    return files
+
+
+def _tables_of(shards: list[Shard]) -> dict[str, Path]:
+    """The tables that lie beside these shards, by their paths within the source."""
+    tables: dict[str, Path] = {}
+    for table in dict.fromkeys(table for shard in shards for table in shard.tables):
+        path = Path(table.file.url)
+        if (other := tables.setdefault(os.path.join(table.folder, path.name), path)) != path:
+            raise SpotfitError(
+                f"{other} and {path} are tables of one source.\nName each folder as a source of its own."
+            )
+    require_utf8(list(tables), "another machine")
+    return tables
 
 
 def _as_text(name: str) -> str:

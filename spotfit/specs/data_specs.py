@@ -25,7 +25,8 @@ MEASURED_BYTES = 8 << 20
 BYTES_A_TOKEN = 4  # assumed of text that has not been tokenized
 # For files whose first bytes cannot tell.
 USUAL_PICTURE_BYTES, USUAL_ROW_BYTES = 200e3, 1000
-_PARQUET_ZSTD_OR_LZ4 = (b"PAR1", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
+# Parquet, Arrow in its two forms, zip, zstd and lz4.
+_OPAQUE_STARTS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\x04\x22\x4d\x18")
 
 
 class SampleSize(NamedTuple):
@@ -101,8 +102,7 @@ class PictureFiles(DataSpec):
         return list_pictures(location, revisions, key)
 
     def lister(self, source: Source, as_first_read: bool) -> ListLocation:
-        # Whoever gives the folder `10_name` its repeats or its caption in the recipe does not mean both to count.
-        now = partial(list_pictures, own_name_counts=source.repeats == 1 and not source.caption)
+        now = partial(list_pictures, own_name_counts=source.takes_folder_name)
         return partial(first_listing, first_pictures, now) if as_first_read else now
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
@@ -160,7 +160,7 @@ def _is_tar(head: bytes) -> bool:
 
 
 def _may_hold_pictures(head: bytes) -> bool:
-    if head.startswith(_PARQUET_ZSTD_OR_LZ4):  # only the trainer's libraries can look inside
+    if head.startswith(_OPAQUE_STARTS):  # only the trainer's libraries can look inside
         return True
     try:
         with tarfile.open(fileobj=io.BytesIO(head), mode="r|*") as archive:

@@ -14,6 +14,7 @@ from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Source
 from spotfit.storage.files import File
 from train.data.disk_room import CountedFile
+from train.data.formats.archives import Fault, decompress_tar
 
 RECORDS_AT_ONCE = 20_000
 SPILL = "\0spill"
@@ -63,6 +64,10 @@ class Indexer(ABC):
     def must_unpack(self, file: File, fetched: Path) -> bool:
         """Whether the file has to become a plain tar before it is indexed."""
         return False
+
+    def unpack(self, shard: Shard, source: Source, fetched: Path, tar: CountedFile, remarks: Remarks) -> Fault | None:
+        """Writes such a file to `tar`. The remarks join those of its index."""
+        return decompress_tar(fetched, tar, shard.name)
 
     @abstractmethod
     def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:

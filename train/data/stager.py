@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.shards import Shard, folder_part
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File, local_file
@@ -17,7 +18,7 @@ from spotfit.storage.seals import checksum, is_sealed, seal
 from spotfit.storage.store import replacing
 from spotfit.storage.transfers import changed_under_run, download
 from train.data.disk_room import CountedFile, Room, WindowBytes
-from train.data.formats.archives import Fault, unpack
+from train.data.formats.archives import Fault
 from train.data.formats.compression import TooLarge
 from train.data.index import Indexer, Notes, write_index
 from train.data.shard_disk import ShardDisk
@@ -25,7 +26,7 @@ from train.data.shared_indexes import Published, SharedIndexes, Traffic
 from train.data.staged_shard import StagedShard
 
 COPY = "shard.tar"  # a downloaded table has this name too
-FAULT = "fault.json"
+UNPACKING = "unpacking.json"  # the fault and the remarks that came of making the copy
 SPOILED = "its shard is damaged"
 
 
@@ -46,10 +47,9 @@ class Stager:
 
         Shards that are given the same `window` must fit on the disk together.
         """
-        file = shard.file
-        folder, lock = self.disk.hold(
-            _digest(file.name, file.size, file.stamp, self.data.key, self.data.image, shard.reading)
-        )
+        file, data = shard.file, self.data
+        unpacking = (data.key, data.image, data.encoding, self.sources[shard.source].takes_folder_name)
+        folder, lock = self.disk.hold(_digest(file.name, file.size, file.stamp, unpacking, shard.reading))
         room = Room(self.disk, folder, file, {} if window is None else window)
         try:
             return self._stage_in(room, lock, shard, indexes_here)
@@ -66,7 +66,8 @@ class Stager:
         source = self.sources[shard.source]
         shared = self.shared
         if shared:
-            name = shared.name_of(shard, (self.indexer.portable_settings, source.caption, shard.reading))
+            settings = (self.indexer.portable_settings, source.caption, source.takes_folder_name, shard.reading)
+            name = shared.name_of(shard, settings)
             # The wait comes before the lock, which a node that shares this disk may need.
             published = shared.find(name, wait=not (indexes_here or shared.is_mine(shard)))
             if published is not None and published.is_complete():
@@ -79,7 +80,7 @@ class Stager:
         with self.disk.building(folder):
             for left_by_a_kill in folder.glob(".*.partial"):
                 left_by_a_kill.unlink()
-            content = Path(file.url) if shard.pictures else self._local_copy(file, room)
+            content = Path(file.url) if shard.pictures else self._local_copy(shard, room)
             copies = [content] if content.parent == folder else []
             if not is_sealed(index, spill):
                 room.settle(*copies)
@@ -97,8 +98,11 @@ class Stager:
         with replacing(spill) as partial, CountedFile(partial, room) as stream:
             rows, notes = self.indexer.index(shard, self.sources[shard.source], content, stream)
         _check_unchanged(shard)  # or the next start would take this for the index of what was listed
-        if content.parent == room.folder and (fault := json.loads((room.folder / FAULT).read_text())):
-            rows = _with_fault(rows, notes, shard.name, Fault(*fault))
+        if content.parent == room.folder:
+            fault, remarks = json.loads((room.folder / UNPACKING).read_text())
+            notes.remarks.update(Remarks.from_json(remarks))
+            if fault:
+                rows = _with_fault(rows, notes, shard.name, Fault(*fault))
         with replacing(index) as partial:
             write_index(rows, notes, partial)
         seal(index, spill)
@@ -114,15 +118,15 @@ class Stager:
                 return None
             self.traffic.total += index.stat().st_size
         room.settle(index)
-        content = tar if is_sealed(tar, room.folder / FAULT) else published.beside.get("tar", shard.file)
+        content = tar if is_sealed(tar, room.folder / UNPACKING) else published.beside.get("tar", shard.file)
         spill = published.beside.get("spill", index.with_suffix(".spill"))
         return StagedShard(shard, self.sources[shard.source], content, spill, index, lock, self.traffic)
 
-    def _local_copy(self, file: File, room: Room) -> Path:
+    def _local_copy(self, shard: Shard, room: Room) -> Path:
         """The shard in the form that is indexed: downloaded and unpacked as need be, or else the user's own file."""
-        tar, fault_note = room.folder / COPY, room.folder / FAULT
+        file, tar, note = shard.file, room.folder / COPY, room.folder / UNPACKING
         fetched = Path(file.url) if file.is_local else room.folder / "download"
-        if is_sealed(tar, fault_note):
+        if is_sealed(tar, note):
             return tar
         tar.unlink(missing_ok=True)
         if file.is_local and (not fetched.exists() or local_file(file.url) != file):
@@ -131,17 +135,17 @@ class Stager:
             room.take(file.size)
             download(file, fetched)
             self.traffic.total += file.size
-        fault = None
+        fault, remarks = None, Remarks()
         if self.indexer.must_unpack(file, fetched):
             with replacing(tar) as partial, CountedFile(partial, room) as stream:
-                fault = unpack(fetched, stream, file.name, self.data.key)
+                fault = self.indexer.unpack(shard, self.sources[shard.source], fetched, stream, remarks)
             (room.folder / "download").unlink(missing_ok=True)
         elif file.is_local:
             return fetched
         else:
             fetched.replace(tar)
-        fault_note.write_text(json.dumps(fault))
-        seal(tar, fault_note)
+        note.write_text(json.dumps([fault, remarks.to_json()]))
+        seal(tar, note)
         return tar
 
 

@@ -13,18 +13,22 @@ from spotfit.console import counted
 from spotfit.errors import BadSample, SpotfitError, did_you_mean, first_few
 from spotfit.inputs.folder_contents import printable
 from spotfit.inputs.picture_files import Header
+from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.shards import Shard
+from spotfit.inputs.text_encodings import TextDecoder
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
 from train.data.disk_room import CountedFile
-from train.data.formats.archives import is_plain_tar
+from train.data.formats.archives import Fault, is_plain_tar
 from train.data.index import COLUMNS, RECORDS_AT_ONCE, FilteredOut, Indexer, Notes
 from train.data.pictures.captions import Captioner
 from train.data.pictures.metadata import Match, Metadata
-from train.data.pictures.picture_records import Record, TarRecords, folder_records
+from train.data.pictures.picture_records import Record, folder_records
+from train.data.pictures.picture_shards import unpack_pictures
+from train.data.pictures.tar_records import TarRecords
 
 # Part of an index's file name: raise it when the same shard and settings would give another index.
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 NO_ROW = "no row in the metadata table"
 _INDEXED_SETTINGS = {
     "key",
@@ -54,6 +58,7 @@ class PictureIndexer(Indexer):
     """Indexes tars and folders of pictures, and joins them to `data.metadata` if there is such a table."""
 
     def __init__(self, data: Data, table_file: File | None, scratch: Path) -> None:
+        self.data = data
         self.captioner = Captioner(data)
         self.table = None
         if table_file:
@@ -67,23 +72,22 @@ class PictureIndexer(Indexer):
     def must_unpack(self, file: File, fetched: Path) -> bool:
         return not is_plain_tar(fetched)
 
+    def unpack(self, shard: Shard, source: Source, fetched: Path, tar: CountedFile, remarks: Remarks) -> Fault | None:
+        return unpack_pictures(shard, source, self.data, fetched, tar, remarks)
+
     def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
         notes = Notes()
+        decoder = TextDecoder(self.data.encoding, notes.remarks, shard.as_first_read)
         if shard.pictures:
-            pictures = folder_records(content, shard.pictures)
+            pictures = folder_records(content, shard.pictures, decoder)
             return _index_rows(pictures, self.captioner, self.table, source.caption, notes, spill), notes
         with content.open("rb") as tar:
-            records = TarRecords(tar, content, spill)
+            records = TarRecords(tar, content, spill, shard, self.data.image, decoder)
             rows = _index_rows(records, self.captioner, self.table, source.caption, notes, spill)
         notes.warnings = [
             f"{shard.name} is {damage}. Its whole samples are used; copy it again for the rest."
-            for damage in records.shard.damage
+            for damage in records.damage
         ]
-        if extra := records.unused_pictures:
-            notes.warnings.append(
-                f"{shard.name}: {counted(len(extra), 'picture')} not used, because a sample has one: "
-                f"{first_few(extra, 3)}."
-            )
         return rows, notes
 
     def check_together(self, indexes: Iterable[tuple[pa.Table, Notes]]) -> None:

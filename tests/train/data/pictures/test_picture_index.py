@@ -100,7 +100,7 @@ def test_a_sparse_member_is_read_whole():
 
 
 def test_no_members_name_becomes_a_path(tmp_path):
-    data.tar("shards/a.tar", data.pairs(["../../escaped", f"{tmp_path}/absolute"]))
+    data.tar("shards/a.tar", data.pairs([f"../../{tmp_path.name}/escaped", f"{tmp_path}/absolute"]))
     assert inspected().usable == 2
     assert not [*tmp_path.parent.glob("**/escaped*"), *tmp_path.glob("absolute*")]
 
