@@ -16,7 +16,7 @@ from spotfit.inputs.first_reading import first_listing, first_pictures, first_te
 from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 from spotfit.inputs.picture_sources import list_pictures
 from spotfit.inputs.shards import Listing, ListLocation, Shard, list_source, number_sources, shards_in
-from spotfit.inputs.text_files import find_text_files, list_texts
+from spotfit.inputs.text_files import list_any_files, list_texts
 from spotfit.recipe.schema import Source
 from spotfit.storage.transfers import read_head
 
@@ -152,7 +152,7 @@ class AnyFiles(DataSpec):
     keeps_file_names = True
 
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
-        return Listing([Shard(file, 0) for file in find_text_files(location, revisions, key, takes_all=True)])
+        return list_any_files(location, revisions, key)
 
 
 def _is_tar(head: bytes) -> bool:

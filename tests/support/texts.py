@@ -1,7 +1,9 @@
 """Text data and small models of several families, made on the spot."""
 
+import io
 import json
 import os
+import zipfile
 from pathlib import Path
 
 from tests.support import runs
@@ -46,3 +48,16 @@ def small_model(family, folder="small", **settings):
 
 def column(run, name):
     return [line.get(name) for line in runs.lines(run / "metrics.jsonl")]
+
+
+def zipped(contents):
+    """The bytes of a zip of these texts or bytes, by name."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in contents.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def data_warnings(found):
+    """An inspection's warnings, without those on the idle settings of the tests' own recipe."""
+    return [warning for warning in found.warnings if not warning.startswith(("data.resolution", "sd3.", "preview."))]

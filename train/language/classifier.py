@@ -22,7 +22,7 @@ from train.gpu.device import Device
 from train.language.embeddings import Embeddings
 from train.language.encoders import LabelEncoder
 from train.language.lean_layers import use_lean_layers
-from train.language.micro_batches import attention_mask, by_length, padded, padded_tokens
+from train.language.micro_batches import by_length, classifier_inputs, padded_tokens
 from train.language.model_folder import fetch_classifier
 from train.language.scores import Scorecard, report_text
 from train.language.weights import (
@@ -113,12 +113,11 @@ class ClassifierTask(Task):
         return None if self.embeddings else padded_tokens(samples)
 
     def logits(self, samples: Sequence[TextSample]) -> torch.Tensor:
-        rows, place = [sample.tokens.ids for sample in samples], self.device.place
         with self.device.autocast():
             if self.embeddings:
                 return self.embeddings.logits(samples).float()
-            ids = padded(rows, self.model.config.pad_token_id, place)
-            return self.model(input_ids=ids, attention_mask=attention_mask(rows, place)).logits.float()
+            inputs = classifier_inputs(self.model, [sample.tokens for sample in samples], self.device.place)
+            return self.model(**inputs).logits.float()
 
     def losses(self, samples: Sequence[TextSample], fit: Fit) -> Iterator[Loss]:
         recompute_in_transformers(self.model, self.blocks, fit)

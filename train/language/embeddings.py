@@ -10,9 +10,9 @@ import xxhash
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.specs.fit_policy import Fit
-from train.data.texts.text_samples import TextSample
+from train.data.texts.text_samples import TextSample, Tokens
 from train.gpu.device import Device
-from train.language.micro_batches import attention_mask, by_length, padded
+from train.language.micro_batches import by_length, classifier_inputs, padded
 from train.language.model_checks import TOLERANCES, check_finite
 from train.models.caches import OutputCache, Tensors, choose_place, room_for_caches
 from train.session import Session
@@ -43,20 +43,20 @@ class Embeddings:
             errors = []
             for pooling in _POOLINGS:
                 self.pooling = pooling
-                errors.append((self._head(self._embed([row])).float() - wanted).norm().item())
+                errors.append(
+                    (self._head(self._embed([Tokens(row, row[:0], len(row))])).float() - wanted).norm().item()
+                )
             self.model.train()
         self.pooling = _POOLINGS[errors.index(min(errors))]
         if min(errors) > TOLERANCES[self.device.dtype] * wanted.norm():
             raise SpotfitError("train.method is head, but this model's head reads every token.\nSet it to lora.")
 
     @torch.no_grad()
-    def _embed(self, rows: Sequence[np.ndarray]) -> list[Tensors]:
-        place, base = self.device.place, self.model.base_model.eval()
-        ids = padded(rows, self.model.config.pad_token_id, place)
-        output = base(input_ids=ids, attention_mask=attention_mask(rows, place))
+    def _embed(self, rows: Sequence[Tokens]) -> list[Tensors]:
+        output = self.model.base_model.eval()(**classifier_inputs(self.model, rows, self.device.place))
         self.output_class, pooled = type(output), getattr(output, "pooler_output", None)
         return [
-            {"last_hidden_state": self.pooling(output.last_hidden_state[at, : len(row)])[None]}
+            {"last_hidden_state": self.pooling(output.last_hidden_state[at, : len(row.ids)])[None]}
             | ({} if pooled is None else {"pooler_output": pooled[at]})
             for at, row in enumerate(rows)
         ]
@@ -72,15 +72,20 @@ class Embeddings:
             del self.model.base_model.forward
 
     def logits(self, samples: Sequence[TextSample]) -> torch.Tensor:
-        keys = {sample.id: xxhash.xxh3_128_hexdigest(sample.tokens.ids.tobytes()) for sample in samples}
+        keys = {sample.id: _cache_key(sample.tokens) for sample in samples}
         found = {key: tensors for key in keys.values() if (tensors := self.cache.get(key))}
         missing = list({keys[sample.id]: sample for sample in samples if keys[sample.id] not in found}.values())
         # Kernels round differently at each batch size, and a resumed run's cache misses are not the first run's.
         for group in by_length(missing, Fit(1 if self.device.deterministic else len(samples)), self.device.place):
-            for sample, tensors in zip(group, self._embed([each.tokens.ids for each in group]), strict=True):
+            for sample, tensors in zip(group, self._embed([each.tokens for each in group]), strict=True):
                 self.cache.put(keys[sample.id], tensors)
                 found[keys[sample.id]] = tensors
         return self._head([found[keys[sample.id]] for sample in samples])
+
+
+def _cache_key(tokens: Tokens) -> str:
+    types = b"" if tokens.types is None else tokens.types.tobytes()
+    return xxhash.xxh3_128_hexdigest(tokens.ids.tobytes() + types)
 
 
 def _cache(model: Any, session: Session, device: Device) -> OutputCache:

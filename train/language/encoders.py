@@ -15,6 +15,7 @@ from spotfit.errors import BadSample, SpotfitError
 from spotfit.recipe.schema import Data, Recipe
 from spotfit.specs.model_lookup import find_model
 from train.data.texts.forms import Example, is_trained
+from train.data.texts.labelled_forms import in_one_form
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED, UNKNOWN_LABEL, Tokens
 from train.language.long_texts import shortened
 from train.language.model_folder import fetch_classifier, fetch_decoder
@@ -53,25 +54,33 @@ def cannot_load(error: Exception) -> SpotfitError:
 
 
 class LabelEncoder(Encoder):
-    """Turns a labelled text into its tokens and the numbers of its labels."""
+    """Turns a labelled text, or pair of texts, into its tokens and the numbers of its labels."""
 
     def __init__(self, folder: Path, data: Data, labels: Sequence[str]) -> None:
         super().__init__(folder, data)
         self.max_length = min(self.max_length, self.tokenizer.model_max_length)
         self.numbers = {label: number for number, label in enumerate(labels)}
+        # A run that began with the first release may have labels in any Unicode form.
+        self._numbers_of_any_form = {
+            in_one_form(label): number for label, number in self.numbers.items()
+        } | self.numbers
 
     def __call__(self, example: Example) -> Tokens:
-        if not all(label in self.numbers for label in example["labels"]):
+        labels = [self._numbers_of_any_form.get(label) for label in example["labels"]]
+        if None in labels:
             raise BadSample(UNKNOWN_LABEL)
         with self.lock:
             from_end = self.tokenizer.truncation_side == "left"
-            short = shortened(self.tokenizer, example["text"], self.max_length, from_end=from_end)
-            ids = self.tokenizer(short.text, verbose=False).input_ids
-            uncut = len(ids) + short.tokens_left_out
-            if uncut > self.max_length:  # again, so that the closing token stays
-                ids = self.tokenizer(short.text, truncation=True, max_length=self.max_length).input_ids
-        labels = [self.numbers[label] for label in example["labels"]]
-        return Tokens(np.array(ids or [self.tokenizer.pad_token_id], np.int64), np.array(labels, np.int64), uncut)
+            whole = [example[name] for name in ("text", "text_pair") if name in example]
+            short = [shortened(self.tokenizer, text, self.max_length, from_end=from_end) for text in whole]
+            texts = [each.text for each in short]
+            found = self.tokenizer(*texts, verbose=False)
+            uncut = len(found.input_ids) + sum(each.tokens_left_out for each in short)
+            if uncut > self.max_length:  # again, so that the closing token stays, and the longer of two texts is cut
+                found = self.tokenizer(*texts, truncation=True, max_length=self.max_length)
+        ids = np.array(found.input_ids or [self.tokenizer.pad_token_id], np.int64)
+        types = found.get("token_type_ids") if len(texts) == 2 else None
+        return Tokens(ids, np.array(labels, np.int64), uncut, np.array(types, np.int64) if types else None)
 
 
 class ReplyEncoder(Encoder):

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from inspect import signature
+from typing import Any
 
 import numpy as np
 import torch
 
 from spotfit.specs.fit_policy import Fit
-from train.data.texts.text_samples import TextSample
+from train.data.texts.text_samples import TextSample, Tokens
 from train.gpu.device import send
 
 # A CPU is at full speed from a few hundred tokens on, and more only take memory.
@@ -64,3 +67,18 @@ def padded(rows: Sequence[np.ndarray], filler: float, place: torch.device) -> to
 
 def attention_mask(rows: Sequence[np.ndarray], place: torch.device) -> torch.Tensor:
     return padded([np.ones_like(row) for row in rows], 0, place)
+
+
+def classifier_inputs(model: Any, rows: Sequence[Tokens], place: torch.device) -> dict[str, torch.Tensor]:
+    """The padded arguments of a classifier's forward pass. Pairs bring their token types, if the model takes any."""
+    ids = [row.ids for row in rows]
+    inputs = {"input_ids": padded(ids, model.config.pad_token_id, place), "attention_mask": attention_mask(ids, place)}
+    if any(row.types is not None for row in rows) and _takes_token_types(type(model.base_model)):
+        types = [np.zeros_like(row.ids) if row.types is None else row.types for row in rows]
+        inputs["token_type_ids"] = padded(types, 0, place)
+    return inputs
+
+
+@cache
+def _takes_token_types(model_class: Any) -> bool:
+    return "token_type_ids" in signature(model_class.forward).parameters

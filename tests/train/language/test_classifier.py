@@ -3,7 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
-from transformers import AutoModelForSequenceClassification, pipeline
+import torch
+from tokenizers.processors import TemplateProcessing
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from spotfit.errors import SpotfitError
 from tests.support import runs
@@ -61,7 +63,7 @@ def test_a_head_embeds_each_text_once_and_the_cache_changes_nothing(place, monke
     embedded, embed = [], Embeddings._embed
     monkeypatch.setattr(Embeddings, "_embed", lambda self, rows: embedded.extend(rows) or embed(self, rows))
     runs.assert_same_run(train(*SCORED, "train.method=head", f"data.cache={place}"), uncached)
-    assert len([row for row in embedded if row[0] == 1]) == 24  # the others are the probe's
+    assert len([row for row in embedded if row.ids[0] == 1]) == 24  # the others are the probe's
 
 
 @pytest.mark.parametrize("method", ["full", "lora", "head"])
@@ -84,3 +86,28 @@ def test_a_frozen_model_that_overflows_in_fp16_is_named_as_that():
     model.save_pretrained(folder)
     with pytest.raises(SpotfitError, match="overflows in fp16"):
         train("model=./large", "train.method=head", "train.precision=fp16")
+
+
+@pytest.mark.parametrize(("family", "method"), [("bert", "full"), ("bert", "head"), ("llama", "full")])
+def test_the_loss_of_pairs_is_that_of_transformers(family, method):
+    rows = [{"premise": "a" * (3 + 5 * n), "hypothesis": "b?" * (9 - n), "label": n % 2} for n in range(6)]
+    jsonl(rows)
+    model = small_model(family)
+    if family == "bert":
+        names = ["input_ids", "token_type_ids", "attention_mask"]
+        tokenizer = AutoTokenizer.from_pretrained(model, model_input_names=names)
+        marks = [("<|start|>", 1), ("<|end|>", 0)]
+        pair = "<|start|> $A <|end|> $B:1 <|end|>:1"
+        tokenizer.backend_tokenizer.post_processor = TemplateProcessing("<|start|> $A <|end|>", pair, marks)
+        tokenizer.save_pretrained(model)
+    settings = (f"model={model}", "data.max_length=30")
+    run = train(*settings, "data.validation=rows.jsonl", f"train.method={method}", "train.steps=1")
+    tokenizer = AutoTokenizer.from_pretrained(run / "model")
+    first, second, labels = zip(*(row.values() for row in rows), strict=True)
+    inputs = tokenizer(list(first), list(second), truncation=True, padding=True, return_tensors="pt")
+    assert ("token_type_ids" in inputs, inputs.input_ids.shape[1]) == (family == "bert", 30)
+    loss = AutoModelForSequenceClassification.from_pretrained(run / "model")(**inputs, labels=torch.tensor(labels)).loss
+    assert column(run, "eval_loss")[-1] == pytest.approx(loss.item(), rel=1e-5)
+    runs.inspected(*CLASSIFIER, *settings)
+    last = runs.lines("seen/samples.jsonl")[-1]
+    assert all(last[name] == inputs[name][-1].tolist() for name in inputs.keys() - {"attention_mask"})

@@ -1,34 +1,38 @@
-"""The index of a file of text. Its examples are written out in one form, so that each can be read by its offset."""
+"""The index of a shard of text. Its examples are written out in one form, so that each can be read by its offset."""
 
-import json
 from collections import Counter
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
-import xxhash
 
-from spotfit.errors import BadSample, SpotfitError, first_few
-from spotfit.inputs.limits import MAX_LABELS
+from spotfit.errors import SpotfitError
+from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import Shard, is_tar_name
-from spotfit.recipe.filters import NotComparable, parse_filter
+from spotfit.inputs.text_encodings import TextDecoder
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
 from train.data.disk_room import CountedFile
 from train.data.formats.archives import is_plain_tar
-from train.data.formats.fields import MISSING, as_text, find_field
+from train.data.formats.fields import folded
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Table
 from train.data.formats.table_reader import read_table
-from train.data.index import COLUMNS, RECORDS_AT_ONCE, SPILL, FilteredOut, Indexer, Notes
-from train.data.texts.forms import NO_FIELDS, Example, Fields, Forms
-from train.data.texts.text_rows import FastText, Prose, TarRows, TextRow, table_rows
+from train.data.index import Indexer, Notes
+from train.data.texts.file_index import SCHEMA, FileIndex, TooManyLabels
+from train.data.texts.forms import Forms, LanguageForms
+from train.data.texts.label_verdicts import find_flags, guess_about, judge_labels
+from train.data.texts.labelled_forms import LabelledForms, in_one_form
+from train.data.texts.tar_rows import TarRows
+from train.data.texts.text_remarks import conclude_texts, idle_text_settings
+from train.data.texts.text_rows import FastText, Prose, TextRow, table_rows
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
+from train.data.texts.zipped_texts import ZippedTexts, is_zip_of_files
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
-TEXT_INDEX_VERSION = 2
+TEXT_INDEX_VERSION = 3
 _INDEXED_SETTINGS = {
     "encoding",
     "text",
@@ -41,12 +45,17 @@ _INDEXED_SETTINGS = {
     "filter",
     "holdout",
 }
-_SCHEMA = pa.schema({**COLUMNS, "held_out": pa.bool_()})
-MOST_COLUMNS_LISTED = 200
+MOST_NESTED_ZIPS = 2  # Kaggle's competitions zip each table, and then all of them
 _FIXES = {
     CUT_OFF: "Raise data.max_length.",
     NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
 }
+_OWN_ROWS = "To choose the rows yourself, save them as JSONL with a column `text`."
+_BY_PARAGRAPH = Remark("Plain text is split at its blank lines, into a row for each paragraph", "file", _OWN_ROWS)
+_BY_LINE = Remark("Plain text that has no blank line is split into a row for each line", "file", _OWN_ROWS)
+_FLAGS_MISREAD = Remark(
+    "This run keeps the labels that it began with, where a new run reads a flag for each class", "file", topic="change"
+)
 
 
 class TextIndexer(Indexer):
@@ -54,7 +63,7 @@ class TextIndexer(Indexer):
 
     def __init__(self, data: Data, is_classifier: bool) -> None:
         self.data = data
-        self.forms = Forms(data, is_classifier)
+        self.is_classifier = is_classifier
         self.settings = (TEXT_INDEX_VERSION, is_classifier, data.model_dump(include=_INDEXED_SETTINGS))
 
     def must_unpack(self, file: File, fetched: Path) -> bool:
@@ -63,107 +72,125 @@ class TextIndexer(Indexer):
     def fix_for(self, reason: str) -> str | None:
         return _FIXES.get(reason)
 
+    def conclude(self, remarks: Remarks) -> None:
+        conclude_texts(remarks, self.is_classifier)
+
+    def idle_settings(self, remarks: Remarks) -> list[str]:
+        return idle_text_settings(remarks, self.data, self.is_classifier)
+
     def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
-        if is_plain_tar(content):
-            samples = TarRows(content)
-            rows, notes = _FileIndex(shard.name, self.data, self.forms, spill).build(samples)
-            notes.warnings = [f"{shard.name} is {damage}. Its whole samples are used." for damage in samples.damage]
-            return rows, notes
-
-        def index_table(table: Table) -> tuple[pa.Table, Notes]:
-            spill.start_again()
-            return _FileIndex(shard.name, self.data, self.forms, spill).build(table_rows(table))
-
-        options = ReadOptions(self.forms.is_header, keeps_spaces=True)
-        # Prose has no labels, so for a classifier a `.txt` file is a table.
-        own_formats = [FastText] if self.forms.is_classifier else [FastText, Prose]
-        return read_table(TableFile(content, shard.name), options, index_table, own_formats)
+        whole = _ShardIndex(shard, self.data, self.is_classifier, spill)
+        whole.add_file(content, shard.name)
+        whole.notes.labels = dict(whole.labels)
+        return pa.Table.from_batches(whole.batches, SCHEMA).combine_chunks(), whole.notes
 
 
-class _FileIndex:
-    """One file's index in the making, with what its rows have shown so far."""
+class _ShardIndex:
+    """One shard's index in the making: that of one file, or of all those in a zip."""
 
-    def __init__(self, name: str, data: Data, forms: Forms, spill: CountedFile) -> None:
-        self.name = name
-        self.forms = forms
+    def __init__(self, shard: Shard, data: Data, is_classifier: bool, spill: CountedFile) -> None:
+        self.shard = shard
+        self.data = data
+        self.is_classifier = is_classifier
         self.spill = spill
-        self.filter = parse_filter(data.filter) if data.filter else None
-        self.held_out_below = data.holdout * 2**64
-        self.columns: dict[str, None] = {}
-        self.filter_fields_found: set[str] = set()
-        self.fits_a_form = False
-        """Whether any row has had the columns of one of the forms."""
+        self.batches: list[pa.RecordBatch] = []
         self.labels: Counter[str] = Counter()
-        self.is_multi_label = False
+        self.notes = Notes()
+        self.unzipped_bytes = 0
 
-    def build(self, rows: Iterable[TextRow]) -> tuple[pa.Table, Notes]:
-        entries = map(self._entry, rows)
-        batches = []
-        while group := list(islice(entries, RECORDS_AT_ONCE)):
-            batches.append(pa.RecordBatch.from_pylist(group, _SCHEMA))
-            self.spill.count_index(batches[-1].nbytes)
-        self._check_columns()
-        notes = Notes(labels=dict(self.labels), is_multi_label=self.is_multi_label)
-        return pa.Table.from_batches(batches, _SCHEMA).combine_chunks(), notes
+    def add_file(self, path: Path, name: str, within: tuple[str, ...] = ()) -> None:
+        """`within` is the way to a file in a zip: the member's name, after that of any zip in between."""
+        read = partial(self._read, path, name, "".join(f"{member}, " for member in within))
+        if is_zip_of_files(path):
+            self._add_zip(path, name, within)
+        elif self.is_classifier:
+            self._add(*self._read_labelled(read))
+        else:
+            self._add(*read(lambda: LanguageForms(self.data, self.shard.as_first_read)))
 
-    def _entry(self, row: TextRow) -> dict[str, Any]:
-        """The row's line in the index. Its example, if it has one, is written to the spill file."""
-        if len(self.columns) < MOST_COLUMNS_LISTED:
-            self.columns.update(dict.fromkeys(name for name, _ in row.fields if name))
-        entry = {"key": row.key, "repeats": 1, "filtered": False, "held_out": False}
+    def _add_zip(self, path: Path, name: str, within: tuple[str, ...]) -> None:
+        if len(within) >= MOST_NESTED_ZIPS:
+            raise SpotfitError(f"{name} is a zip within two others.\nUnzip it, and name the folder.")
+        room, remarks = self.spill.room, self.notes.remarks
+        with closing(ZippedTexts(path, name, self.shard.split, room, remarks)) as archive:
+            self.unzipped_bytes = archive.count_size(self.unzipped_bytes)
+            if self.is_classifier and (files := archive.files_in_classes()):
+                index = FileIndex(name, LabelledForms(self.data, as_first_read=False), self.spill)
+                index.read(archive.labelled_rows(files, TextDecoder(self.data.encoding, remarks)))
+                self._add(index, "text files, labelled by their folders")
+                return
+            copy = room.folder / f".unzipped-{len(within)}.partial"
+            with closing(archive.copies(copy)) as members:
+                for member in members:
+                    self.add_file(copy, f"{name}/{member}", (*within, member))
+
+    def _add(self, index: FileIndex, origin: str) -> None:
+        notes = index.finish(origin)
+        self.batches += index.batches
+        self.labels.update(notes.labels)
+        self.notes.warnings += notes.warnings
+        self.notes.remarks.update(notes.remarks)
+        self.notes.is_multi_label |= notes.is_multi_label
+
+    def _read_labelled(self, read: Callable[[Callable[[], Forms]], tuple[FileIndex, str]]) -> tuple[FileIndex, str]:
+        """Reads a classifier's file, and then again if its labels turn out to be flags."""
+        as_first_read = self.shard.as_first_read
+        index, origin = read(lambda: LabelledForms(self.data, as_first_read))
+        forms = index.forms
+        assert isinstance(forms, LabelledForms)
         try:
-            example = self._example(row)
-        except BadSample as reason:
-            if not row.problem and str(reason) != NO_FIELDS:
-                self.fits_a_form = True
-            return entry | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
-        self.fits_a_form = True
-        content = json.dumps(example, ensure_ascii=False, default=str).encode(errors="ignore")
-        # Rows are held out by content, so that a row and its copies fall on one side, whatever their labels.
-        identity = content
-        if "labels" in example:
-            self._count_labels(example["labels"])
-            identity = example["text"].encode(errors="ignore")
-        entry["held_out"] = xxhash.xxh3_64_intdigest(identity) < self.held_out_below
-        return entry | {"container": SPILL, "offset": self.spill.tell(), "size": self.spill.write(content)}
+            flags = find_flags(forms, index.name, index.columns, index.filtered_by)
+            # The training data decides the classes, and a validation row with any other is skipped.
+            if not flags and self.shard.split == "train":
+                judge_labels(forms, index.name, index.labels)
+        except SpotfitError as refusal:
+            if not as_first_read:
+                raise
+            forms.remarks.add(Remark("A new run would be refused", advice=str(refusal), topic="change"))
+            return index, origin
+        if flags and as_first_read:
+            forms.remarks.add(_FLAGS_MISREAD, index.name.rpartition("/")[2])
+        elif flags:
+            index.batches.clear()
+            index, origin = read(lambda: LabelledForms(self.data, as_first_read, flags))
+            index.labels.update(dict.fromkeys(map(in_one_form, flags.classes), 0))  # a class may have no row here
+            if not self.data.labels:
+                index.notes.remarks.add(guess_about(flags))
+        return index, origin
 
-    def _example(self, row: TextRow) -> Example:
-        """The row's example. It raises `BadSample` if the row is faulty, or the filter leaves it out."""
-        if row.problem:
-            raise BadSample(row.problem)
-        compared = self._filter_values(row, self.filter.fields) if self.filter else {}
-        example = self.forms.example(Fields(self.name, row.fields))
-        try:
-            if self.filter and not self.filter.keeps(compared.get):
-                raise FilteredOut("left out by data.filter")
-        except NotComparable as error:
-            raise BadSample(f"data.filter cannot compare {error}") from None
-        return example
+    def _read(self, path: Path, name: str, key_prefix: str, new_forms: Callable[[], Forms]) -> tuple[FileIndex, str]:
+        """One reading of a file, with what its rows are if their columns do not say."""
 
-    def _filter_values(self, row: TextRow, fields: Iterable[str]) -> dict[str, Any]:
-        record = dict(row.fields)
-        values = {}
-        for field in fields:
-            value = find_field(record, field)
-            if value is not MISSING:
-                self.filter_fields_found.add(field)
-                values[field] = as_text(value) if isinstance(value, list | dict) else value
-        return values
+        def index_rows(rows: Iterable[TextRow]) -> FileIndex:
+            if not self.batches:  # what an abandoned reading wrote is otherwise left in place, and never read
+                self.spill.start_again()
+            index = FileIndex(name, new_forms(), self.spill, key_prefix)
+            try:
+                index.read(rows)
+            except TooManyLabels:
+                assert isinstance(index.forms, LabelledForms)
+                judge_labels(index.forms, name, index.labels)  # it may know the cause
+                raise
+            return index
 
-    def _count_labels(self, labels: list[str]) -> None:
-        self.labels.update(labels)
-        if len(labels) != 1:
-            self.is_multi_label = True
-        if len(self.labels) > MAX_LABELS:
-            raise SpotfitError(f"{self.name} has over {MAX_LABELS:,} labels.\nName their column in data.label.")
+        def index_table(table: Table) -> tuple[FileIndex, str]:
+            index = index_rows(table_rows(table))
+            index.notes.remarks.update(table.file.remarks)
+            if not isinstance(table, Prose):
+                return index, "fastText lines" if isinstance(table, FastText) else ""
+            if index.rows_of_form.total() > 1:
+                index.notes.remarks.add(_BY_PARAGRAPH if table.has_paragraphs else _BY_LINE, name.rpartition("/")[2])
+            return index, "paragraphs of plain text" if table.has_paragraphs else "lines of plain text"
 
-    def _check_columns(self) -> None:
-        """Refuses a file in which no row had the columns that the task or the filter needs."""
-        if self.columns and not self.fits_a_form:
-            raise self.forms.no_columns(self.name, list(self.columns))
-        if self.filter and self.fits_a_form:
-            unknown = sorted(set(self.filter.fields) - self.filter_fields_found)
-            if unknown:
-                raise SpotfitError(
-                    f"data.filter names {unknown[0]}, which is not in {self.name}.\nIt has {first_few(self.columns)}."
-                )
+        forms = new_forms()
+        if is_plain_tar(path):
+            samples = TarRows(path, self.shard, self.data.encoding, set(map(folded, forms.named)))
+            index = index_rows(samples)
+            index.notes.remarks.update(samples.remarks)
+            index.notes.warnings = [f"{name} is {damage}. Its whole samples are used." for damage in samples.damage]
+            return index, ""
+        options = ReadOptions(forms.is_header, keeps_spaces=True)
+        # Prose has no labels, so for a classifier a `.txt` file is a table.
+        own_formats = [FastText] if self.is_classifier else [FastText, Prose]
+        file = TableFile(path, name, self.data.encoding, self.shard.as_first_read)
+        return read_table(file, options, index_table, own_formats)

@@ -83,7 +83,7 @@ class LabelledTexts(Texts):
         counts, is_multi_label = count_labels(self.recipe.data, (dataset.stage([at])[at].notes for at in numbers))
         if fault := labels_fault(counts, is_multi_label):
             raise SpotfitError(fault)
-        for warning in label_warnings(counts):
+        for warning in label_warnings(counts, self.recipe.data):
             log.warning("%s", warning)
         several = ", several to a text" if is_multi_label else ""
         log.info("%s%s: %s.", counted(len(counts), "label"), several, first_few(counts, 12))

@@ -1,18 +1,12 @@
-"""The rows of a file of text: those of any table, and of the formats that only text has (tars, fastText, prose)."""
+"""The rows of a file of text: those of any table, and of the formats that only text has (fastText and prose)."""
 
 import io
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from spotfit.errors import BadSample
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
-from spotfit.inputs.members import parse_json
-from spotfit.inputs.text_encodings import decode_text
-from train.data.formats.archives import raw_mode
 from train.data.formats.json_tables import JSON_EXTENSIONS
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Row, Table
@@ -29,6 +23,8 @@ class TextRow(NamedTuple):
     fields: Sequence[tuple[str, Any]] = ()
     """Names and values. They are pairs, since a table can have two columns of one name."""
     problem: str | None = None
+    unread: Sequence[str] = ()
+    """The kinds of a tar's members that are no text, such as `.png`."""
 
 
 class FastText(Table):
@@ -52,8 +48,12 @@ class Prose(Table):
     def recognises(cls, file: TableFile, options: ReadOptions) -> bool:
         return file.extension not in _TABLE_EXTENSIONS
 
+    @property
+    def has_paragraphs(self) -> bool:
+        return bool(re.search(r"\n[ \t\r]*\n\s*\S|\r\r\s*\S", self.file.first_text))
+
     def __iter__(self) -> Iterator[Row]:
-        has_paragraphs = re.search(r"\n[ \t\r]*\n\s*\S|\r\r\s*\S", self.file.first_text)
+        has_paragraphs = self.has_paragraphs
         for is_text, run in groupby(_numbered_lines(self.file), lambda pair: bool(pair[1].strip())):
             if is_text and has_paragraphs:
                 yield _paragraph(run)
@@ -92,10 +92,10 @@ def table_rows(table: Table) -> Iterator[TextRow]:
             cells = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in content]
             yield TextRow(key, list(zip(names, cells, strict=True)))
         else:
-            yield _row_of_value(key, content)
+            yield row_of_value(key, content)
 
 
-def _row_of_value(key: str, value: Any) -> TextRow:
+def row_of_value(key: str, value: Any) -> TextRow:
     """A row from an object. In JSON a bare string is a text too, and a bare list is a chat's messages."""
     if isinstance(value, dict):
         return TextRow(key, list(value.items()))
@@ -104,44 +104,3 @@ def _row_of_value(key: str, value: Any) -> TextRow:
     if isinstance(value, list):
         return TextRow(key, [("messages", value)])
     return TextRow(key, problem="not a JSON object")
-
-
-class TarRows(Iterable[TextRow]):
-    """The samples of a plain tar, each made of its `.json`, `.txt` and `.cls` members."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.shard = raw_mode()(str(path))
-
-    @property
-    def damage(self) -> list[str]:
-        """What is wrong with the tar itself. It is known once the rows have been read."""
-        return self.shard.damage
-
-    def __iter__(self) -> Iterator[TextRow]:
-        with self.path.open("rb") as tar:
-            for key, members in self.shard.samples:
-                try:
-                    yield TextRow(key, list(_member_fields(tar.fileno(), members).items()))
-                except BadSample as reason:
-                    yield TextRow(key, problem=str(reason))
-
-
-def _member_fields(tar: int, members: dict[str, Any]) -> dict[str, Any]:
-    """A sample's fields. `KEY.prompt.txt` is the field `prompt`, `KEY.txt` the text, and `KEY.json` holds several."""
-    fields: dict[str, Any] = {}
-    for name, member in members.items():
-        field, _, kind = name.lower().rpartition(".")
-        if kind not in ("json", "txt", "text", "cls", "label"):
-            continue
-        if member.problem or member.size > MAX_TABLE_LINE_BYTES:
-            raise BadSample(member.problem or f"over {MAX_TABLE_LINE_BYTES >> 20} MiB")
-        content = os.pread(tar, member.size, member.offset)
-        if kind == "json" and field:
-            fields[field] = parse_json(content)
-        elif kind == "json":
-            fields.update(_row_of_value(name, parse_json(content)).fields)
-        else:
-            usual_name = "text" if kind in ("txt", "text") else "label"
-            fields[field or usual_name] = decode_text(content)
-    return fields

@@ -25,6 +25,8 @@ class Tokens(NamedTuple):
     """For a language model, whether each token is trained on. For a classifier, the numbers of the text's labels."""
     uncut: int
     """How many tokens there were before data.max_length."""
+    types: np.ndarray | None = None
+    """For a pair of texts, which of the two each token is from, if the tokenizer tells its model that."""
 
 
 @dataclass(kw_only=True)

@@ -52,7 +52,9 @@ class TextSurvey:
             self.rows += len(shard.usable) + len(shard.held_out)
             self.skipped += self.tally.add_shard(shard)
         self.labels, self.is_multi_label = count_labels(recipe.data, notes)
-        self.warnings = [warning for each in notes for warning in each.warnings] + label_warnings(self.labels)
+        self.warnings = [warning for each in notes for warning in each.warnings] + label_warnings(
+            self.labels, recipe.data
+        )
         self.encoder: Any = resolve_name(str(spec_of(recipe).tokenizer))(recipe, scratch, list(self.labels))
         self.shown: list[tuple[str, str, list[tuple[str, bool]]]] = []
         """The first rows for the contact sheet: each one's shard, key and pieces."""
@@ -144,6 +146,8 @@ class TextSurvey:
 
     def _exported(self, tokens: Tokens) -> dict[str, Any]:
         own = {"text": self.encoder.tokenizer.decode(tokens.ids), "input_ids": tokens.ids.tolist()}
+        if tokens.types is not None:
+            own["token_type_ids"] = tokens.types.tolist()
         if self.is_classifier:
             return own | {"labels": [list(self.labels)[at] for at in tokens.targets]}
         return own | {"mask": tokens.targets.astype(int).tolist()}

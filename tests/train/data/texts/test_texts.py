@@ -125,7 +125,7 @@ def test_labelled_texts_are_read_from_every_format(name, content):
 
 def test_a_cell_lists_several_labels_only_as_a_list_or_when_told():
     data.files(".", {"a.csv": "text,labels\nx,\"a, b\"\ny,a\nz,\"['b', 'c']\"\n"})
-    assert "set data.multi_label" in runs.inspected(*CLASSIFIER, "data.source=a.csv").warnings[0]
+    assert "set data.multi_label" in runs.inspected(*CLASSIFIER, "data.source=a.csv").warnings[-1]
     labels = seen(*CLASSIFIER, "data.source=a.csv", "data.multi_label=true", field="labels")
     assert labels == [["a", "b"], ["a"], ["b", "c"]]
 

@@ -1,0 +1,67 @@
+"""What is said of a source of text as a whole: its unused columns, its mixed forms, and settings that do nothing."""
+
+import re
+
+from spotfit.errors import first_few
+from spotfit.inputs.remarks import Remark, Remarks
+from spotfit.recipe.schema import Data
+from train.data.formats.fields import folded
+from train.data.texts.forms import CHAT_FORMS
+
+MOST_COLUMNS_NAMED = 40
+# What the remarks of the topic `count` stand for. Each one's fact is a name.
+UNUSED_COLUMN, UNREAD_MEMBER, FORM, MAIN_FORM = "unused column", "unread member", "form", "main form"
+# Rows' numbers and keys, as pandas, `datasets` and WebDataset write them.
+_LITTER = re.compile(r"|id|idx|index|uid|uuid|guid|qid\d|(row|pair)_?id|unnamed:_\d+|__(index_level_\d+|key|url)__")
+_VERDICTS = frozenset(("label", "chosen", "rejected", "score", "rating"))
+
+
+def is_litter_column(name: str) -> bool:
+    return bool(_LITTER.fullmatch(folded(name)))
+
+
+def tallied(what: str, name: str) -> Remark:
+    """The remark that counts one column, member or form, until `conclude_texts` names them all in one sentence."""
+    return Remark(printable_name(name), what, topic="count")
+
+
+def printable_name(name: str) -> str:
+    """A column's name, short and with nothing that a terminal would act on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in name[:60])
+
+
+def _names(remarks: Remarks, what: str) -> list[str]:
+    return [remark.fact for remark in remarks.about("count") if remark.noun == what]
+
+
+def conclude_texts(remarks: Remarks, is_classifier: bool) -> None:
+    """Adds the warnings that take all of a source's shards."""
+    if columns := _names(remarks, UNUSED_COLUMN):
+        subject = "The column" if len(columns) == 1 else "The columns"
+        verb = "is" if len(columns) == 1 else "are"
+        fact = f"{subject} {first_few(columns, MOST_COLUMNS_NAMED)} {verb} not used"
+        remarks.add(Remark(fact, advice=_advice_on(columns, is_classifier)))
+    if members := _names(remarks, UNREAD_MEMBER):
+        fact = f"Members of its tars are not used: {first_few(members, MOST_COLUMNS_NAMED)}"
+        remarks.add(Remark(fact, advice="A row is made of .txt, .json and .cls members."))
+    if len(forms := _names(remarks, MAIN_FORM)) > 1:
+        listed = (f"{form} in {first_few(remarks.examples(tallied(MAIN_FORM, form)), 2)}" for form in forms)
+        fact = f"Its files have different forms, and all are used: {'; '.join(listed)}"
+        remarks.add(Remark(fact, advice="If some are not meant, name the others in the source."))
+
+
+def _advice_on(columns: list[str], is_classifier: bool) -> str:
+    if is_classifier:
+        return "To read other columns, name them in data.text, data.text_pair, data.label or data.labels."
+    advice = "To read other columns, name them in data.text, or in data.prompt and data.completion."
+    if _VERDICTS.intersection(map(folded, columns)):
+        return f"Every reply is trained as a good one: leave out bad rows with data.filter. {advice}"
+    return advice
+
+
+def idle_text_settings(remarks: Remarks, data: Data, is_classifier: bool) -> list[str]:
+    """A sentence for each setting that changes no row of the data."""
+    forms = _names(remarks, FORM)
+    if data.chat_template and not is_classifier and forms and set(forms).isdisjoint(CHAT_FORMS):
+        return ["data.chat_template has no effect on training, since no row is a chat."]
+    return []
