@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from spotfit.errors import SpotfitError
+from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.masking import masked
 
 Lookup = Callable[[str], Any]  # gives a row's value for a field's name
@@ -45,6 +47,19 @@ class Filter:
 
     fields: tuple[str, ...]
     _test: Test
+    ignored: str = ""
+    """What follows a bare word `end`. The first release let that pass, so a stored recipe may hold it."""
+
+    def check_is_whole(self, as_first_read: bool, remarks: Remarks) -> None:
+        """Refuses a filter of which a part would be ignored, unless the run began with it."""
+        if not self.ignored:
+            return
+        if not as_first_read:
+            raise SpotfitError(
+                f"data.filter has the word end before {self.ignored}.\nJoin its conditions with `and` or `or`."
+            )
+        fact = "This run goes on ignoring what follows the word end in data.filter, which a new run refuses"
+        remarks.add(Remark(fact, topic="change"))
 
     def keeps(self, lookup: Lookup) -> bool:
         return self._test(lookup) is True
@@ -56,8 +71,8 @@ def parse_filter(text: str) -> Filter:
         raise ValueError(f"is longer than {MAX_FILTER_LENGTH:,} characters. Filter on a column instead")
     parser = _Parser(text)
     test = parser.either(0)
-    parser.expect_end()
-    return Filter(tuple(parser.fields), test)
+    ignored = parser.expect_end()
+    return Filter(tuple(parser.fields), test, ignored)
 
 
 def as_number(value: Any) -> Decimal | None:
@@ -154,11 +169,12 @@ class _Parser:
         if not self.take(*words):
             raise self.unexpected(words[0])
 
-    def expect_end(self) -> None:
-        # The word `end` passes too, because a stored recipe may hold one.
+    def expect_end(self) -> str:
+        """Checks that the text ends here, or says `end`. It returns what follows that word."""
         kind, _ = self.tokens[-1]
         if kind != "end" and not self.take("end"):
             raise self.unexpected("and, or, or the end")
+        return masked(" ".join(text for _, text in reversed(self.tokens[1:])))[:60]
 
     def unexpected(self, wanted: str) -> ValueError:
         return ValueError(f"has {self.tokens[-1][1]} where it needs {wanted}. Write it like score >= 10 and tag = 'a'")

@@ -114,8 +114,8 @@ Sources = Annotated[list[Source], BeforeValidator(_as_list)]
 class Tags(Section):
     columns: Words = ["tags"]
     """The fields that hold tag lists. `txt` is the sample's caption file."""
-    separator: Annotated[Literal["auto", "comma", "space"], Folded] = "auto"
-    """`auto` splits on commas, or on spaces if the list has underscores and no comma."""
+    separator: Annotated[Literal["auto", "comma", "space", "semicolon", "bar"], Folded] = "auto"
+    """`auto` decides once for each column: by its commas, semicolons or bars, or on spaces if it has underscores."""
     underscores_as_spaces: bool = True
     """Writes `long_hair` as `long hair`."""
     shuffle: bool = False

@@ -53,6 +53,8 @@ class Frozen(BaseModel):
     """The length of the learning rate's schedule."""
     repeats: float = 1.0
     """How often an epoch holds a sample, on average."""
+    alternatives: float = 1.0
+    """How many captions a picture has, on average."""
     preview_prompts: list[Public] = []
     preview_rows: list[dict[str, Any]] = []
     labels: list[str] = []

@@ -52,8 +52,9 @@ class EncodedSamples:
         for name in elements:
             place: Place = "none"
             if not (why := why_off[name]):
-                size = samples * elements[name] * device.dtype.itemsize
-                place, why = choose_place(data.cache, size, passes, room, session.processes)
+                entries = frozen.alternatives if name == "Prompts" else 1  # for each sample
+                size = round(samples * entries * elements[name] * device.dtype.itemsize)
+                place, why = choose_place(data.cache, size, passes / entries, room, session.processes)
             capacity = room.get(place, 0) * (1 if data.cache == "auto" else 2)
             if place == "disk":  # the processes share it
                 capacity //= session.processes

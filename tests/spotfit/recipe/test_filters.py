@@ -1,5 +1,7 @@
 import pytest
 
+from spotfit.errors import SpotfitError
+from spotfit.inputs.remarks import Remarks
 from spotfit.recipe.filters import parse_filter
 
 
@@ -25,3 +27,14 @@ def test_filters(text, keeps):
 def test_a_filter_cannot_call_anything(text):
     with pytest.raises(ValueError, match=r"Write it like|nested"):
         parse_filter(text)
+
+
+def test_nothing_after_the_word_end_is_ignored_unless_a_stored_run_began_so():
+    remarks = Remarks()
+    parse_filter("end > 1 end").check_is_whole(False, remarks)
+    slip = parse_filter("score > 1 end rating = 'g'")
+    with pytest.raises(SpotfitError, match="has the word end before rating = 'g'"):
+        slip.check_is_whole(False, remarks)
+    slip.check_is_whole(True, remarks)
+    assert len(remarks.sentences("change")) == 1
+    assert slip.keeps({"score": 2, "rating": "e"}.get)

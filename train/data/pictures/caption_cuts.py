@@ -52,15 +52,17 @@ class CutCounter:
         self.cuts = None
 
     def encoders_that_cut(self, sample: PictureSample) -> list[str]:
-        """The text encoders for which this caption is too long. The first few keys are noted for each."""
-        caption = sample.caption
+        """The text encoders for which a caption of the sample is too long. The first few keys are noted for each."""
         cutting = []
         for encoder, cut in (self.cuts or {}).items():
-            if caption.isascii() and len(caption) + 2 <= cut.tokens:
-                continue  # a token is a character or more, so short captions need no model
-            tokenizer = self.tokenizers.get(encoder)
-            if tokenizer and len(tokenizer(caption, verbose=False).input_ids) > cut.tokens:
+            if any(self._is_cut(caption, encoder, cut.tokens) for caption in sample.alternatives or [sample.caption]):
                 cutting.append(encoder)
                 if len(cut.first_keys) < KEYS_LISTED:
                     cut.first_keys.append(sample.id.key)
         return cutting
+
+    def _is_cut(self, caption: str, encoder: str, limit: int) -> bool:
+        if caption.isascii() and len(caption) + 2 <= limit:
+            return False  # a token is a character or more, so short captions need no model
+        tokenizer = self.tokenizers.get(encoder)
+        return tokenizer is not None and len(tokenizer(caption, verbose=False).input_ids) > limit

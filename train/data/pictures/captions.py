@@ -1,209 +1,227 @@
-"""Captions: the text that a picture is trained with, made from its files, its table row and the recipe."""
+"""Captions: the text that a picture is trained with, made from its files, its table rows and the recipe."""
 
-import random
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import islice, product
+from typing import Any, NamedTuple
 
 from spotfit.errors import BadSample
-from spotfit.inputs.limits import MAX_CAPTION_BYTES
-from spotfit.inputs.members import check_size, parse_json
-from spotfit.inputs.text_encodings import one_line
-from spotfit.recipe.filters import NotComparable, parse_filter
-from spotfit.recipe.schema import Data, Tags
+from spotfit.inputs.members import check_size
+from spotfit.inputs.text_encodings import TextDecoder, one_line
+from spotfit.recipe.filters import NotComparable
 from spotfit.recipe.templates import Piece, parse_template
 from train.data.formats.fields import CAPTION_FIELDS, MISSING, as_text, find_field, folded
 from train.data.index import FilteredOut
+from train.data.pictures import caption_remarks as said
+from train.data.pictures.caption_marks import OR, tags_in
+from train.data.pictures.caption_remarks import ShardAccount
+from train.data.pictures.caption_text import CaptionWriter, Part
+from train.data.pictures.field_survey import FieldSurvey
 from train.data.pictures.picture_records import Record
+from train.data.pictures.sample_fields import SampleFields
+from train.data.pictures.tag_lists import SIGNS, as_list
 
-# An index holds one caption for all epochs, so tag lists that vary are marked in it. `one_line` has removed
-# these characters from users' text.
-_OPEN, _BETWEEN, _CLOSE = "\x02", "\x01", "\x03"
-_TAG_LIST = re.compile(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}")
-_TAG_BOUNDARY = re.compile(f"[,{_OPEN}{_BETWEEN}{_CLOSE}]")
+MOST_ALTERNATIVES = 1000
+_KOHYAS_TEMPLATE = parse_template("{caption}, {tags}")
+_HOLDS_CAPTIONS = re.compile(r"caption|text|prompt|sentence|descri|(^|_)alt|^txt$")
+
+
+class _Draft(NamedTuple):
+    """One of a picture's captions, before the trigger is added."""
+
+    text: str
+    parts: Sequence[Part] = ()
 
 
 class Captioner:
-    """Writes each sample's caption, and applies the recipe's filter, blocklist and minimum size."""
+    """Writes the captions of one shard, and applies the recipe's filter, blocklist and minimum size."""
 
-    def __init__(self, data: Data) -> None:
-        self.data = data
-        self.template = parse_template(data.caption) if data.caption else None
-        self.filter = parse_filter(data.filter) if data.filter else None
-        self.blocked = {_plain_tag(tag) for tag in data.blocklist}
-        self.tag_fields = set(map(folded, data.tags.columns))
-        self.filter_fields = list(dict.fromkeys(self.filter.fields if self.filter else ()))
-        template_fields = [piece.text for piece in self.template or () if piece.is_field]
-        self.required_fields = list(dict.fromkeys(template_fields + self.filter_fields))
-        """The fields that the recipe names, which some sample or the table must have."""
-        optional: list[str] = []
-        if not self.template:
-            optional += CAPTION_FIELDS
-        if self.blocked:
-            optional += data.tags.columns
-        self.fields = list(dict.fromkeys(self.required_fields + optional))
-        """Every field that is ever looked up."""
-        # With no list in the template, shuffling can only mean the caption's own commas, as in kohya's scripts.
-        self.whole_is_tags = data.tags.vary and not self.tag_fields.intersection(map(folded, template_fields))
+    def __init__(self, survey: FieldSurvey, account: ShardAccount, decoder: TextDecoder) -> None:
+        self.rules = survey.rules
+        self.data = survey.rules.data
+        self.survey = survey
+        self.account = account
+        self.decoder = decoder
+        self.remarks = account.remarks
+        self.as_first_read = account.shard.as_first_read
+        self.source_caption = one_line(account.source.caption or "")
+        self.writer = CaptionWriter(self.rules, self.remarks)
 
-    def caption(self, record: Record, row: dict[str, str | None], default: str | None, seen: dict[str, bool]) -> str:
-        """The sample's caption. It raises `BadSample` if there is none, and `FilteredOut` if it is not wanted.
+    def caption(self, record: Record, rows: Sequence[dict[str, Any]] = ()) -> str:
+        """The sample's caption, given its rows of the table, with marks for `caption_for_epoch`.
 
-        `row` is its row of the table, and `default` its source's caption. `seen` gathers the names of the fields that
-        samples have, for a message about a misspelt one.
+        It raises `BadSample` if there is none, and `FilteredOut` if the sample is not wanted.
         """
-        lookup = _SampleFields(record, row, seen).get
-        self._check_wanted(record, lookup)
-        if self.template:
-            caption = self._filled(self.template, lookup)
-        else:
-            texts = ((field, as_text(lookup(field))) for field in ("txt", *CAPTION_FIELDS))
-            field = next((field for field, text in texts if text and one_line(text)), None)
-            caption = self._filled([Piece(field, True)], lookup) if field else ""
-        caption = caption or one_line(record.default_caption or default or "")
-        if self.blocked and self._blocks_any(_TAG_BOUNDARY.split(caption)):
-            raise FilteredOut("has a blocked tag")
-        caption = self._with_trigger(caption)
-        if not caption:
-            raise BadSample("no caption")
-        check_size(len(caption.encode()), "caption")
-        return caption
+        wanted = self._wanted(record, rows)
+        drafts: list[_Draft] = []
+        blocked: list[str] = []
+        origin = None
+        for fields in wanted:
+            template = self.rules.template or self._default_template(fields)
+            if own := list(self._drafts(template, fields)):
+                drafts += own
+                origin = origin or self.account.origin_of(template, fields)
+            blocked += self._blocked_in_fields(template, fields)
+        if origin is None:
+            default = one_line(record.default_caption or "")
+            origin = said.FOLDER_NAME if default else said.SOURCE_CAPTION if self.source_caption else said.ONLY_TRIGGER
+            drafts = [_Draft(self.writer.filled([Part(default or self.source_caption)], record.key))]
+        if self.rules.blocklist:
+            self._check_not_blocked(wanted[0], drafts, blocked)
+        captions = self._finished(drafts, record)
+        self.account.count_caption(wanted[0], origin, len(captions))
+        return OR.join(captions)
 
-    def _check_wanted(self, record: Record, lookup: Callable[[str], Any]) -> None:
-        """Raises `FilteredOut` if the sample is too small, fails the filter, or lists a blocked tag."""
-        for field in self.required_fields:
-            lookup(field)  # notes that the field exists, even if this sample is then left out
+    def _wanted(self, record: Record, rows: Sequence[dict[str, Any]]) -> list[SampleFields]:
+        """The sample's fields with each row that passes the filter. It raises `FilteredOut` if there is none."""
+        if len(rows) > MOST_ALTERNATIVES and not self.as_first_read:
+            raise BadSample(f"too many captions: over {MOST_ALTERNATIVES:,} rows")
+        every = [SampleFields(record, row, self.account.seen, self.decoder) for row in rows or (None,)]
+        for field in self.rules.required_fields:
+            every[0].get(field)  # notes that the field exists, even if this sample is then left out
         if record.header and min(record.header.width, record.header.height) < self.data.min_size:
             raise FilteredOut("smaller than data.min_size")
+        if not (wanted := list(filter(self._passes_filter, every))):
+            raise FilteredOut("left out by data.filter")
+        return wanted
+
+    def _passes_filter(self, fields: SampleFields) -> bool:
+        def scalar(field: str) -> Any:
+            value = fields.get(field)
+            return as_text(value) if isinstance(value, list | dict) else value
+
         try:
-            if self.filter and not self.filter.keeps(lambda field: _scalar(lookup(field))):
-                raise FilteredOut("left out by data.filter")
+            return not self.rules.filter or self.rules.filter.keeps(scalar)
         except NotComparable as error:
             raise BadSample(f"data.filter cannot compare {error}") from None
-        if not self.blocked:
-            return
+
+    def _default_template(self, fields: SampleFields) -> list[Piece]:
+        """The first field that has any text: the caption file, one with a usual name, or the only other text."""
+        table = self.survey.table
+        for field in ("txt", *CAPTION_FIELDS):
+            if one_line(as_text(fields.get(field)) or ""):
+                if table and table.is_kohyas and fields.places[field] == "table" and not self.as_first_read:
+                    return _KOHYAS_TEMPLATE
+                return [Piece(field, True)]
+        if self.source_caption:
+            return []
+        if table and fields.has_row:
+            candidates = ["tags"] if table.is_kohyas else table.candidates
+        else:
+            candidates = self.survey.json_candidates if fields.record.json else []
+        if len(candidates) != 1:
+            self.account.count_candidates(candidates, fields)
+            return []
+        if self.as_first_read:
+            self.remarks.add(said.would_use(candidates[0]), fields.record.key)
+            return []
+        return [Piece(candidates[0], True)]
+
+    def _drafts(self, template: list[Piece], fields: SampleFields) -> Iterator[_Draft]:
+        """The template filled in, once for each alternative that its fields offer. Empty ones are left out."""
+        choices = [self._parts(text, fields) if is_field else [Part(text, False)] for text, is_field in template]
+        for parts in islice(product(*choices), MOST_ALTERNATIVES + 1) if template else ():
+            if text := self.writer.filled(parts, fields.record.key):
+                yield _Draft(text, parts)
+            elif self.as_first_read and any(
+                part.is_field and not part.is_tags and one_line(part.text) for part in parts
+            ):
+                yield _Draft(one_line("".join(part.text for part in parts)), parts)  # it keeps its place in the run
+
+    def _parts(self, field: str, fields: SampleFields) -> list[Part]:
+        """A field's value, or each of its alternatives."""
+        value, key = fields.get(field), fields.record.key
+        is_tags = folded(field) in self.rules.tag_fields
+        if value is None:
+            return [Part("")]
+        if fields.places[field] == "json" and (name := find_field(fields.record.class_names, field)) is not MISSING:
+            self.remarks.add(said.CLASS_NAME_CHANGED, key)
+            value = name
+        if (items := as_list(value)) is not None:
+            if isinstance(value, str):
+                self.remarks.add(said.WRITTEN_LIST_CHANGED, key)
+            return self._parts_of_list(field, items, is_tags, key)
+        text, place = as_text(value) or "", fields.places[field]
+        separator = "comma"
+        if is_tags or (self.rules.whole_is_tags and len(self.rules.template or ()) < 2):
+            separator = self.data.tags.separator
+            if separator == "auto":
+                separator = self.account.separator_in_use(self.survey.separator(place, field), place, field)
+        texts = [text]
+        if place == "file" and len(lines := [line for line in text.splitlines() if line.strip()]) > 1:
+            are_alternatives = self.data.caption_lines == "alternatives"
+            self.remarks.add(said.SEVERAL_LINES if are_alternatives else said.JOINED_LINES, key)
+            texts = lines if are_alternatives else texts
+        return [Part(each, True, is_tags, separator) for each in texts]
+
+    def _parts_of_list(self, field: str, items: list[str], is_tags: bool, key: str) -> list[Part]:
+        """A list of captions gives alternatives. Any other list is joined."""
+        items = [item for item in items if item.strip()]
+        if len(items) > 1 and not is_tags:
+            is_guessed = not self.rules.template and not re.search("tag|keyword|label", folded(field))
+            if is_guessed or _HOLDS_CAPTIONS.search(folded(field)):
+                self.remarks.add(said.LIST_CHANGED, key)
+                return [Part(item) for item in items]
+            if all(len(item.split()) > 2 for item in items):
+                self.remarks.add(said.joined_list(field), key)
+        return [Part(items, True, is_tags)]
+
+    def _blocked_in_fields(self, template: list[Piece], fields: SampleFields) -> list[str]:
+        """The blocked tags in the template's fields, and in the tag lists that the caption leaves out."""
+        blocklist = self.rules.blocklist
+        if not blocklist:
+            return []
+        blocked = []
+        for field in dict.fromkeys([*(piece.text for piece in template if piece.is_field), *self.data.tags.columns]):
+            value = fields.get(field)
+            is_tags = folded(field) in self.rules.tag_fields
+            if (items := as_list(value)) is not None:
+                blocked += [tag for item in items for tag in blocklist.in_text(item, "comma", is_tags)]
+            elif text := as_text(value):
+                separator: str = self.data.tags.separator
+                if separator == "auto" or (separator in SIGNS and not is_tags):
+                    separator = self.survey.separator(fields.places[field], field).name
+                blocked += blocklist.in_text(text, separator, is_tags)
+        return blocked
+
+    def _check_not_blocked(self, fields: SampleFields, drafts: list[_Draft], blocked: list[str]) -> None:
+        blocklist, key = self.rules.blocklist, fields.record.key
+        blocked = blocked + [tag for draft in drafts for tag in blocklist.among(tags_in(draft.text))]
+        for tag in set(blocked):
+            self.remarks.add(said.blocked(tag))
+        is_blocked = bool(blocked)
+        if self.as_first_read:
+            is_blocked = self._was_first_blocked(fields, drafts)
+            if is_blocked != bool(blocked):
+                self.remarks.add(said.WOULD_BLOCK if blocked else said.WOULD_NOT_BLOCK, key)
+        if is_blocked:
+            raise FilteredOut("has a blocked tag")
+        if inside := [tag for draft in drafts for tag in blocklist.inside(draft.text)]:
+            self.remarks.add(said.BLOCKED_WORD_INSIDE, f"{inside[0]} in {key}")
+
+    def _was_first_blocked(self, fields: SampleFields, drafts: list[_Draft]) -> bool:
+        """Whether the first release blocked it: by the commas of its caption, or by one of `data.tags.columns`."""
+        tags = []
+        for draft in drafts:
+            texts = (one_line(part.text) if part.is_field else part.text for part in draft.parts)
+            tags += ("".join(texts) or draft.text).split(",")
         for field in self.data.tags.columns:
-            text = as_text(lookup(field)) or ""
-            tags = text.split(",") if "," in text else [text, *text.split()]
-            if self._blocks_any(tags):
-                raise FilteredOut("has a blocked tag")
+            text = as_text(fields.get(field)) or ""
+            tags += text.split(",") if "," in text else [text, *text.split()]
+        return bool(self.rules.blocklist.among(tags))
 
-    def _blocks_any(self, tags: list[str]) -> bool:
-        return not self.blocked.isdisjoint(map(_plain_tag, tags))
-
-    def _filled(self, template: list[Piece], lookup: Callable[[str], Any]) -> str:
-        """The template with its fields' values, or nothing if all of them are empty."""
-        parts = []
-        filled = []  # for each field, whether it had a value
-        for text, is_field in template:
-            if is_field:
-                value = one_line((as_text(lookup(text)) or "")[: MAX_CAPTION_BYTES + 1])
-                text = self._tag_list(value) if folded(text) in self.tag_fields else value
-                filled.append(bool(text))
-            parts.append(text)
-        if filled and not any(filled):
-            return ""
-        caption = " ".join("".join(parts).split())
-        return caption if all(filled) else _without_stray_commas(caption)
-
-    def _tag_list(self, text: str, separator: str | None = None) -> str:
-        """A list of tags, joined by commas, or marked for `caption_for_epoch` if it varies between epochs."""
-        options = self.data.tags
-        separator = separator or options.separator
-        by_space = separator == "space" or (separator == "auto" and "," not in text and "_" in text)
-        parts = text.split() if by_space else text.split(",")
-        tags = [part.strip() for part in parts if part.strip()]
-        if options.underscores_as_spaces and not self.whole_is_tags:
-            tags = [tag.replace("_", " ") if len(tag) > 3 else tag for tag in tags]  # ^_^ is a face
-        if options.vary and tags:
-            return _OPEN + _BETWEEN.join(tags) + _CLOSE
-        return ", ".join(tags)
-
-    def _with_trigger(self, caption: str) -> str:
-        """The caption with the trigger first, once. The trigger stays outside the tags that are shuffled."""
-        start = trigger = one_line(self.data.trigger or "")
-        if trigger and caption:
-            if already_there := re.match(rf"{re.escape(trigger)}(?!\w)[, ]*", caption):
-                start = already_there[0]
-                caption = caption.removeprefix(start)
-            else:
-                start = f"{trigger}, "
-        if self.whole_is_tags and _OPEN not in caption:
-            caption = self._tag_list(caption, "comma")
-        return start + caption
-
-
-class _SampleFields:
-    """The fields of one sample: its table row's, then its JSON's, then its own key, size and caption file."""
-
-    def __init__(self, record: Record, row: dict[str, str | None], seen: dict[str, bool]) -> None:
-        self.record = record
-        self.row = row
-        self.seen = seen
-        self.json: Any = MISSING  # parsed when it is first needed
-
-    def get(self, field: str) -> Any:
-        """The field's value, or None if the sample lacks it. `txt` always means the caption file, if there is one."""
-        name = field.lower()
-        value: Any = self.record.caption
-        if name != "txt" or value is None:
-            value = self.row.get(field, MISSING)
-        if value is MISSING:
-            value = self._in_json(field)
-        if value is MISSING:
-            value = self._own(name)
-        if value is MISSING:
-            return None
-        self.seen[field] = True
-        return value
-
-    def _in_json(self, field: str) -> Any:
-        if self.record.json is None:
-            return MISSING
-        if self.json is MISSING:
-            self.json = parse_json(self.record.json)
-            if isinstance(self.json, dict) and len(self.seen) < 200:
-                self.seen.update(dict.fromkeys(self.json, True))
-        value = find_field(self.json, field)
-        if value is MISSING and field.startswith("json."):
-            return find_field(self.json, field.removeprefix("json."))
-        return value
-
-    def _own(self, name: str) -> Any:
-        record = self.record
-        if name == "key":
-            return record.key
-        if name in ("width", "height") and record.header:
-            return str(getattr(record.header, name))
-        if name == "caption" and record.caption is not None:
-            return record.caption
-        return MISSING
-
-
-def _scalar(value: Any) -> Any:
-    return as_text(value) if isinstance(value, list | dict) else value
-
-
-def _plain_tag(tag: str) -> str:
-    """A tag in the form that the blocklist compares: `Red_Hat` is `red hat`."""
-    return " ".join(tag.replace("_", " ").casefold().split())
-
-
-def _without_stray_commas(caption: str) -> str:
-    return re.sub(r"\s*,(\s*,)+", ",", " ".join(caption.split())).strip(" ,")
-
-
-def caption_for_epoch(caption: str, options: Tags, seed: int) -> str:
-    """An index's caption as one epoch trains on it: its marked tags are shuffled and dropped, by the seed."""
-    if _OPEN not in caption:
-        return caption
-    chance = random.Random(seed)
-
-    def varied(match: re.Match[str]) -> str:
-        tags = match[1].split(_BETWEEN)
-        rest = [tag for tag in tags[options.keep_first :] if chance.random() >= options.dropout]
-        if options.shuffle:
-            rest.sort(key=lambda _: chance.random())
-        return ", ".join(tags[: options.keep_first] + rest)
-
-    return _without_stray_commas(_TAG_LIST.sub(varied, caption))
+    def _finished(self, drafts: list[_Draft], record: Record) -> list[str]:
+        """The different captions that the drafts give."""
+        captions: dict[str, None] = {}
+        for text, parts in drafts:
+            caption = self.writer.finished(text, record.key, parts[0].separator if len(parts) == 1 else "comma")
+            if self.as_first_read:  # one that held nothing but a placeholder keeps its place in the run
+                caption = caption or one_line(text)
+            if caption:
+                check_size(len(caption.encode()), "caption")
+                captions[caption] = None
+        if not captions:
+            raise BadSample("no caption")
+        if len(captions) > MOST_ALTERNATIVES and not self.as_first_read:
+            raise BadSample(f"too many captions: over {MOST_ALTERNATIVES:,}")
+        return list(captions)

@@ -83,5 +83,7 @@ class Export:
         self.count += 1
         Image.fromarray(sample.pixels()).save(self.folder / name, compress_level=1)
         line = {**sample.id._asdict(), "caption": sample.caption, "image": name, "repeats": seen.repeats}
+        if sample.alternatives:
+            line["alternatives"] = sample.alternatives
         with (self.folder / "samples.jsonl").open("a") as lines:
             lines.write(json.dumps(line) + "\n")

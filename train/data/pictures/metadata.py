@@ -1,9 +1,10 @@
-"""The table of `data.metadata`, loaded into DuckDB on the scratch disk so that samples can be looked up by key.
+"""The table of `data.metadata`, or those among a source's pictures, in DuckDB on the scratch disk.
 
 One process of the machine reads it at a time, in bounded memory.
 """
 
 import json
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,26 +15,35 @@ import xxhash
 
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError
+from spotfit.inputs.folder_contents import printable
+from spotfit.inputs.shards import FolderTable
 from spotfit.storage.files import File
 from spotfit.storage.locks import locked
 from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.transfers import changed_under_run, download
-from train.data.formats.table_file import TableFile
-from train.data.formats.table_format import Table
-from train.data.formats.table_reader import read_table
-from train.data.pictures.metadata_rows import KeyedRow, KeyedRows, read_options
+from train.data.pictures.metadata_loading import About, TableLoader
+from train.data.pictures.metadata_rows import TableRequest, stored_value
 
+# Part of a database's folder name: raise it when the same tables would give another database.
+DATABASE_VERSION = 2
 DUCKDB_SETTINGS: dict[str, Any] = {
     "memory_limit": "384MB",
     "threads": 1,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-BATCH_ROWS = 50_000
-BATCH_CHARACTERS = 16 << 20
-# Numbers that can be read in one way only, unlike 1,234.
-_SHOWS_DECIMAL_COMMA = r"[-+]?(0,\d+|[\d.]+,(\d{1,2}|\d{4,})|\d{4,},\d+|\d+(\.\d{3})+,\d+)"
-_SHOWS_DECIMAL_POINT = r"[-+]?(0\.\d+|[\d,]+\.(\d{1,2}|\d{4,})|\d{4,}\.\d+|\d+(,\d{3}){2,})"
+# Any number of keys may end alike, as `1/a.png` and `2/a.png` do. Two are enough to show that none is the one.
+_LOOK_UP = """
+    WITH ends AS (
+        SELECT min(number) AS one, max(number) AS other FROM tails SEMI JOIN asked USING (tail) GROUP BY tail
+    ),
+    numbers AS (SELECT tail AS number FROM asked UNION SELECT one FROM ends UNION SELECT other FROM ends)
+    SELECT rowid, * EXCLUDE (file, spelling) FROM rows SEMI JOIN numbers USING (number) ORDER BY rowid
+"""
+_UNMATCHED = """
+    FROM rows ANTI JOIN (SELECT spelling FROM rows WHERE rowid IN (SELECT row FROM matched)) USING (spelling)
+    WHERE role IS NULL
+"""
 
 
 class Cell(str):
@@ -42,93 +52,86 @@ class Cell(str):
     decimal_mark: str | None = None
 
 
-class Match(NamedTuple):
-    """A sample's row in the table: its number, its wanted cells, and why it cannot be used, if so."""
-
-    row: int
-    cells: dict[str, str | None]
+class TableRow(NamedTuple):
+    number: int
+    key: str
+    folder: str
+    """That of its table, within the source."""
+    role: str | None
+    """As in `KeyedRow`."""
     problem: str | None
+    cells: dict[str, Any]
+
+
+def short_name(table: FolderTable) -> str:
+    """A table's name within its source, as in `train/metadata.csv`."""
+    return printable(posixpath.join(table.folder, posixpath.basename(table.file.name)))
 
 
 class Metadata:
-    """A table that is ready for look-ups. The first process to ask for it downloads and loads it."""
+    """Tables that are ready for look-ups. The first process to ask for them downloads and loads them."""
 
-    def __init__(self, file: File, key: str, wanted: Sequence[str], numeric: Sequence[str], scratch: Path) -> None:
-        """`key` and `wanted` are the columns to keep. `numeric` are those of them that a filter compares."""
-        self.file = file
-        self.key = key
-        self.wanted = list(wanted)
-        self.numeric = numeric
-        self.identity = xxhash.xxh3_64_hexdigest(
-            repr((file.name, file.size, file.stamp, key, wanted, numeric)).encode()
-        )
+    def __init__(
+        self, tables: Sequence[FolderTable], request: TableRequest, scratch: Path, is_found: bool = False
+    ) -> None:
+        """Tables `is_found` if they lie among the pictures, and were not named by the recipe."""
+        self.tables = tables
+        self.request = request
+        self.is_found = is_found
+        files = [(table.file.name, table.file.size, table.file.stamp, table.folder) for table in tables]
+        self.identity = xxhash.xxh3_64_hexdigest(ascii((DATABASE_VERSION, files, request, is_found)).encode())
         self.home = scratch / "tables" / self.identity
         stored = self.home / "about.json", self.home / "rows.duckdb"
         with locked(self.home / "lock"):
             if not is_sealed(*stored):
                 self._build()
                 seal(*stored)
-            about = json.loads((self.home / "about.json").read_text())
-        self.rows: int = about["rows"]
-        self.columns: list[str] = about["columns"]
-        self.found: list[str] = about["found"]
-        """The wanted columns that the table has."""
-        self.first_keys: list[str] = about["first_keys"]
-        self.decimal_mark: str | None = about["decimal_mark"]
+            self.about = About(**json.loads((self.home / "about.json").read_text()))
+        self.folders = frozenset(self.about.folders)
+
+    @property
+    def name(self) -> str:
+        return self.tables[0].file.name + self._others
+
+    @property
+    def short_name(self) -> str:
+        return short_name(self.tables[0]) + self._others
+
+    @property
+    def _others(self) -> str:
+        return f" and {counted(len(self.tables) - 1, 'other table')}" if len(self.tables) > 1 else ""
 
     def _build(self) -> None:
-        """Loads the table, and describes it in `about.json`."""
-        path = Path(self.file.url)
-        if not self.file.is_local:
-            path = self.home / "download"
-            download(self.file, path)
-        elif not path.exists() or path.stat().st_size != self.file.size:
-            raise changed_under_run(self.file.name)
+        """Loads the tables, and describes them in `about.json`."""
+        self._remove_database()
         try:
-            about = read_table(TableFile(path, self.file.name), read_options(self.key, self.wanted), self._load)
+            with self._database(read_only=False) as database:
+                loader = TableLoader(database, self.request, self.is_found)
+                for table in self.tables:
+                    loader.load(table, self._local_path(table.file))
+                about = loader.about()
         except SpotfitError:
             self._remove_database()
             raise
         finally:
             (self.home / "download").unlink(missing_ok=True)
-        (self.home / "about.json").write_text(json.dumps(about))
-        log.info("Read %s from %s.", counted(about["rows"], "row"), self.file.name)
+        (self.home / "about.json").write_text(json.dumps(vars(about)))
+        log.info("Read %s from %s.", counted(about.rows, "row"), self.name)
+
+    def _local_path(self, file: File) -> Path:
+        if not file.is_local:
+            (self.home / "download").unlink(missing_ok=True)
+            download(file, self.home / "download")
+            return self.home / "download"
+        path = Path(file.url)
+        if not path.exists() or path.stat().st_size != file.size:
+            raise changed_under_run(file.name)
+        return path
 
     def _remove_database(self) -> None:
         for stale in self.home.glob("rows.duckdb*"):
             if stale.is_file():
                 stale.unlink()
-
-    def _load(self, table: Table) -> dict[str, Any]:
-        """Fills a new database with the table's rows, and returns the content of `about.json`."""
-        self._remove_database()
-        keyed = KeyedRows(table, self.key, self.wanted)
-        # Columns go by number, so that no name of the user's ever reaches SQL.
-        names = ["key", *(f"c{number}" for number in range(len(self.wanted))), "problem"]
-        with self._database(read_only=False) as database:
-            database.execute(f"CREATE TABLE rows ({', '.join(f'{name} VARCHAR' for name in names)})")
-            for rows in _batches(keyed):
-                columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
-                database.from_arrow(pa.table(columns, names)).insert_into("rows")
-            return {
-                "rows": database.execute("SELECT count(*) FROM rows").fetchall()[0][0],
-                "columns": keyed.columns,
-                "found": sorted(keyed.found),
-                "first_keys": [key for (key,) in database.execute("SELECT key FROM rows LIMIT 3").fetchall()],
-                "decimal_mark": self._find_decimal_mark(database, table.separator),
-            }
-
-    def _find_decimal_mark(self, database: Any, separator: str | None) -> str | None:
-        """The mark that the table's numbers show, else the one that its format implies. None if it is in doubt."""
-        marks = set()
-        for field in self.numeric:
-            query = f"FROM rows WHERE regexp_full_match(c{self.wanted.index(field)}, ?) LIMIT 1"
-            for mark, pattern in ((",", _SHOWS_DECIMAL_COMMA), (".", _SHOWS_DECIMAL_POINT)):
-                if database.execute(query, [pattern]).fetchall():
-                    marks.add(mark)
-        if len(marks) == 1:
-            return marks.pop()
-        return "." if separator in (",", None) else None
 
     @contextmanager
     def _database(self, read_only: bool = True) -> Iterator[Any]:
@@ -141,51 +144,32 @@ class Metadata:
         except duckdb.IOException as error:
             raise SpotfitError(f"{self.home}: {error}\nFree some disk, or set compute.scratch.") from None
 
-    def look_up(self, keys: Iterable[str]) -> dict[str, Match]:
-        """The row of each of these keys that has one."""
+    def look_up(self, tails: Iterable[int]) -> list[TableRow]:
+        """The rows whose keys are one of these `tail_numbers`, and for each of them up to two keys that end in it."""
         with locked(self.home / "lock"), self._database() as database:
-            database.register("asked", pa.table({"key": pa.array(set(keys), pa.string())}))
-            rows = database.execute("SELECT rowid, * FROM rows SEMI JOIN asked USING (key) ORDER BY rowid").fetchall()
-        matches: dict[str, Match] = {}
-        for number, key, *values, problem in rows:
-            cells = {
-                field: self._cell(value)
-                for field, value in zip(self.wanted, values, strict=True)
-                if field in self.found
-            }
-            if key not in matches:
-                matches[key] = Match(number, cells, problem)
-            elif matches[key].cells != cells:
-                matches[key] = matches[key]._replace(problem="the table has several rows for it that differ")
-        return matches
+            database.register("asked", pa.table({"tail": pa.array(set(tails), pa.uint64())}))
+            rows = database.execute(_LOOK_UP).fetchall()
+        kept = [(at, field) for at, field in enumerate(self.about.wanted) if field in self.about.found]
+        return [
+            TableRow(number, key, folder, role, problem, {field: self._cell(values[at]) for at, field in kept})
+            for number, _, key, folder, role, problem, *values in rows
+        ]
 
-    def _cell(self, value: str | None) -> str | None:
-        if value is None:
-            return None
-        cell = Cell(value)
-        cell.decimal_mark = self.decimal_mark
-        return cell
+    def _cell(self, stored: str | None) -> Any:
+        value = stored_value(stored)
+        if isinstance(value, str) and self.request.numeric:
+            value = Cell(value)
+            value.decimal_mark = self.about.decimal_mark
+        return value
 
-    def unmatched(self, matched_rows: pa.Array, limit: int = 20) -> list[str]:
-        """The first keys whose rows no sample used."""
+    def key_of(self, row: int) -> str:
         with locked(self.home / "lock"), self._database() as database:
-            database.register("matched", pa.table({"number": matched_rows}))
-            query = "SELECT key FROM rows WHERE rowid NOT IN (SELECT number FROM matched) LIMIT ?"
-            return [key for (key,) in database.execute(query, [limit]).fetchall()]
+            return database.execute("SELECT key FROM rows WHERE rowid = ?", [row]).fetchall()[0][0]
 
-
-def _batches(keyed: KeyedRows) -> Iterator[list[KeyedRow]]:
-    """The rows in lists that are small enough to hold, however long their cells are."""
-    rows: list[KeyedRow] = []
-    characters = 0
-    for row in keyed:
-        rows.append(row)
-        for cell in row:
-            if cell:
-                characters += len(cell)
-        if len(rows) == BATCH_ROWS or characters > BATCH_CHARACTERS:
-            yield rows
-            rows = []
-            characters = 0
-    if rows:
-        yield rows
+    def unmatched(self, matched_rows: pa.Array, limit: int = 20) -> tuple[int, list[str]]:
+        """How many rows no sample used, and the first of their keys. A matched row stands for all with its key."""
+        with locked(self.home / "lock"), self._database() as database:
+            database.register("matched", pa.table({"row": matched_rows}))
+            count = database.execute(f"SELECT count(*) {_UNMATCHED}").fetchall()[0][0]
+            first = database.execute(f"SELECT key {_UNMATCHED} ORDER BY rows.rowid LIMIT ?", [limit]).fetchall()
+        return count, list(dict.fromkeys(key for (key,) in first))

@@ -1,7 +1,7 @@
 """A picture as a sample: at its bucket's size, with its caption for this epoch."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from spotfit.inputs.picture_files import Header
 from spotfit.recipe.schema import Data
 from train.data.batch_loader import Pick, Sample, SampleId
 from train.data.pictures.buckets import bucket_sizes
-from train.data.pictures.captions import caption_for_epoch
+from train.data.pictures.caption_marks import alternatives_of, caption_for_epoch
 from train.data.pictures.pixels import CENTER, decode_to_size
 
 UNDECODABLE = "picture is damaged"
@@ -25,6 +25,8 @@ class PictureSample(Sample):
     size: tuple[int, int]
     """Width and height."""
     caption: str
+    alternatives: Sequence[str] = ()
+    """All its captions, if it has several that `caption` was drawn from."""
     drops_caption: bool
     """Whether `data.caption_dropout` has chosen it to be trained with the empty caption."""
     seed: int
@@ -82,6 +84,7 @@ class PictureReader:
             weight=pick.shard.weight,
             size=(width, height),
             caption=caption_of(pick, data),
+            alternatives=alternatives_of(row["caption"], data.tags, pick.seed + 1),
             drops_caption=drops_caption,
             seed=pick.seed,
             picture_id=picture_id,

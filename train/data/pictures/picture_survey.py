@@ -4,19 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from spotfit.errors import BadSample, SpotfitError
-from spotfit.runfolder.findings import Findings, TableMatch
+from spotfit.runfolder.findings import Findings
 from train.data.batch_loader import Loader, Pick
 from train.data.batch_plan import mixed
 from train.data.dataset import Dataset
 from train.data.pictures.buckets import cropped_share, nearest_buckets
 from train.data.pictures.caption_cuts import CutCounter
-from train.data.pictures.metadata import Metadata
-from train.data.pictures.picture_index import NO_ROW, has_pictures
+from train.data.pictures.picture_index import has_pictures
 from train.data.pictures.picture_samples import PictureReader, PictureSample
+from train.data.pictures.shard_index import NO_ROW
+from train.data.pictures.shard_tables import MatchedRows
 from train.data.skips import Tally
 from train.data.staged_shard import StagedShard
 from train.threads import ThreadPool
@@ -39,9 +37,9 @@ class SeenPicture(NamedTuple):
 class PictureSurvey:
     """One inspection of pictures. Iterate `samples` to its end, then ask for `findings`."""
 
-    def __init__(self, dataset: Dataset, table: Metadata | None, cuts: CutCounter) -> None:
+    def __init__(self, dataset: Dataset, matched_rows: MatchedRows, cuts: CutCounter) -> None:
         self.dataset = dataset
-        self.table = table
+        self.matched_rows = matched_rows
         self.cuts = cuts
         self.read = PictureReader(dataset.data)
         self.threads = Loader(dataset, self.read).workers
@@ -49,7 +47,6 @@ class PictureSurvey:
         self.found = Findings(shards=len(dataset.shards))
         self.counts: dict[int, Counter[tuple[str, object]]] = {}
         """Counts such as `("bucket", 3)` or `("skipped", reason)`, by source, since each is sampled at its own rate."""
-        self.matched_rows: list[np.ndarray] = []
         self.has_checked_fields = False
         self.most_decoded: int | None = None
         """About how many pictures of each shard to decode. None means all."""
@@ -71,7 +68,7 @@ class PictureSurvey:
         counts = self.counts.setdefault(shard.shard.source, Counter())
         counts["samples", None] += shard.rows.num_rows
         self.found.warnings += shard.notes.warnings
-        self.matched_rows.append(shard.rows["table_row"].drop_null().to_numpy())
+        self.matched_rows.add(shard)
         for skip in self.tally.add_shard(shard):
             self._skipped(skip, counts)
         widths = shard.rows["width"].to_numpy()[shard.usable]
@@ -122,7 +119,6 @@ class PictureSurvey:
     def findings(self, chosen: list[int]) -> Findings:
         """The report on all shards. Where only some were read, its counts are scaled up."""
         found = self.found
-        table = self.table
         counts = self._scaled_counts(chosen)
         found.shards_read = len(chosen)
         found.estimated = len(chosen) < found.shards
@@ -139,12 +135,7 @@ class PictureSurvey:
         found.captions_cut = self.cuts.cuts
         for encoder, cut in (found.captions_cut or {}).items():
             cut.captions = counts.get(("cut", encoder), 0)
-        if table:
-            found.table = TableMatch(rows=table.rows, samples_without_row=found.skipped_by_reason.get(NO_ROW, 0))
-            if not found.estimated:
-                matched = np.unique(np.concatenate(self.matched_rows))
-                found.table.rows_without_sample = table.rows - len(matched)
-                found.table.first_rows_without_sample = table.unmatched(pa.array(matched))
+        found.table = self.matched_rows.summary(found.skipped_by_reason.get(NO_ROW, 0), not found.estimated)
         try:
             self.tally.check(self.dataset.data, self.dataset.indexer, is_complete=not found.estimated)
         except SpotfitError as error:

@@ -12,6 +12,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import Shard, is_tar_name
 from spotfit.inputs.text_encodings import TextDecoder
+from spotfit.recipe.filters import parse_filter
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
 from train.data.disk_room import CountedFile
@@ -80,6 +81,8 @@ class TextIndexer(Indexer):
 
     def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
         whole = _ShardIndex(shard, self.data, self.is_classifier, spill)
+        if self.data.filter:
+            parse_filter(self.data.filter).check_is_whole(shard.as_first_read, whole.notes.remarks)
         whole.add_file(content, shard.name)
         whole.notes.labels = dict(whole.labels)
         return pa.Table.from_batches(whole.batches, SCHEMA).combine_chunks(), whole.notes

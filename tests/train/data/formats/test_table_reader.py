@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.shards import Shard
+from spotfit.inputs.shards import FolderTable, Shard
 from spotfit.recipe.schema import Data
 from spotfit.storage.files import local_file
 from tests.support import data
@@ -20,6 +20,8 @@ from tests.support.tables import workbook
 from train.data.formats import table_reader
 from train.data.formats.table_format import Table
 from train.data.pictures.metadata import Metadata
+from train.data.pictures.metadata_rows import TableRequest
+from train.data.pictures.table_keys import parse_name, path_number
 from train.data.stager import Stager
 from train.data.texts.text_index import TextIndexer
 from train.data.texts.text_samples import read_example
@@ -79,10 +81,11 @@ FILES = {
 
 
 def as_metadata(name):
-    table = Metadata(local_file(name), "text", ["label"], [], Path("scratch"))
-    matches = table.look_up(table.unmatched(pa.array([], pa.int64())))
-    assert table.rows == len(matches)
-    return [(key, match.problem or match.cells["label"]) for key, match in matches.items()]
+    table = Metadata([FolderTable(local_file(name))], TableRequest("text", ["label"]), Path("scratch"))
+    count, keys = table.unmatched(pa.array([], pa.int64()))
+    rows = table.look_up(path_number(parse_name(key).parts) for key in keys)
+    assert table.about.rows == count == len(rows)
+    return [(row.key, row.problem or row.cells["label"]) for row in rows]
 
 
 def as_text(name):

@@ -64,7 +64,7 @@ def test_unmatched_rows_are_reported_on_both_sides():
 def test_keys_are_text():
     found = joined(CLEAN.replace("000", ""))
     assert found.usable == 0
-    assert "7 is not 0007" in found.warnings[0]
+    assert "7 is not 0007" in found.refusal
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_keys_are_text():
         (CLEAN.replace("NA", '"NA'), "data.key=id", "line 3: a quote is not closed"),
         ("", "data.key=id", "It is empty"),
         ('{"id": "0007", "title": "x"}\n{"id": ', "data.key=id", "line 2"),
-        (b"PK\x03\x04", "data.key=id", "Save the table as CSV"),
+        (b"PK\x03\x04", "data.key=id", "as .xlsx or CSV"),
     ],
 )
 def test_a_table_that_cannot_be_joined_says_why(table, override, said):
@@ -87,12 +87,11 @@ def test_a_table_that_cannot_be_joined_says_why(table, override, said):
 
 
 def test_doubtful_rows_are_skipped_and_never_guessed_at():
-    table = "id;title;score\n0007;a;1\n0007;b;1\n0008;x;1;stray\n0009;y;1,234\n0010;z;5\n"
+    table = "id;title;score\n0007;a;1\n0007;b;3\n0008;x;1;stray\n0009;y;1,234\n0010;z;5\n"
     found = reasons(joined(table, "data.filter=score > 2"))
-    assert "several rows" in found["0007"]
     assert "more cells" in found["0008"]
     assert "may mean 1234 or 1.234" in found["0009"]
-    assert captions_seen() == {"0010": "z"}
+    assert captions_seen() == {"0007": "b", "0010": "z"}
 
 
 def test_blocklist_and_minimum_size():
@@ -102,4 +101,4 @@ def test_blocklist_and_minimum_size():
     found = inspected("data.metadata=t.csv", "data.caption={tags}", "data.blocklist=[red hat]", "data.min_size=32")
     assert reasons(found) == {"0008": "has a blocked tag", "0009": "smaller than data.min_size"}
     assert captions_seen() == {"0007": "long hair, hat"}
-    assert not found.warnings
+    assert found.warnings == ["2 of 3 samples will be skipped: 1 × has a blocked tag, 1 × smaller than data.min_size."]
