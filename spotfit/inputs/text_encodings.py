@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 from charset_normalizer import CharsetMatch, from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
 
 from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.remarks import Remark, Remarks
@@ -35,6 +36,9 @@ _GUESSED_ANEW = Remark(
 
 def detect_encoding(content: bytes, stated: str | None = None) -> str:
     """The codec for these bytes: Unicode, or else the `stated` one or a guess. If none fits, decoding says where."""
+    marked, _ = identify_sig_or_bom(content)
+    if marked in _UNICODE:  # a file that names its encoding is damaged, and not in another, if it does not fit
+        return marked
     candidates = _UNICODE + ([stated] if stated else _GUESSES)
     # With no threshold, every candidate that fits is listed, likeliest first, however odd its text looks.
     readings = from_bytes(content, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)

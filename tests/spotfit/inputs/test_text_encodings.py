@@ -73,6 +73,12 @@ def test_bytes_that_do_not_fit_cost_the_sample_but_in_a_run_that_began_with_it()
     assert decoder.remarks.examples(BYTES_REPLACED) == ["a.txt"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_marked_text_that_is_cut_within_a_character_is_not_taken_for_a_code_page(encoding):
+    with pytest.raises(BadSample, match="damaged"):
+        read("café".encode(encoding)[:-1])
+
+
 def test_control_characters_are_removed_with_a_remark():
     remarks = Remarks()
     assert one_line("\ufeffa\r\n wall", remarks, "a") == one_line("\x1b[31ma wall\ud83d", remarks, "b") == "a wall"

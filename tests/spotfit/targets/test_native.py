@@ -17,6 +17,7 @@ def starts_at_once(*settings):
     ("module", "settings"),
     [
         ("duckdb", ["data.metadata=posts.csv"]),
+        ("openpyxl", ["data.metadata=posts.xlsx"]),
         ("bitsandbytes", ["train.optimizer=adamw8bit"]),
         ("bitsandbytes", ["task=causal-lm", "train.method=lora", "train.lora.quantize=nf4"]),
     ],

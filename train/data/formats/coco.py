@@ -64,4 +64,4 @@ def _stored(image: dict[str, Any], options: ReadOptions) -> tuple[str, str]:
 
 def _id_text(image_id: Any) -> str:
     """An id in one form, whether it was written as a number or as text."""
-    return ascii(str(image_id))[1:-1]
+    return ascii(str(image_id).removesuffix(".0"))[1:-1]

@@ -1,7 +1,7 @@
 """The one place that opens a table, for `data.metadata` and for rows of text alike.
 
 A new format is a `Table` and a place in one of the lists below. For a folder of text to offer such files too, add
-their extension in `spotfit/inputs/text_files.py`.
+their extension in `spotfit/inputs/text_layouts.py`.
 """
 
 from collections.abc import Callable, Sequence

@@ -88,7 +88,12 @@ class Workbook(Table):
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
-        from openpyxl import load_workbook
+        try:
+            from openpyxl import load_workbook
+        except ImportError:
+            raise SpotfitError(
+                f"{self.file.name} is a workbook, and openpyxl is not installed.\nInstall it, or save the table as CSV."
+            ) from None
 
         # They are about styles and extensions that it would lose in saving.
         warnings.filterwarnings("ignore", module="openpyxl")
@@ -100,7 +105,7 @@ class Workbook(Table):
     def _naming_damage(self) -> Iterator[None]:
         try:
             yield
-        except (SpotfitError, ImportError):
+        except SpotfitError:
             raise
         except Exception as error:  # openpyxl has no error of its own for a damaged file
             cause = str(error).partition("\n")[0]
