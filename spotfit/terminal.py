@@ -18,7 +18,7 @@ class Terminal:
     """What stands on the last line of stderr, be that a terminal or a pipe, and who wrote it."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # a signal's handler may log in the middle of a write
+        self._lock = threading.RLock()  # `write` is called within `own_line`
         self._clear: Callable[[], object] | None = None
         """Frees the last line for another writer. None if the cursor is at the start of an empty one."""
         self._writer: object = None
