@@ -100,9 +100,9 @@ def ignored_for_pictures(recipe: Recipe) -> Iterator[Ignored]:
     data = recipe.data
     if not data.tags.vary:
         yield Ignored(("data.tags.keep_first",), "neither data.tags.shuffle nor data.tags.dropout is set")
-    # Any other source may hold a table or Parquet, which only its reader can tell.
+    # A folder often holds a table or Parquet, so there the reader tells.
     if not data.metadata and all(_TAR.search(source.path) for source in (*data.source, *data.validation)):
-        yield Ignored(("data.key",), "data.metadata names no table")
+        yield Ignored(("data.key",), "data.metadata names no table, unless the tar files hold one of their own")
 
 
 def idle_sentences(recipe: Recipe, scopes: Collection[Scope], ignored: Collection[Ignored]) -> list[str]:

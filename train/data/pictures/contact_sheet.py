@@ -22,6 +22,8 @@ class Thumbnail(NamedTuple):
     shard: str
     key: str
     caption: str
+    alternatives: int
+    """How many captions that one was drawn from. It is 0 if there is no other."""
     size: tuple[int, int]
     own_size: tuple[int, int]
     is_scaled_up: bool
@@ -50,6 +52,7 @@ class ContactSheet:
             shard=sample.id.shard,
             key=sample.id.key,
             caption=sample.caption,
+            alternatives=len(sample.alternatives),
             size=sample.size,
             own_size=seen.own_size,
             is_scaled_up=seen.is_scaled_up,

@@ -34,6 +34,12 @@ def test_the_sheet_marks_scaled_up_pictures_and_shows_repeats():
     assert [html.unescape(Path("sheet.html").read_text()).count(source) for source in found.sources] == [1, 1]
 
 
+def test_the_sheet_says_when_a_caption_is_one_of_several():
+    data.files("photos", {"a.jpg": data.picture(), "a.txt": "x\ny\nz", "b.jpg": data.picture(), "b.txt": "w"})
+    inspected("data.source=photos", "data.caption_lines=alternatives")
+    assert figures() == {"a": f"{runs.captions_seen()['a']} one of 3 captions a · 32×32", "b": "w b · 32×32"}
+
+
 def test_errors_come_before_filtered_rows_however_many_those_are():
     small = data.picture(size=(8, 8))
     members = {f"small-{number}.jpg": small for number in range(150)}
