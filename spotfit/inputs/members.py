@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from spotfit.errors import BadSample
 from spotfit.inputs.limits import MAX_CAPTION_BYTES, MAX_JSON_BYTES, MAX_PICTURE_BYTES
-from spotfit.inputs.text_encodings import TextDecoder, decode_text
+from spotfit.inputs.text_encodings import TextDecoder
 
 Role = Literal["picture", "caption", "JSON"]
 LIMITS = {"picture": MAX_PICTURE_BYTES, "caption": MAX_CAPTION_BYTES, "JSON": MAX_JSON_BYTES}
@@ -39,9 +39,9 @@ def read_limited(path: Path, role: Role) -> bytes:
     return path.read_bytes()
 
 
-def parse_json(content: bytes, decoder: TextDecoder | None = None, name: str = "") -> Any:
+def parse_json(content: bytes, decoder: TextDecoder, name: str = "") -> Any:
     """The value in the sample's JSON file `name`, in any encoding."""
     try:
-        return json.loads(decoder.text(content, name) if decoder else decode_text(content), strict=False)
+        return json.loads(decoder.text(content, name), strict=False)
     except (ValueError, RecursionError):
         raise BadSample("JSON is damaged") from None

@@ -112,10 +112,6 @@ def read_settings_text(path: Path) -> str:
     return text
 
 
-def decode_text(content: bytes) -> str:
-    return TextDecoder(None, Remarks()).text(content, "")
-
-
 def _excerpt(text: str) -> str:
     """A few words in which a wrong guess would show."""
     found = _NOT_ASCII.search(text)

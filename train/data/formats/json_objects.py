@@ -53,9 +53,17 @@ def named_rows(name: str, value: Any, options: ReadOptions) -> list[Any]:
     rows = []
     for each in value if lists_objects else [value]:
         row = each if isinstance(each, dict) else {"caption": each}
-        has_own_key = options.is_header(list(row)) and not is_picture_name(name)  # the name may be a row's number
-        rows.append(row if has_own_key else row | {options.key_column: name})
+        rows.append(row if _has_own_key(name, row, options) else row | {options.key_column: name})
     return rows
+
+
+def _has_own_key(name: str, row: dict[str, Any], options: ReadOptions) -> bool:
+    """Whether a field names the row's picture, and the entry's name is only a number or an id."""
+    if is_picture_name(name) or not options.is_header(list(row)):
+        return False
+    if not name or name.isdigit() or options.key_column in row:
+        return True
+    return any(isinstance(value, str) and is_picture_name(value) for value in row.values())
 
 
 class JsonObject:

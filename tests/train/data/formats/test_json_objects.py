@@ -5,6 +5,7 @@ import pytest
 from spotfit.errors import SpotfitError
 from tests.support.tables import rows_and_warnings
 from train.data.formats import json_objects, json_stream
+from train.data.formats.table_format import ReadOptions
 
 A, B = {"name": "a.png", "caption": "red"}, {"name": "b.png", "caption": "green"}
 IMAGES = [{"id": 7, "file_name": "a.png", "width": 64}, {"id": 8, "file_name": "b.png"}]
@@ -64,3 +65,12 @@ def test_an_object_with_more_names_than_are_outlined_is_read_to_its_end():
 def test_a_damaged_or_ambiguous_object_is_refused(content, cause):
     with pytest.raises(SpotfitError, match=cause):
         rows_and_warnings(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "is_named"),
+    [("cat", {"id": 5}, True), ("0", {"id": "cat"}, False), ("f3a9", {"id": "cat.png"}, False)],
+)
+def test_an_entry_s_name_is_its_key_unless_a_field_names_the_picture(name, row, is_named):
+    options = ReadOptions(lambda cells: "id" in cells, key_column="entry")
+    assert json_objects.named_rows(name, row, options) == [row | {"entry": name} if is_named else row]
