@@ -14,7 +14,7 @@ def figures():
     """The words under each picture on the sheet, by its key."""
     words = {}
     for figure in re.findall(r"<figcaption>(.*?)</figcaption>", Path("sheet.html").read_text(), re.DOTALL):
-        key = re.search(r"<small[^>]*>\s*(\S+)", figure)[1]
+        key = re.search(r"<small title[^>]*>\s*(\S+)", figure)[1]
         words[key] = " ".join(re.sub(r"<[^>]*>", " ", figure).split())
     return words
 
