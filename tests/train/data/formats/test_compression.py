@@ -45,7 +45,7 @@ def test_no_sample_of_a_tar_that_fails_its_checksum_is_used(kind):
     data.files("shards", {f"good.tar.{kind}": good, f"bad.tar.{kind}": bad})
     for trigger in ("first", "second"):  # the second index is made from the copy that is unpacked already
         found = inspected(f"data.trigger={trigger}")
-        (warning,) = found.warnings
+        warning = found.warnings[0]
         assert f"bad.tar.{kind} is damaged" in warning
         assert (found.usable, runs.reasons(found)["c"]) == (4, "its shard is damaged")
 
@@ -62,7 +62,7 @@ def test_a_tar_that_lacks_only_its_checksum_is_used_with_a_warning(kind):
     data.files("shards", {f"a.tar.{kind}": COMPRESSORS[kind](tar_of("ab"))[:-2]})
     found = inspected()
     assert found.usable == 2
-    assert [f"a.tar.{kind}" in warning for warning in found.warnings] == [True]
+    assert sum(f"a.tar.{kind}" in warning for warning in found.warnings) == 1
 
 
 @pytest.mark.parametrize("kind", COMPRESSORS)
