@@ -29,7 +29,7 @@ def copy_rows(
     """Writes each row to `out` as a sample. `image` is `data.image`, and `key_column` names the samples."""
     try:
         _copy_rows(ColumnarFile(path), out, shard, remarks, image, key_column)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         if getattr(error, "errno", None):  # the disk's fault, and not the file's
             raise
         with path.open("rb") as file:
