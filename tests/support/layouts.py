@@ -25,8 +25,10 @@ LAYOUTS = {
     "masks": ({"a.jpg": A, "a.txt": "one", "a-masklabel.png": B, "a.dng": b"II*\0"}, [], {"a": ("one", 1)}),
     "splits": (
         {
-            **{"train/a.jpg": A, "train/metadata.jsonl": jsonl(a="trained")},
-            **{"test/a.jpg": B, "test/metadata.jsonl": jsonl(a="tested")},
+            "train/a.jpg": A,
+            "train/metadata.jsonl": jsonl(a="trained"),
+            "test/a.jpg": B,
+            "test/metadata.jsonl": jsonl(a="tested"),
         },
         [],
         {"train/a": ("trained", 1)},

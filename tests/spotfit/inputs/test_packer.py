@@ -10,8 +10,8 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.packed_samples import Conversion
 from spotfit.inputs.packer import pack
 from tests.support import data
-from tests.support.indexed import indexed
 from tests.support.layouts import LAYOUTS, A, captions_and_repeats
+from tests.support.staged_pictures import staged
 
 PHOTOS, SHARDS = Path("photos"), Path("shards")
 
@@ -20,7 +20,7 @@ PHOTOS, SHARDS = Path("photos"), Path("shards")
 def test_packed_shards_give_what_their_folder_gives(layout):
     files, settings, wanted = LAYOUTS[layout]
     pack(data.files(PHOTOS, files), SHARDS, Conversion(encoding="png"))
-    found = indexed(*settings)
+    found = staged(*settings)
     assert captions_and_repeats(found) == wanted
     assert not found.said()
 
@@ -37,7 +37,7 @@ def test_pack_tells_what_it_guessed_and_left_out_and_takes_an_encoding():
     left_out, guessed = pack(PHOTOS, Path("guessed")).warnings
     assert ("b.psd" in left_out, "Set --encoding" in guessed) == (True, True)
     main(["pack", "--source=photos", "--out=shards", "--encoding=windows-1251"])
-    assert indexed().captions == {"a": "кот"}
+    assert staged().captions == {"a": "кот"}
 
 
 def test_tables_come_with_the_shards_or_not_at_all(monkeypatch):

@@ -10,8 +10,8 @@ from spotfit.remote.shipment import Shipment
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.store import Folder
 from tests.support import data, runs
-from tests.support.indexed import indexed
 from tests.support.layouts import LAYOUTS, A, B, captions_and_repeats, jsonl
+from tests.support.staged_pictures import staged
 
 GIF = b"GIF87a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 
@@ -25,7 +25,7 @@ def shipped(*settings, **options):
 
 
 def the_same_on_both_machines(*settings):
-    here, there = indexed(*settings), indexed(recipe=shipped(*settings))
+    here, there = staged(*settings), staged(recipe=shipped(*settings))
     assert there.samples == here.samples
     return captions_and_repeats(there)
 

@@ -40,6 +40,9 @@ _NOT_REPEATED = Remark(
     "picture",
     "For those, name the folder itself or a zip of it, or use `spotfit pack`.",
 )
+_TABLE_NOT_READ = Remark(
+    "This run goes on with its captions, where a new run takes them from a table in the tar", topic="change"
+)
 _NO_PHOTOS = Remark(
     "This run goes on with masks, previews, RAW files or other splits, which a new run leaves out",
     "picture",
@@ -101,12 +104,15 @@ class TarRecords:
         photos = [unpacked_name(sample.picture.name) for sample in kept if sample.picture]
         self.namesakes = find_namesakes(photos)
         self.table_members = {name: self.table_members[name] for name in tables_over(list(self.table_members), photos)}
+        if is_stored_run:
+            for table in self.table_members:
+                self.remarks.add(_TABLE_NOT_READ, table)
 
     def tables(self, folder: Path) -> list[FolderTable]:
         """The image folder's tables in the tar, such as `metadata.jsonl`. They are written into `folder`."""
         tables = []
         for number, (name, member) in enumerate(self.table_members.items()):
-            if member.problem and not self.shard.as_first_read:
+            if member.problem:
                 raise SpotfitError(f"{self.shard.name}: {name} cannot be read ({member.problem}).\nCopy the tar again.")
             copy, stamp = folder / f"{number}-{posixpath.basename(name)}", xxhash.xxh3_128()
             with open_member(self.tar, member) as stored, copy.open("wb") as file:

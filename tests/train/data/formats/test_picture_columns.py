@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from spotfit.errors import SpotfitError
-from tests.support.indexed import indexed
 from tests.support.layouts import A, B
+from tests.support.staged_pictures import staged
 
 SOURCE = "data.source=a.parquet"
 
@@ -36,7 +36,7 @@ def write(*rows, features=None):
 )
 def test_the_column_of_pictures_is_found_and_the_others_are_named(row, image, named):
     write(row)
-    found = indexed(SOURCE, f"data.image={image}")
+    found = staged(SOURCE, f"data.image={image}")
     assert found.samples == {"0": ("a row", 1, A)}
     assert named in found.said() if named else not found.said()
 
@@ -53,12 +53,12 @@ def test_the_column_of_pictures_is_found_and_the_others_are_named(row, image, na
 def test_columns_that_leave_a_doubt_are_refused(row, image, said):
     write(row)
     with pytest.raises(SpotfitError, match=said):
-        indexed(SOURCE, f"data.image={image}")
+        staged(SOURCE, f"data.image={image}")
 
 
 def test_a_row_without_exactly_one_picture_is_skipped_with_its_reason():
     write(*({"images": cell} for cell in ([stored(A)], [stored(A), stored(B)], [stored(None, "a.jpg")], [])))
-    assert indexed(SOURCE).skipped == {
+    assert staged(SOURCE).skipped == {
         "1": "its row has a list of several pictures",
         "2": "its row has only the picture's path",
         "3": "no picture",
@@ -67,7 +67,7 @@ def test_a_row_without_exactly_one_picture_is_skipped_with_its_reason():
 
 def test_a_stored_run_keeps_its_column_and_is_told():
     write({"source": B, "target": A})
-    found = indexed(SOURCE, as_first_read=True)
+    found = staged(SOURCE, as_first_read=True)
     assert found.pictures == {"0": B}
     assert "goes on with the column source" in found.said("change")
 
@@ -76,8 +76,8 @@ def test_a_class_is_a_name_in_a_template_and_a_number_in_a_filter():
     classes = {"label": {"_type": "ClassLabel", "names": ["cat", "dog"]}}
     write({"image": A, "label": 0}, {"image": B, "label": 1}, features=classes)
     settings = (SOURCE, "data.caption=a {Label}", "data.filter=label == 1")
-    assert indexed(*settings).captions == {"1": "a dog"}
-    assert "classes" in indexed(*settings, as_first_read=True).said("change")
+    assert staged(*settings).captions == {"1": "a dog"}
+    assert "classes" in staged(*settings, as_first_read=True).said("change")
 
 
 @pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])
@@ -85,9 +85,7 @@ def test_arrow_files_are_read_unless_cut_short(writer):
     table = pa.Table.from_pylist([{"image": stored(A), "id": "first", "text": "a row"}])
     with writer("a.arrow", table.schema) as file:
         file.write_table(table)
-    assert indexed("data.source=a.arrow").samples == {"first": ("a row", 1, A)}
+    assert staged("data.source=a.arrow").samples == {"first": ("a row", 1, A)}
     Path("b.arrow").write_bytes(Path("a.arrow").read_bytes()[:-400])
     with pytest.raises(SpotfitError, match=r"b\.arrow is a damaged Arrow file"):
-        indexed("data.source=b.arrow")
-
-
+        staged("data.source=b.arrow")

@@ -8,8 +8,8 @@ import pytest
 
 from spotfit.errors import SpotfitError
 from tests.support import data
-from tests.support.indexed import indexed
 from tests.support.layouts import LAYOUTS, A, B, captions_and_repeats
+from tests.support.staged_pictures import staged
 
 ZIP = "data.source=photos.zip"
 FLAGS, METHOD, CRC, DISK = 8, 10, 16, 34  # their places in an entry of a zip's directory
@@ -27,7 +27,7 @@ def test_a_zip_gives_what_its_folder_gives(layout):
     data.files("photos", files)
     as_windows_or_macos = {f"photos/{name}".replace("/", "\\"): content for name, content in reversed(files.items())}
     data.zipped("photos.zip", as_windows_or_macos | {"photos/": "", "__MACOSX/photos/._a.jpg": "x"})
-    folder, zipped = indexed("data.source=photos", *settings), indexed(ZIP, *settings)
+    folder, zipped = staged("data.source=photos", *settings), staged(ZIP, *settings)
     assert captions_and_repeats(zipped) == wanted
     assert (list(zipped.samples.items()), zipped.skipped) == (list(folder.samples.items()), folder.skipped)
 
@@ -42,12 +42,12 @@ def test_a_zip_gives_what_its_folder_gives(layout):
 )
 def test_a_zip_may_be_a_numbered_folder(name, inside, source, wanted):
     data.zipped(name, {inside: A})
-    assert captions_and_repeats(indexed(f"data.source={source}")) == {"a": wanted}
+    assert captions_and_repeats(staged(f"data.source={source}")) == {"a": wanted}
 
 
 def test_what_a_zip_leaves_out_is_named():
     data.zipped("photos.zip", data.pairs("a") | {"b.psd": "x", "posts.csv": "id", "README.md": "x"})
-    said = indexed(ZIP).said()
+    said = staged(ZIP).said()
     assert ("b.psd" in said, "posts.csv" in said, "README" in said) == (True, True, False)
 
 
@@ -59,7 +59,7 @@ def test_names_that_are_not_marked_as_unicode(name, written_as, stated, guess):
     stand_in = "x" * len(name.encode(written_as))
     path = data.zipped("photos.zip", {f"{stand_in}.jpg": A, f"{stand_in}.txt": "one"})
     path.write_bytes(path.read_bytes().replace(f"{stand_in}.".encode(), f"{name}.".encode(written_as)))
-    found = indexed(ZIP, f"data.encoding={stated or 'null'}")
+    found = staged(ZIP, f"data.encoding={stated or 'null'}")
     assert found.captions == {name: "one"}
     assert f"read as {guess}" in found.said() and "data.encoding" in found.said() if guess else not found.said()
 
@@ -70,13 +70,13 @@ def test_a_name_in_an_extra_field_needs_no_guess():
     entry.extra += name.encode()
     path = data.zipped("photos.zip", {entry: A})
     path.write_bytes(path.read_bytes().replace(b"xxx.jpg", name.encode("cp866")))
-    assert indexed(ZIP, "data.trigger=ohwx").captions == {"кот": "ohwx"}
+    assert staged(ZIP, "data.trigger=ohwx").captions == {"кот": "ohwx"}
 
 
 def test_a_file_that_fails_its_checksum_spoils_only_its_sample():
     path = data.zipped("photos.zip", data.pairs("ab"))
     path.write_bytes(with_field(path.read_bytes(), CRC, 0))
-    found = indexed(ZIP)
+    found = staged(ZIP)
     assert (list(found.samples), found.skipped) == (["b"], {"a": "picture is damaged in the zip file"})
 
 
@@ -102,4 +102,4 @@ def test_a_zip_that_cannot_be_used_is_refused_with_its_cause(members, change, sa
     path = data.zipped("photos.zip", members)
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(SpotfitError, match=rf"photos\.zip .*{said}"):
-        indexed(ZIP)
+        staged(ZIP)

@@ -1,4 +1,4 @@
-"""What a recipe's pictures come to, read from their indexes. It is much quicker than `inspect`."""
+"""What a recipe's pictures come to, read from their indexes. Nothing is decoded."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from spotfit.specs.task_spec import spec_of
 from tests.support import runs
 
 
-class Indexed(NamedTuple):
+class Staged(NamedTuple):
     samples: dict
     """By key, the caption, repeats and bytes of each usable sample, in their order."""
     skipped: dict
@@ -26,13 +26,13 @@ class Indexed(NamedTuple):
         return "\n".join(self.remarks.sentences(topic))
 
 
-def indexed(*settings, recipe=None, as_first_read=False):
+def staged(*settings, recipe=None, as_first_read=False):
     from train.data.data_kind import kind_of
 
     recipe = recipe or runs.recipe(*settings)
     shards = spec_of(recipe).data.shards(recipe.data.source, as_first_read=as_first_read)
     stager = kind_of(recipe, Path("scratch").absolute()).dataset(shards).stager
-    found = Indexed({}, {}, Remarks())
+    found = Staged({}, {}, Remarks())
     for shard in map(stager.stage, shards):
         found.remarks.update(shard.notes.remarks)
         for row in shard.rows.to_pylist():
