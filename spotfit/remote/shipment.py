@@ -1,20 +1,18 @@
 """All that a run needs on another machine: its recipe, its local files, and the job for its supervisor."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
-from spotfit.inputs.picture_sources import kind_of_shard
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.shards import Shard, find_table
-from spotfit.inputs.splits import find_splits
 from spotfit.masking import secrets_in
 from spotfit.recipe.schema import BASE_MODEL_KEY, Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
+from spotfit.remote.shipped_names import numbered, picture_shards
 from spotfit.runfolder.job import Job
 from spotfit.runfolder.records import Quote
 from spotfit.specs.model_lookup import find_model, find_named
@@ -111,11 +109,10 @@ class Shipment:
         if any(shard.pictures for shard in shards):
             return self._picture_folder([shard for shard in shards if shard.pictures])
         if self.local.reads_text or self.as_first_read:
-            files = {_numbered(at, shard): Path(shard.name) for at, shard in enumerate(shards)}
+            files = numbered(shards)
             everything = "/*" if self.local.reads_text else ""  # a folder of text would be searched for its split
         else:
-            files = _picture_shards(shards) | _tables_of(shards)
-            everything = "/**" if find_splits(list(files)) else ""
+            files, everything = picture_shards(shards, has_table=bool(self.local.data.metadata))
         folder = self._add(files)
         return f"{folder}/{next(iter(files))}" if len(files) == 1 else folder + everything
 
@@ -212,41 +209,6 @@ class Shipment:
                 "Continue it on this machine, or start it from a model on the Hub."
             )
         return found
-
-
-def _numbered(number: int, shard: Shard, separator: str = "-") -> str:
-    """A shard's name in its parcel. It starts with its number, because the shards' order is part of the run."""
-    return f"{number:06}{separator}{_as_text(Path(shard.name).name)}"
-
-
-def _picture_shards(shards: list[Shard]) -> dict[str, Path]:
-    """Shards of pictures, under names by which the remote machine finds them all and reads them as this one does."""
-    # A folder gives only one kind of shard, and only by name. Their content decides how they are read.
-    kinds = {kind_of_shard(shard.name) for shard in shards}
-    ending = ".tar" if len(shards) > 1 and (len(kinds) > 1 or None in kinds) else ""
-    files = {}
-    for number, shard in enumerate(shards):
-        is_zip = shard.name.lower().endswith(".zip")  # it stands for a folder of its name, which may be `10_name`
-        files[_numbered(number, shard, "/" if is_zip else "-") + ending] = Path(shard.name)
-    return files
-
-
-def _tables_of(shards: list[Shard]) -> dict[str, Path]:
-    """The tables that lie beside these shards, by their paths within the source."""
-    tables: dict[str, Path] = {}
-    for table in dict.fromkeys(table for shard in shards for table in shard.tables):
-        path = Path(table.file.url)
-        if (other := tables.setdefault(os.path.join(table.folder, path.name), path)) != path:
-            raise SpotfitError(
-                f"{other} and {path} are tables of one source.\nName each folder as a source of its own."
-            )
-    require_utf8(list(tables), "another machine")
-    return tables
-
-
-def _as_text(name: str) -> str:
-    """A file's name, with `_` for each byte that is not UTF-8."""
-    return re.sub("[\udc80-\udcff]", "_", name)
 
 
 def _with_azure_account(location: str) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spotfit.inputs.remarks import Remarks
+from spotfit.inputs.shards import find_table
 from spotfit.specs.task_spec import spec_of
 from tests.support import runs
 
@@ -31,7 +32,8 @@ def staged(*settings, recipe=None, as_first_read=False):
 
     recipe = recipe or runs.recipe(*settings)
     shards = spec_of(recipe).data.shards(recipe.data.source, as_first_read=as_first_read)
-    stager = kind_of(recipe, Path("scratch").absolute()).dataset(shards).stager
+    table = find_table(recipe.data.metadata, {})
+    stager = kind_of(recipe, Path("scratch").absolute(), table and table.file).dataset(shards).stager
     found = Staged({}, {}, Remarks())
     for shard in map(stager.stage, shards):
         found.remarks.update(shard.notes.remarks)

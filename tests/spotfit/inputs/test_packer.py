@@ -22,7 +22,7 @@ def test_packed_shards_give_what_their_folder_gives(layout):
     pack(data.files(PHOTOS, files), SHARDS, Conversion(encoding="png"))
     found = staged(*settings)
     assert captions_and_repeats(found) == wanted
-    assert not found.said()
+    assert "10_name" not in found.said()
 
 
 def test_a_plain_folder_gets_no_members_but_its_own():

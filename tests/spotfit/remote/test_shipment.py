@@ -61,12 +61,15 @@ def test_a_shipped_folder_gives_what_it_gives_here(layout):
         ("zips/*.zip", {"a": ("dog", 2), "b": ("picture b", 1), "c": ("picture c", 1)}),
         ("tars/*.tar", {"b": ("picture b", 1), "c": ("picture c", 1)}),
         ("tabled", {"x/a": ("from the row", 1)}),
+        ("beside", {"a": ("beside its zip", 1)}),
         ("{tars/train.tar,rows.arrow}", {"b": ("picture b", 1), "0": ("a row", 1)}),
     ],
 )
 def test_shipped_sources_lose_nothing_by_their_new_names(source, wanted):
     data.files(".", {"4_cat/a.jpg": A, "tabled/x/metadata.jsonl": jsonl(a="from the row")})
     data.tar("tabled/0.tar", {"x/a.jpg": A})
+    data.zipped("beside/train/images.zip", {"a.jpg": A})
+    data.files("beside", {"train/metadata.jsonl": jsonl(a="beside its zip"), "README.md": "x"})
     data.zipped("zips/2_dog.zip", {"a.jpg": A})
     for split, key in (("train", "b"), ("test", "c")):
         data.zipped(f"zips/{split}.zip", data.pairs(key))
@@ -83,6 +86,12 @@ def test_a_shipped_table_still_tells_folders_apart():
     data.files("v2", {"photos/a.jpg": A, "photos/x/b.jpg": A, "photos/y/b.jpg": B, "rows.csv": rows})
     found = the_same_on_both_machines("data.source=v2/photos", "data.metadata=v2/rows.csv")
     assert found == {"a": ("new", 1), "x/b": ("x", 1), "y/b": ("y", 1)}
+
+
+def test_a_shipped_table_still_tells_archives_apart():
+    data.tar("shards/cats.tar", {"a.jpg": A})
+    data.files(".", {"rows.csv": "id,text\ncats/a.jpg,a cat\ndogs/a.jpg,a dog\n"})
+    assert the_same_on_both_machines("data.metadata=rows.csv") == {"a": ("a cat", 1)}
 
 
 def test_a_folder_is_uploaded_again_only_if_it_would_be_packed_otherwise():

@@ -162,7 +162,7 @@ class ShardAccount:
         if not (record.caption and record.caption.strip()):
             return
         if self.rules.template:
-            if all(fields.places.get(field) != "file" for field in self.rules.template_fields):
+            if not any(_is_caption_file(field, fields) for field in self.rules.template_fields):
                 self.remarks.add(_TEMPLATE_OVER_FILES, record.key)
         elif field := next((field for field in CAPTION_FIELDS if fields.row.get(field)), None):
             self.used.add(field)
@@ -210,3 +210,9 @@ class ShardAccount:
             remarks.add(KEY_USED)
         if self.has_columns:
             remarks.add(HAS_COLUMNS)
+
+
+def _is_caption_file(field: str, fields: SampleFields) -> bool:
+    """Whether a field has given the sample's caption file. In a tar, `0001.prompt.txt` is also the field `prompt`."""
+    place = fields.places.get(field)
+    return place == "file" or (place == "member" and fields.get(field) == (fields.record.caption or "").strip())

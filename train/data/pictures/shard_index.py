@@ -80,7 +80,8 @@ class ShardIndex:
             row["table_row"] = match.rows[0].number
             self.matched[match.rows[0].number] = len(match.rows)
         if record.fields:
-            self.account.members |= dict.fromkeys(record.fields)
+            caption = (record.caption or "").strip()  # it may be a field too, as `0001.prompt.txt` is
+            self.account.members |= {name: None for name, text in record.fields.items() if text != caption}
         try:
             self._check_usable(record, match)
             row["caption"] = captioner.caption(record, [each.cells for each in match.rows] if match else ())

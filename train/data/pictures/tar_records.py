@@ -125,6 +125,9 @@ class TarRecords:
 
     def __iter__(self) -> Iterator[Record]:
         for sample in self.samples:
+            if not (sample.pictures or sample.is_sorted_out or self.shard.as_first_read) and sample.is_paperwork:
+                self._name_unused(sample, used=[])
+                continue
             record = Record(sample.key)
             try:
                 self._fill(record, sample)

@@ -41,8 +41,14 @@ class TarSample:
 
     @property
     def is_meant_as_one(self) -> bool:
-        """Whether it has a picture or lacks one. A README or a licence does neither."""
+        """Whether it has a picture, or a caption or JSON that lacks one."""
         return bool(self.pictures) or any(_kind(field) in _WRITTEN_KINDS for field in self.members)
+
+    @property
+    def is_paperwork(self) -> bool:
+        """Whether it has only what lies beside the samples of a dataset, such as `README.txt` or `captions.json`."""
+        tables = name_leftovers((member.name for member in self.stored.values()), remarks := Remarks())
+        return sum(map(remarks.count, remarks)) == len(tables)
 
     def choose_picture(self, wanted: str) -> bool:
         """Takes the picture `KEY.wanted.png` or `KEY.wanted`, and says if there is one. A plain `KEY.jpg` may stay."""

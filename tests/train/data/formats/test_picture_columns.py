@@ -77,7 +77,7 @@ def test_a_class_is_a_name_in_a_template_and_a_number_in_a_filter():
     write({"image": A, "label": 0}, {"image": B, "label": 1}, features=classes)
     settings = (SOURCE, "data.caption=a {Label}", "data.filter=label == 1")
     assert staged(*settings).captions == {"1": "a dog"}
-    assert "classes" in staged(*settings, as_first_read=True).said("change")
+    assert "a class now has its name" in staged(*settings, as_first_read=True).said("change")
 
 
 @pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])

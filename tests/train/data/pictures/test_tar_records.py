@@ -5,7 +5,8 @@ import gzip
 import pytest
 
 from spotfit.errors import SpotfitError
-from tests.support import data, runs
+from tests.support import data
+from tests.support.indexed_pictures import indexed
 from tests.support.layouts import LAYOUTS, A, B, captions_and_repeats
 from tests.support.staged_pictures import staged
 
@@ -25,20 +26,20 @@ def test_short_texts_are_fields_whether_compressed_or_not():
 @pytest.mark.parametrize(
     ("extra", "named"),
     [
-        ({"README.md": "x", "LICENSE": "x", "a.xmp": "x"}, ""),
+        ({"README.txt": "x", "dataset_info.json": "{}", "LICENSE": "x", "a.xmp": "x"}, ""),
         ({"a.npy": b"\x93NUMPY\1\0"}, "Other files are not used (1 file: a.npy)"),
         ({"a.seg.png": B}, "its others are left out (1 picture: a.seg.png)"),
         ({"a.JPG": A}, "its others are left out (1 picture"),
         ({"a_mask.png": B}, "Masks"),
         ({"b.nef": RAW, "a.dng": RAW}, "RAW files are left out (2 files: a.dng, b.nef)"),
         ({"b.psd": "x", "c.mp4": "x", "d.svg": "x", "e.pdf": "x"}, "(4 files: b.psd, c.mp4, d.svg, e.pdf)"),
-        ({"posts.csv": "id"}, "Tables inside an archive are not used (1 file: posts.csv)"),
+        ({"posts.csv": "id", "captions.json": "{}"}, "archive are not used (2 files: posts.csv, captions.json)"),
     ],
 )
 def test_what_is_not_trained_is_named(extra, named):
     data.tar("shards/a.tar", {"a.jpg": A, "a.txt": "one"} | extra)
     found = staged("data.trigger=ohwx")
-    assert found.samples == {"a": ("ohwx, one", 1, A)}
+    assert (found.samples, found.skipped) == ({"a": ("ohwx, one", 1, A)}, {})
     assert named in found.said() if named else not found.said()
 
 
@@ -66,7 +67,7 @@ def test_data_image_chooses_among_a_samples_pictures():
 
 def test_data_image_is_named_if_it_chooses_nothing():
     data.shards("shards", [1])
-    (warning,) = runs.inspected("data.image=target").warnings
+    (warning,) = indexed("data.source=shards", "data.image=target").warnings
     assert "data.image" in warning
 
 
