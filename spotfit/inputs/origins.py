@@ -15,7 +15,7 @@ class Origin(BaseModel):
     """Where a sample came from: a folder, a zip, or a row of Parquet or Arrow."""
 
     key: str | None = None
-    repeats: int | None = Field(None, ge=1, le=MOST_REPEATS)
+    repeats: int | None = Field(default=None, ge=1, le=MOST_REPEATS)
     """`pack` gives these two as members of their own."""
     picture: str | None = None
     """The picture's path within its source."""
