@@ -29,6 +29,7 @@ BYTES_REPLACED = Remark(
     "file",
     topic="change",
 )
+STATED_ENCODING_USED = Remark("data.encoding has decoded a file", topic="count")
 _GUESSED_ANEW = Remark(
     "Text that is not Unicode may have changed, since its encoding is guessed in another way", "file", topic="change"
 )
@@ -76,7 +77,9 @@ class TextDecoder:
     def encoding_of(self, content: bytes, name: str) -> str:
         """The codec for the file `name`, judged by this part of it."""
         encoding = detect_encoding(content, self.encoding)
-        if encoding not in _UNICODE and not self.encoding:
+        if encoding not in _UNICODE and self.encoding:
+            self.remarks.add(STATED_ENCODING_USED)
+        elif encoding not in _UNICODE:
             guess = Remark(
                 f"Text that is not marked as Unicode is read as {encoding}, which is a guess",
                 "file",

@@ -81,11 +81,6 @@ def choose_matches(names: Sequence[str], remarks: Remarks) -> Chosen:
     return Chosen(chosen)
 
 
-def without_shared_folders(names: Sequence[str]) -> list[str]:
-    start = os.path.commonprefix(list(names)).rfind("/") + 1  # noqa: RUF071 (they may be a zip's members)
-    return [name[start:] for name in names]
-
-
 def _name_each(remark: Remark, names: Sequence[str], remarks: Remarks) -> None:
     for name in names:
         remarks.add(remark, printable(name))
@@ -131,7 +126,8 @@ def _splits_of(names: list[str]) -> dict[str, list[str]]:
     if numbered := [name for name in names if name.startswith("data/") and _NUMBERED_PART.search(name)]:
         return find_splits(numbered)
     splits: dict[str, list[str]] = {}
-    own_names = without_shared_folders(names)
+    shared_folders = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071 (they may be a zip's members)
+    own_names = [name[shared_folders:] for name in names]
     for name, own in zip(names, own_names, strict=True):
         for split in find_splits([own]):
             # `datasets` takes `eval` for the test split. Beside one that is called so, it is for validation.

@@ -56,8 +56,3 @@ def zipped(contents):
         for name, content in contents.items():
             archive.writestr(name, content)
     return buffer.getvalue()
-
-
-def data_warnings(found):
-    """An inspection's warnings, without those on the idle settings of the tests' own recipe."""
-    return [warning for warning in found.warnings if not warning.startswith(("data.resolution", "sd3.", "preview."))]

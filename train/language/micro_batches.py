@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
 from inspect import signature
 from typing import Any
 
@@ -73,12 +72,11 @@ def classifier_inputs(model: Any, rows: Sequence[Tokens], place: torch.device) -
     """The padded arguments of a classifier's forward pass. Pairs bring their token types, if the model takes any."""
     ids = [row.ids for row in rows]
     inputs = {"input_ids": padded(ids, model.config.pad_token_id, place), "attention_mask": attention_mask(ids, place)}
-    if any(row.types is not None for row in rows) and _takes_token_types(type(model.base_model)):
+    if any(row.types is not None for row in rows) and _takes_token_types(model):
         types = [np.zeros_like(row.ids) if row.types is None else row.types for row in rows]
         inputs["token_type_ids"] = padded(types, 0, place)
     return inputs
 
 
-@cache
-def _takes_token_types(model_class: Any) -> bool:
-    return "token_type_ids" in signature(model_class.forward).parameters
+def _takes_token_types(model: Any) -> bool:
+    return "token_type_ids" in signature(type(model.base_model).forward).parameters

@@ -5,6 +5,7 @@ from typing import Any
 
 from spotfit.paths import cache_folder
 from spotfit.storage.seals import sealed_folder
+from train.libraries import quieten
 
 VERSION = 1  # stored runs depend on these weights: a change to them needs a new name for the model
 START, END = "<|start|>", "<|end|>"
@@ -46,6 +47,7 @@ def _build(is_causal: bool, folder: Path) -> None:
     import torch
     from transformers import BertConfig, BertModel, LlamaConfig, LlamaForCausalLM
 
+    quieten()  # saving draws a progress bar
     (tokenizer := byte_tokenizer(is_causal)).save_pretrained(folder)
     shape = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
     shape |= {"vocab_size": len(tokenizer), "bos_token_id": 1, "eos_token_id": 0}

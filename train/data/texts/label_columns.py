@@ -12,6 +12,7 @@ from train.data.texts.row_fields import EMPTY, Fields
 _FLAGS = dict.fromkeys(("0", "0.", "0.0", "false"), False) | dict.fromkeys(("1", "1.", "1.0", "true"), True)
 _FLAGS_IN_COLUMNS = _FLAGS | {"no": False, "yes": True, "0,0": False, "1,0": True}
 UNLABELLED = ("-1", "-1.0")
+FLAGS_FOR_EACH_TYPO = 50  # a stray cell costs its row, and not its whole class
 # As JSON, pandas and numpy write a list, or with no brackets at all.
 _WRITTEN_FLAGS = re.compile(r"\s*[\[(]?\s*['\"]?([01]|true|false)\b.*[\s,;|]", re.IGNORECASE | re.DOTALL)
 _BETWEEN_FLAGS = re.compile(r"[\s,;|'\"]+")
@@ -28,6 +29,10 @@ class Flags:
     classes: tuple[str, ...]
     in_columns: bool
     """Whether each class has a column of its name. Otherwise one cell lists the flags, in the classes' order."""
+
+
+def is_blank(cell: Any) -> bool:
+    return cell in EMPTY or (isinstance(cell, str) and cell.isspace())
 
 
 def flag_in(cell: Any) -> bool | None:
@@ -85,7 +90,7 @@ class LabelCells:
         if not self.flags_by_width:
             return None
         [(width, rows)] = self.flags_by_width.most_common(1)
-        if 2 * rows <= self.filled or (rows < self.filled and self.are_token_tags):
+        if 2 * rows < self.filled or (rows < self.filled and self.are_token_tags):
             return None
         # A list of classes' numbers holds none twice, and three flags always do.
         if width > 2 or self.pairs & {(False, False), (True, True)}:
@@ -112,20 +117,22 @@ def _are_token_tags(tags: list[Any], text: Any) -> bool:
 
 
 class FlagColumns:
-    """Finds the columns that hold nothing but flags, in a file that has no column of labels."""
+    """Finds the columns that hold flags, in a file that has no column of labels."""
 
     def __init__(self) -> None:
-        self._has_only_flags: dict[str, bool] = {}
+        self._flags: Counter[str] = Counter()
+        self._others: Counter[str] = Counter()
 
     def add(self, fields: Fields) -> None:
         for (name, cell), *_ in fields.by_name.values():
-            if name in fields.used or cell in EMPTY or str(cell) in UNLABELLED:
+            if name in fields.used or is_blank(cell) or str(cell).strip() in UNLABELLED:
                 continue
-            if self._has_only_flags.get(name, len(self._has_only_flags) < MAX_LABELS):
-                self._has_only_flags[name] = flag_in(cell) is not None
+            counts = self._others if flag_in(cell) is None else self._flags
+            if name in counts or len(counts) < MAX_LABELS:
+                counts[name] += 1
 
     def names(self) -> list[str]:
-        return [name for name, has_only_flags in self._has_only_flags.items() if has_only_flags]
+        return [name for name, flags in self._flags.items() if flags >= FLAGS_FOR_EACH_TYPO * self._others[name]]
 
 
 def fractions_among(counts: Mapping[str, int]) -> list[str]:

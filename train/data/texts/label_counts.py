@@ -12,6 +12,7 @@ from train.data.index import Notes
 from train.data.texts.labelled_forms import in_one_form
 
 FEWEST_LONE_LABELS = 10
+_EMPTY_CELLS = ("nan", "NaN", "<NA>", "null", "NULL", "#N/A")  # as programs write them
 
 
 def count_labels(data: Data, notes: Iterable[Notes]) -> tuple[dict[str, int], bool]:
@@ -79,7 +80,9 @@ def _mark_of_unlabelled(counts: dict[str, int]) -> str | None:
     """The label that may stand for none. With only 1 beside it, or with -2, -1 is a point on a scale."""
     if "-1" in counts and "-2" not in counts and set(counts) != {"-1", "1"}:
         return "-1"
-    return "-" if "-" in counts and "+" not in counts else None
+    if "-" in counts and "+" not in counts:
+        return "-"
+    return next((mark for mark in _EMPTY_CELLS if mark in counts), None)
 
 
 def _starts_with_another(label: str, counts: dict[str, int]) -> bool:

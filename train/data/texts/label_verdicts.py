@@ -50,7 +50,7 @@ def guess_about(flags: Flags) -> Remark:
     if flags.in_columns:
         names = first_few((name[:40] for name in flags.classes), 12)
         return Remark(
-            f"Each column that holds only 0 and 1 is taken for a class: {names}",
+            f"Each column of 0 and 1 is taken for a class: {names}",
             advice="To choose the classes, list their columns in data.labels.",
         )
     return Remark(

@@ -10,8 +10,8 @@ from spotfit.inputs.remarks import Remark
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import as_text, folded
 from train.data.texts.forms import TEXTS, Example, Forms
-from train.data.texts.label_columns import UNLABELLED, FlagColumns, Flags, LabelCells, flag_in, flags_in
-from train.data.texts.row_fields import EMPTY, NO_FIELDS, Fields, parsed
+from train.data.texts.label_columns import UNLABELLED, FlagColumns, Flags, LabelCells, flag_in, flags_in, is_blank
+from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
 
 LABELS = ("label", "labels", "class", "category", "categories", "target", "sentiment", "topic", "intent", "tags")
 _RARER_LABELS = ("gold_label", "is_duplicate", "entailment_judgment")
@@ -146,7 +146,7 @@ class LabelledForms(Forms):
         return sorted(unified)
 
     def _flagged_places(self, cell: Any, classes: Sequence[str]) -> list[str] | None:
-        if (cell := parsed(cell)) in EMPTY:
+        if is_blank(cell := parsed(cell)):
             return None
         flags = flags_in(cell, fewest_without_brackets=2)
         if not flags or len(flags) != len(classes):
@@ -180,7 +180,7 @@ def _flagged_columns(fields: Fields, classes: Sequence[str]) -> list[str] | None
     """The classes whose columns say yes. A blank cell says no, unless all are blank."""
     if not any(name in fields for name in classes):
         raise BadSample(NO_FIELDS)
-    cells = {name: cell for name in classes if (cell := fields.take(name, prefers_exact=True)) not in EMPTY}
+    cells = {name: cell for name in classes if not is_blank(cell := fields.take(name, prefers_exact=True))}
     flags = {name: flag_in(cell) for name, cell in cells.items()}
     for name, flag in flags.items():
         if flag is None and str(cells[name]).strip() in UNLABELLED:

@@ -12,15 +12,18 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import Shard, is_tar_name
 from spotfit.inputs.text_encodings import TextDecoder
+from spotfit.inputs.text_layouts import format_of
 from spotfit.recipe.filters import parse_filter
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
 from train.data.disk_room import CountedFile
 from train.data.formats.archives import is_plain_tar
+from train.data.formats.compression import most_unpacked_bytes, unpacks_too_far
 from train.data.formats.fields import folded
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Table
 from train.data.formats.table_reader import read_table
+from train.data.formats.zipped_folder import UNZIP, ZippedFolder, is_zip
 from train.data.index import Indexer, Notes
 from train.data.texts.file_index import SCHEMA, FileIndex, TooManyLabels
 from train.data.texts.forms import Forms, LanguageForms
@@ -30,7 +33,7 @@ from train.data.texts.tar_rows import TarRows
 from train.data.texts.text_remarks import conclude_texts, idle_text_settings
 from train.data.texts.text_rows import FastText, Prose, TextRow, table_rows
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
-from train.data.texts.zipped_texts import ZippedTexts, is_zip_of_files
+from train.data.texts.zipped_texts import ZippedTexts, is_document
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
 TEXT_INDEX_VERSION = 3
@@ -103,29 +106,35 @@ class _ShardIndex:
 
     def add_file(self, path: Path, name: str, within: tuple[str, ...] = ()) -> None:
         """`within` is the way to a file in a zip: the member's name, after that of any zip in between."""
+        if format_of(name) != "xlsx" and is_zip(name, path):
+            with closing(ZippedFolder(path, name, self.data.encoding, self.notes.remarks)) as folder:
+                if not is_document(folder):
+                    self._add_zip(ZippedTexts(folder, self.shard.split, self.notes.remarks), name, within)
+                    return
         read = partial(self._read, path, name, "".join(f"{member}, " for member in within))
-        if is_zip_of_files(path):
-            self._add_zip(path, name, within)
-        elif self.is_classifier:
+        if self.is_classifier:
             self._add(*self._read_labelled(read))
         else:
             self._add(*read(lambda: LanguageForms(self.data, self.shard.as_first_read)))
 
-    def _add_zip(self, path: Path, name: str, within: tuple[str, ...]) -> None:
+    def _add_zip(self, archive: ZippedTexts, name: str, within: tuple[str, ...]) -> None:
         if len(within) >= MOST_NESTED_ZIPS:
-            raise SpotfitError(f"{name} is a zip within two others.\nUnzip it, and name the folder.")
-        room, remarks = self.spill.room, self.notes.remarks
-        with closing(ZippedTexts(path, name, self.shard.split, room, remarks)) as archive:
-            self.unzipped_bytes = archive.count_size(self.unzipped_bytes)
-            if self.is_classifier and (files := archive.files_in_classes()):
-                index = FileIndex(name, LabelledForms(self.data, as_first_read=False), self.spill)
-                index.read(archive.labelled_rows(files, TextDecoder(self.data.encoding, remarks)))
-                self._add(index, "text files, labelled by their folders")
-                return
-            copy = room.folder / f".unzipped-{len(within)}.partial"
-            with closing(archive.copies(copy)) as members:
-                for member in members:
-                    self.add_file(copy, f"{name}/{member}", (*within, member))
+            raise SpotfitError(f"{name} is a zip within two others.\n{UNZIP}")
+        self.unzipped_bytes += archive.size
+        if self.unzipped_bytes > (most := most_unpacked_bytes(self.shard.file.size)):
+            raise unpacks_too_far(self.shard.name, most)
+        is_trained_on = self.shard.split == "validation" and any(name == source.path for source in self.data.source)
+        if is_trained_on and archive.chosen == archive.files_of("train", Remarks()):
+            self.notes.warnings.append(f"{name} has no validation or test split, so trained rows are scored.")
+        if self.is_classifier and (files := archive.files_in_classes()):
+            index = FileIndex(name, LabelledForms(self.data, as_first_read=False), self.spill)
+            index.read(archive.labelled_rows(files, TextDecoder(self.data.encoding, self.notes.remarks)))
+            self._add(index, "text files, labelled by their folders")
+            return
+        copy = self.spill.room.folder / f".unzipped-{len(within)}.partial"
+        with closing(archive.copies(copy, self.spill.room)) as members:
+            for member in members:
+                self.add_file(copy, f"{name}/{member}", (*within, member))
 
     def _add(self, index: FileIndex, origin: str) -> None:
         notes = index.finish(origin)

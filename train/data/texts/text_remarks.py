@@ -4,6 +4,7 @@ import re
 
 from spotfit.errors import first_few
 from spotfit.inputs.remarks import Remark, Remarks
+from spotfit.inputs.text_encodings import STATED_ENCODING_USED
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import folded
 from train.data.texts.forms import CHAT_FORMS
@@ -62,6 +63,9 @@ def _advice_on(columns: list[str], is_classifier: bool) -> str:
 def idle_text_settings(remarks: Remarks, data: Data, is_classifier: bool) -> list[str]:
     """A sentence for each setting that changes no row of the data."""
     forms = _names(remarks, FORM)
+    idle = []
+    if data.encoding and not remarks.count(STATED_ENCODING_USED):
+        idle.append("data.encoding has no effect on data.source, since all of its text is Unicode.")
     if data.chat_template and not is_classifier and forms and set(forms).isdisjoint(CHAT_FORMS):
-        return ["data.chat_template has no effect on training, since no row is a chat."]
-    return []
+        idle.append("data.chat_template has no effect on training, since no row is a chat.")
+    return idle

@@ -4,7 +4,7 @@ import pytest
 
 from spotfit.errors import SpotfitError
 from tests.support import runs
-from tests.support.texts import CLASSIFIER, data_warnings, jsonl
+from tests.support.texts import CLASSIFIER, jsonl
 
 COMPOSED, DECOMPOSED = "Caf\u00e9", "Cafe\u0301"
 JIGSAW = "id,comment_text,toxic,obscene,threat\n0,a,1,1,0\n1,b,0,0,0\n1,c,0,1,0\n0,d,-1,-1,-1\n"
@@ -41,7 +41,7 @@ def test_multi_hot_labels_are_classes_by_place(write):
     found, labels = with_cells(map(write, [[1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0], [1, 0, 1, 0]]))
     assert labels == ["0", "1+2", "", "0+2"]
     assert found.text.labels == {"0": 2, "1": 1, "2": 2, "3": 0}
-    (warning,) = data_warnings(found)
+    (warning,) = found.warnings
     assert "multi-hot flags, for 4 classes" in warning
 
 
@@ -66,6 +66,7 @@ def test_multi_hot_labels_are_classes_by_place(write):
         # Numbers.
         ([1, 5, 3.0, "4.0"], [], ["1", "5", "3", "4"], None),
         ([0, 1, -1], [], ["0", "1", "-1"], "unlabelled"),
+        (["a", "b", float("nan")], [], ["a", "b", "nan"], "unlabelled"),
         ([1, -1], [], ["1", "-1"], None),
         ([0.5, 1.5], ["data.labels=['0.5','1.5']"], ["0.5", "1.5"], None),
         ([0.5, 1] * 10, [], ["0.5", "1"] * 10, "look like scores"),
@@ -75,7 +76,7 @@ def test_multi_hot_labels_are_classes_by_place(write):
 def test_a_column_of_labels_is_judged_as_a_whole(cells, settings, labels, said):
     found, seen = with_cells(cells, *settings)
     assert seen == labels
-    assert [said in warning for warning in data_warnings(found)] == ([True] if said else [])
+    assert [said in warning for warning in found.warnings] == ([True] if said else [])
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,12 @@ def test_a_column_of_labels_is_judged_as_a_whole(cells, settings, labels, said):
 def test_each_class_may_have_a_column(settings, labels, said):
     found, seen = in_table(JIGSAW, *settings)
     assert (seen, runs.reasons(found)) == (labels, {"line 5": "no label"})
-    assert any(said in warning for warning in data_warnings(found))
+    assert any(said in warning for warning in found.warnings)
+
+
+def test_a_stray_cell_costs_its_row_and_not_its_class():
+    found, _ = in_table("text,a,b,count\n" + "x,1, ,0\nx,0,1,2\n" * 25 + "x,?,1,0")
+    assert (found.text.labels, list(runs.reasons(found))) == ({"a": 25, "b": 25}, ["line 52"])
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def test_labels_that_are_no_classes_are_refused_with_the_cause(content, settings
 def test_a_pair_is_found_by_its_columns(header, settings, text):
     found, _ = in_table(f"{header}\na,b,0,d\na,b,1,d\n", *settings)
     assert runs.lines("seen/samples.jsonl")[0]["text"].removeprefix("<|start|>") == text
-    assert len(data_warnings(found)) == (len(text) == 1)
+    assert len(found.warnings) == (len(text) == 1)
 
 
 def test_pairs_are_held_out_by_both_texts():

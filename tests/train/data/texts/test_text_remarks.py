@@ -6,7 +6,8 @@ import pytest
 
 from spotfit.errors import SpotfitError
 from tests.support import data, runs
-from tests.support.texts import CLASSIFIER, LANGUAGE, chat, data_warnings, jsonl, zipped
+from tests.support.tables import workbook
+from tests.support.texts import CLASSIFIER, LANGUAGE, chat, jsonl, zipped
 
 ALPACA = {"instruction": "q", "input": "", "output": "a"}
 TABLE = "text,label\ngood,pos\nbad,neg\n"
@@ -28,6 +29,7 @@ def exported(field):
         ({"prompt": "q", "completion": "a", "label": False}, [], "prompts and", "trained as a good one"),
         ({"prompt": "q", "completion": "a", "system": "s"}, [], "prompts and", "column system is not"),
         ({"text": "a"} | dict.fromkeys("bcdefgh", 0), [], "plain text (text)", "columns b, c, d, e, f, g, h are not"),
+        ({"text": "é"}, ["data.encoding=gbk"], "plain text", "data.encoding has no effect"),
         ({"text": "a\ud83d"}, [], "plain text", "Halves of characters"),
         ({"text": "a"}, ["data.chat_template='{{ messages[-1].content }}'"], "plain text", "no row is a chat"),
     ],
@@ -36,7 +38,7 @@ def test_the_form_is_said_and_every_column_is_used_or_named(row, settings, origi
     jsonl([row])
     found = runs.inspected(*LANGUAGE, *settings)
     assert origin in found.sources[0]
-    assert [said in warning for warning in data_warnings(found)] == ([True] if said else [])
+    assert [said in warning for warning in found.warnings] == ([True] if said else [])
 
 
 @pytest.mark.parametrize("history", [[["q0", "a0"]], '[["q0", "a0"]]', chat("q0", "a0")["messages"]])
@@ -61,7 +63,7 @@ def test_alpacas_history_is_trained_as_earlier_turns(history):
 )
 def test_guesses_are_said(files, said):
     data.files("rows", files)
-    (warning,) = data_warnings(runs.inspected(*LANGUAGE, "data.source=rows"))
+    (warning,) = runs.inspected(*LANGUAGE, "data.source=rows").warnings
     assert said in warning
 
 
@@ -70,7 +72,7 @@ def test_a_stated_encoding_is_used(name):
     data.files(".", {"a.csv": f"text\n{RUSSIAN}\n".encode("cp1251")})
     data.tar("a.tar", {"0.txt": RUSSIAN.encode("cp1251")})
     found = runs.inspected(*LANGUAGE, f"data.source={name}", "data.encoding=cp1251")
-    assert (exported("text"), data_warnings(found)) == ([f"{RUSSIAN}<|end|>"], [])
+    assert (exported("text"), found.warnings) == ([f"{RUSSIAN}<|end|>"], [])
 
 
 def test_a_tars_members_may_be_compressed_and_the_others_are_named():
@@ -81,7 +83,19 @@ def test_a_tars_members_may_be_compressed_and_the_others_are_named():
     assert (exported("text"), exported("labels")) == (["<|start|>good", "<|start|>bad"], [["1"], ["0"]])
     reasons = {key: reason.partition(":")[0] for key, reason in runs.reasons(found).items()}
     assert reasons == {"2": "a compressed member is damaged", "3": "over 16 MiB"}
-    assert "not used: .png" in data_warnings(found)[0]
+    assert "not used: .png" in found.warnings[0]
+
+
+def test_workbooks_and_saved_datasets_are_read():
+    from datasets import ClassLabel, Dataset, DatasetDict
+
+    rows = Dataset.from_dict({"text": ["good", "bad"], "label": [1, 0]})
+    rows = rows.cast_column("label", ClassLabel(names=["neg", "pos"]))
+    DatasetDict(train=rows, test=rows.select([0])).save_to_disk("saved")
+    data.files("book", {"a.xlsx": workbook(Sheet=[line.split(",") for line in TABLE.split()])})
+    for source in ("saved", "book"):
+        runs.inspected(*CLASSIFIER, f"data.source={source}")
+        assert exported("labels") == [["pos"], ["neg"]]
 
 
 @pytest.mark.parametrize(
@@ -106,13 +120,14 @@ def test_a_zip_is_read_as_its_folder(members, keys, said):
     rows = sorted(zip(exported("text"), exported("labels"), strict=True))
     assert rows == [("<|start|>bad", ["neg"]), ("<|start|>good", ["pos"])]
     assert all(key.startswith(keys) for key in exported("key"))
-    assert any(said in warning for warning in data_warnings(found))
+    assert any(said in warning for warning in found.warnings)
 
 
 @pytest.mark.parametrize(
     ("files", "said"),
     [
-        ({"a.zip": zipped({"a.csv": TABLE})[:-30]}, "a.zip cannot be read"),
+        ({"a.zip": zipped({"a.csv": TABLE})[:-30]}, "a.zip is a zip file that is cut short"),
+        ({"a.zip": zipped({"a.csv": TABLE}).replace(b"a.csv", b"b.csv", 1)}, "a.zip is damaged at a.csv"),
         ({"a.zip": zipped({"a.png": "x"})}, "holds no tables or text files, only a.png"),
         ({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({"d.csv": TABLE})})})}, "a zip within two others"),
         ({"pos/1.txt": "good", "neg/1.txt": "bad"}, "If each folder is a class"),
