@@ -1,24 +1,16 @@
 """From bytes to text, in whatever encoding it was saved."""
 
-import logging
-import math
 import re
 import unicodedata
 from pathlib import Path
 
-from charset_normalizer import CharsetMatch, from_bytes
-from charset_normalizer.utils import identify_sig_or_bom
-
+from spotfit.console import log
 from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.remarks import Remark, Remarks
 
-log = logging.getLogger(__name__)
-
-# The last two are those with a byte order mark. With `ascii` in this list, the library would skip cp1252 at times.
-_UNICODE = ["utf_8", "utf_16", "utf_32"]
+_UNICODE = ("utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 # Each further code page would take short Western captions for its own.
-_GUESSES = ["cp1252", "cp932", "gb18030", "cp949", "cp950", "utf_16_le", "utf_16_be"]
-_PRECEDENCE = {"utf_8": -1, "utf_16_le": 1, "utf_16_be": 1}
+_CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949", "big5hkscs")
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff]")
 _NOT_ASCII = re.compile(r"[^\r\n]{0,15}[^\x00-\x7f][^\r\n]{0,30}")
 
@@ -37,32 +29,23 @@ _GUESSED_ANEW = Remark(
 
 def detect_encoding(content: bytes, stated: str | None = None) -> str:
     """The codec for these bytes: Unicode, or else the `stated` one or a guess. If none fits, decoding says where."""
-    marked, _ = identify_sig_or_bom(content)
-    if marked in _UNICODE:  # a file that names its encoding is damaged, and not in another, if it does not fit
-        return marked
-    candidates = _UNICODE + ([stated] if stated else _GUESSES)
-    # With no threshold, every candidate that fits is listed, likeliest first, however odd its text looks.
-    readings = from_bytes(content, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-    reading = min(readings, key=_precedence, default=None)
-    if reading is None:
-        return "utf_8"
-    return stated if stated and _is_utf_8_by_chance(reading, stated) else reading.encoding
+    import chardet
+
+    candidates = ("ascii", *_UNICODE, *_CODE_PAGES)
+    found = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=candidates, compat_names=False)
+    codec = (found["encoding"] or stated or "utf_8").replace("-", "_").replace("ascii", "utf_8")
+    if stated and (codec not in _UNICODE or (codec == "utf_8" and _fits_both(content, stated))):
+        return stated
+    return codec
 
 
-def _precedence(reading: CharsetMatch) -> tuple[bool, int, float, bool]:
-    """Sorts readings so that what is valid UTF-8 is UTF-8, and Western text wins a draw."""
-    text = str(reading).rstrip("\0")
-    is_full_of_zeros = text.count("\0") > len(text) / 8
-    return is_full_of_zeros, _PRECEDENCE.get(reading.encoding, 0), reading.chaos, reading.encoding != "cp1252"
+def _fits_both(content: bytes, stated: str) -> bool:
+    """Whether this UTF-8 is also text in the stated code page, character for character. The user's word then decides.
 
-
-def _is_utf_8_by_chance(reading: CharsetMatch, stated: str) -> bool:
-    """Whether the stated code page must win. A few Chinese words in GBK are valid UTF-8, but mix its alphabets."""
-    text = str(reading)
-    if reading.encoding != "utf_8" or len(reading.raw.decode(stated, "replace")) != len(text):
-        return False
-    words = re.findall(r"[^\x00-\x7f]+", text)
-    return any(len({unicodedata.name(each, "")[:4] for each in word if each.isalpha()}) > 1 for word in words)
+    A few Chinese words in GBK can be valid UTF-8 by chance, as letters of two bytes. Western accents are no chance.
+    """
+    as_utf_8 = content.decode(errors="replace")
+    return "\xff" < max(as_utf_8, default="") < "\u0800" and len(content.decode(stated, "replace")) == len(as_utf_8)
 
 
 class TextDecoder:
@@ -81,11 +64,11 @@ class TextDecoder:
             self.remarks.add(STATED_ENCODING_USED)
         elif encoding not in _UNICODE:
             guess = Remark(
-                f"Text that is not marked as Unicode is read as {encoding}, which is a guess",
+                f"Text that is not Unicode is read as {encoding}, which is a guess",
                 "file",
                 "Set data.encoding to the files' encoding, such as cp1252, cp1251 or gbk, or save them as UTF-8.",
             )
-            self.remarks.add(guess, f'"{_excerpt(content.decode(encoding))}" in {name}')
+            self.remarks.add(guess, f'"{_excerpt(content.decode(encoding, "replace"))}" in {name}')
             if self.as_first_read:
                 self.remarks.add(_GUESSED_ANEW, name)
         return encoding

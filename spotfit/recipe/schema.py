@@ -10,7 +10,6 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
-from charset_normalizer.constant import IANA_SUPPORTED
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from spotfit.masking import remember, secrets_in
@@ -54,10 +53,9 @@ def _not_empty(text: str) -> str:
 def text_codec(name: str) -> str:
     """The one name, out of an encoding's many, that the decoder knows it by."""
     with contextlib.suppress(LookupError, ValueError):
-        wanted = codecs.lookup(name).name.removesuffix("-sig")
-        for known in IANA_SUPPORTED:
-            if codecs.lookup(known).name == wanted:
-                return known
+        codec = codecs.lookup(name).name.removesuffix("-sig").replace("-", "_")
+        if "escape" not in codec and "a".encode(codec).decode(codec) == "a":  # Python has codecs that are no encodings
+            return codec
     raise ValueError("must name a text encoding, such as cp1252, cp1251, gbk, big5 or shift_jis")
 
 

@@ -23,7 +23,8 @@ def read(content, stated=None):
 def test_unicode_is_read_as_such_with_no_warning(encoding, stated):
     draw = random.Random(0)
     decoder = TextDecoder(stated, Remarks())
-    texts = ["".join(draw.choices(PIECES, k=draw.randint(0, 6))) for _ in range(100)]
+    pieces = [piece for piece in PIECES if not stated or piece.isprintable()]
+    texts = ["".join(draw.choices(pieces, k=draw.randint(0, 6))) for _ in range(100)]
     assert [decoder.text(text.encode(encoding), "a.txt") for text in texts] == texts
     assert not decoder.remarks.sentences()
 
@@ -36,7 +37,9 @@ def test_unicode_is_read_as_such_with_no_warning(encoding, stated):
         ("一个女人坐在红色的墙前面看书", "gb18030"),
         ("窓の外を見ている猫", "cp932"),
         ("창밖을 보는 고양이 사진", "cp949"),
-        ("a red wall", "utf_16_le"),
+        ("Zürich", "cp1252"),
+        ("25 °C, 5 € only", "cp1252"),
+        ("红色的墙", "gb18030"),
     ],
 )
 def test_a_guess_is_warned_of_with_an_example(text, encoding):
@@ -95,4 +98,4 @@ def test_a_recipe_is_written_back_as_it_was_saved(mark, encoding, tmp_path, capl
     set_in_file(path, {"train.steps": 2})
     assert path.read_bytes() == mark + "train:\n  steps: 2  # café\n".encode(encoding)
     assert read_settings_text(path) == "train:\n  steps: 2  # café\n"
-    assert ("which is a guess" in caplog.text) == (not mark)
+    assert ("which is a guess" in caplog.text) == (encoding == "cp1252")

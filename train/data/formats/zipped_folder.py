@@ -24,7 +24,7 @@ _DEFLATE64 = 9
 _IS_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
 _UNICODE_NAME_FIELD = 0x7075
 _OWN_CODE_PAGE = "cp437"  # the format's, which Western Windows follows in its usual letters
-_NAME_ENCODINGS = ("utf_8", "cp932", "gb18030", "cp949", "cp950")
+_NAME_ENCODINGS = ("utf_8", "cp932", "gb18030", "cp949", "big5hkscs")
 _SAME_NAME = Remark("A zip holds files of one name, of which the last is used", "file")
 
 
