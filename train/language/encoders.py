@@ -61,12 +61,10 @@ class LabelEncoder(Encoder):
         self.max_length = min(self.max_length, self.tokenizer.model_max_length)
         self.numbers = {label: number for number, label in enumerate(labels)}
         # A run that began with the first release may have labels in any Unicode form.
-        self._numbers_of_any_form = {
-            in_one_form(label): number for label, number in self.numbers.items()
-        } | self.numbers
+        self._by_one_form = {in_one_form(label): number for label, number in self.numbers.items()}
 
     def __call__(self, example: Example) -> Tokens:
-        labels = [self._numbers_of_any_form.get(label) for label in example["labels"]]
+        labels = [self.numbers.get(label, self._by_one_form.get(in_one_form(label))) for label in example["labels"]]
         if None in labels:
             raise BadSample(UNKNOWN_LABEL)
         with self.lock:

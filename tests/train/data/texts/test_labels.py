@@ -153,3 +153,8 @@ def test_a_run_of_the_first_release_keeps_its_labels_and_is_told(content, labels
     found, seen = in_table(content, as_first_read=True)
     assert seen == labels
     assert any(change in warning for warning in found.warnings)
+
+
+def test_a_run_of_the_first_release_may_list_its_labels_in_any_form():
+    found, _ = with_cells([DECOMPOSED, "Tea"], f"data.labels=[{DECOMPOSED},Tea]", as_first_read=True)
+    assert (found.usable, found.text.labels) == (2, {COMPOSED: 1, "Tea": 1})
