@@ -59,10 +59,14 @@ def _masks(pictures: Sequence[str], files: Sequence[str]) -> set[str]:
     """
     suspects: dict[str, list[str]] = {}  # each with the names that its photo could have
     masks, photo_names = set(), set()
+    # ControlNet's data has each photo in `target/`, and its sketch in `source/`.
+    targets = {_stem(picture).replace("target/", "source/") for picture in pictures if "target/" in picture.lower()}
     for picture in pictures:
         stem = _stem(picture)
         name = posixpath.basename(stem)
-        if not _ANY_KIND.search(stem):  # which is far quicker than the patterns
+        if stem in targets:
+            masks.add(picture)
+        elif not _ANY_KIND.search(stem):  # which is far quicker than the patterns
             photo_names.add(name)
         elif _ALWAYS_A_MASK.search(name):
             masks.add(picture)

@@ -131,6 +131,8 @@ def _entries(listing: Listing) -> Iterator[tuple[str, object]]:
             yield shard.name, None
         for sample in shard.pictures:
             yield f"{shard.name}/{sample.picture}", (sample.repeats, sample.folder_caption)
+            if sample.caption:
+                yield f"{shard.name}/{sample.caption}", None
 
 
 def _short(path: str) -> str:

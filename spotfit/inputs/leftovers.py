@@ -15,7 +15,9 @@ UNUSED_TABLE = Remark("Tables are not used", "file", "If one holds the captions,
 RAW_FILES = Remark("RAW files are left out", "file", _EXPORT)
 OTHER_FORMATS = Remark("Pictures and films in formats that are not read are left out", "file", _EXPORT)
 LONE_CAPTIONS = Remark(
-    "Caption files that serve no picture are left out", "file", "To be used, one needs its picture's name and folder."
+    "Caption files that serve no picture are left out",
+    "file",
+    "A picture takes one, of its own name and in its folder.",
 )
 ARCHIVES = Remark("Archives and shards are left out", "file", "To train on one, name it as a source.")
 LOOSE_PICTURES = Remark("The shards are used, so loose pictures are left out", "picture")

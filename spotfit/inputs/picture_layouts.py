@@ -19,6 +19,7 @@ from spotfit.inputs.kohya_folders import find_project, numbered_folder
 from spotfit.inputs.leftovers import RAW_FILES, name_leftovers
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.splits import Split, names_if_split
+from spotfit.inputs.stray_captions import with_stray_captions
 
 PLAIN_FOLDER = "a folder of pictures"
 _METADATA = re.compile(r"(^|/)metadata\.(csv|jsonl|parquet)$", re.IGNORECASE)
@@ -61,7 +62,8 @@ def sort_out(
     remarks = Remarks()
     pictures = [name for name in names if not is_raw(name) and is_picture(name, first_bytes)]
     photos = _photos(pictures, names, split, remarks)
-    samples = _with_repeats(with_sidecars(photos, names), printable(folder), remarks)
+    samples = with_stray_captions(with_sidecars(photos, names), names, remarks)
+    samples = _with_repeats(samples, printable(folder), remarks)
     namesakes = find_namesakes(photos)
     samples = [
         replace(each, namesake=namesakes[each.picture]) if each.picture in namesakes else each for each in samples
@@ -91,7 +93,7 @@ def not_photos(names: Sequence[str], split: Split, remarks: Remarks) -> set[str]
 
 def tables_over(names: Sequence[str], pictures: Sequence[str]) -> list[str]:
     """The image folder's tables that lie in these pictures' folders, or above them."""
-    folders = set()
+    folders: set[str] = set()
     for folder in {posixpath.dirname(picture) for picture in pictures}:
         parts = folder.split("/")
         folders.update("/".join(parts[:depth]) for depth in range(len(parts) + 1))

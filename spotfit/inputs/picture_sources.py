@@ -181,6 +181,10 @@ def _shards_listing(tree: _Tree, kind: str, chosen: list[str], others: set[str])
 def _folder_listing(tree: _Tree, names: list[str], own_folder: str, split: Split | None) -> Listing:
     contents = sort_out(names, own_folder, split, first_bytes_in(tree.root))
     shards = folder_parts(tree.root, contents.samples, _folder_tables(tree, contents.tables))
+    if not contents.tables and not any(sample.caption for sample in contents.samples):
+        # The source may be an image folder's `images/`, whose table lies one folder up.
+        above = (os.path.join(os.path.dirname(tree.root), name) for name in ("metadata.csv", "metadata.jsonl"))
+        contents.other_tables += filter(os.path.isfile, above)
     return Listing(shards, contents.layout, contents.remarks, contents.is_inferred, _paths(tree, contents.other_tables))
 
 

@@ -1,5 +1,6 @@
 """Which edits to a recipe would make a resumed run another run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -71,10 +72,10 @@ def changes_the_result(before: Recipe, after: Recipe) -> bool:
     return before.train.lora.merge != after.train.lora.merge or old["script"] != new["script"]
 
 
-def altering_changes(before: Recipe, after: Recipe) -> list[str]:
+def altering_changes(before: Recipe, after: Recipe, also_free: Sequence[str] = ()) -> list[str]:
     """A phrase for each change that forbids resuming, such as `train.lr was 0.001 and is now 0.01`."""
     old, new = flat_settings(before), flat_settings(after)
-    free = list(FREE_KEYS)
+    free = [*FREE_KEYS, *also_free]
     if before.train.method == after.train.method != "lora":
         free.append("train.lora")  # neither run uses it
     return [

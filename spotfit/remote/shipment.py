@@ -72,7 +72,7 @@ class Shipment:
         if recipe.base_model:
             section, base_key = BASE_MODEL_KEY
             settings[section][base_key] = self._model(recipe.base_model)
-        settings["output"] = _with_azure_account(recipe.output) if scheme_of(recipe.output) else f"{self.root}/runs"
+        settings["output"] = remote_output(recipe, self.root)
         settings["compute"] |= {
             "scratch": None,
             "webhook": None,
@@ -209,6 +209,11 @@ class Shipment:
                 "Continue it on this machine, or start it from a model on the Hub."
             )
         return found
+
+
+def remote_output(recipe: Recipe, root: str) -> str:
+    """The recipe's `output` on a machine whose files are shipped to `root`."""
+    return _with_azure_account(recipe.output) if scheme_of(recipe.output) else f"{root}/runs"
 
 
 def _with_azure_account(location: str) -> str:

@@ -89,7 +89,7 @@ class RunFolder(Commits):
         if not self._has_begun():
             return None
         stored = followed_to(recipe, *stored)
-        if changes := altering_changes(stored[0], recipe):
+        if changes := altering_changes(stored[0], recipe, stored[1].free_keys):
             listed = "".join(f"\n  {change}" for change in changes)
             raise SpotfitError(
                 f"{self.location} already holds a run with other settings:{listed}\n"

@@ -15,11 +15,15 @@ def followed_to(recipe: Recipe, stored: Recipe, frozen: Frozen) -> tuple[Recipe,
     The data's content is checked later, as at every resume.
     """
     old, new = PurePosixPath(stored.output), PurePosixPath(recipe.output)
-    if old == new or not (old.is_absolute() and new.is_absolute()) or not altering_changes(stored, recipe):
+    if (
+        old == new
+        or not (old.is_absolute() and new.is_absolute())
+        or not altering_changes(stored, recipe, frozen.free_keys)
+    ):
         return stored, frozen
     for before, after in zip((old, *old.parents), (new, *new.parents), strict=False):
         moved = Recipe.model_validate(_replaced(stored.model_dump(mode="json"), before, after))
-        if not altering_changes(moved, recipe):
+        if not altering_changes(moved, recipe, frozen.free_keys):
             files = _replaced(frozen.model_dump(include={"shards", "metadata", "tables"}), before, after)
             return moved, Frozen.model_validate(frozen.model_dump() | files)
     return stored, frozen

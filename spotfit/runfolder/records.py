@@ -71,6 +71,11 @@ class Frozen(BaseModel):
     def as_first_read(self) -> bool:
         return self.reading == FIRST_READING
 
+    @property
+    def free_keys(self) -> list[str]:
+        """The keys that only this run may change. The first release guessed encodings that now have to be stated."""
+        return ["data.encoding"] if self.as_first_read else []
+
     def checksum(self) -> str:
         """Of the values that steer a resume, and that nothing outside the run could show to be damaged."""
         values = [self.window, self.steps_per_epoch, self.repeats, self.labels, self.is_multi_label]

@@ -106,7 +106,7 @@ def told_of_validation(recipe: Recipe, listings: Sequence[Listing], training: Se
 
 def _files_of(listings: Sequence[Listing]) -> set[str]:
     """The shards and loose pictures. An archive may hold two splits, and so is not counted."""
-    files = set()
+    files: set[str] = set()
     for shard in (shard for listing in listings for shard in listing.shards):
         if shard.pictures:
             files.update(os.path.join(shard.name, sample.picture) for sample in shard.pictures)

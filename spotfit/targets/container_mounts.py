@@ -1,6 +1,5 @@
 """What a container on this machine must see. Every path is the same inside as outside."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,14 +8,14 @@ from typing import NamedTuple
 from spotfit.inputs.folder_contents import walk
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
-from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Inspection
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
-from spotfit.storage.locations import MissingLibrary, scheme_of
+from spotfit.storage.locations import scheme_of
 from spotfit.storage.patterns import split_pattern
 from spotfit.storage.raw_names import require_utf8
+from spotfit.targets.target import is_as_first_read
 
 MAX_LINK_HOPS = 8
 _OR_NATIVE = "Rename it, or use --on native."
@@ -91,10 +90,7 @@ def _locations(recipe: Recipe) -> list[str]:
 
 def _data_files(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
     """The local files of the sources, any of which may be a link to another folder."""
-    as_first_read = False
-    if not inspection:
-        with contextlib.suppress(MissingLibrary):
-            as_first_read = RunFolder(recipe.run_location).is_as_first_read()
+    as_first_read = not inspection and is_as_first_read(recipe)
     for key, sources in (("data.source", recipe.data.source), ("data.validation", recipe.data.validation)):
         for source in sources:
             if not scheme_of(source.path):

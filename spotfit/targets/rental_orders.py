@@ -21,7 +21,7 @@ from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.launch_records import Launch
 from spotfit.remote.protocol import Secrets
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipment import Shipment
+from spotfit.remote.shipment import Shipment, remote_output
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import Quote
@@ -119,10 +119,13 @@ def check_runs(backend: Backend, recipes: Sequence[Recipe]) -> CheckedRuns:
 def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: list[Order]) -> Order | None:
     """None if the run has finished. `others` are the sweep's orders so far, whose data need no second glance."""
     storage = backend.storage
-    shipment = Shipment(recipe, storage.address_on_machine, storage.scratch, storage.address)
-    folder = RunFolder(shipment.recipe.run_location.replace(storage.address_on_machine, storage.address, 1))
+    folder = RunFolder(f"{remote_output(recipe, storage.address).rstrip('/')}/{recipe.name}")
+    may_have_begun = bool(storage.exists or earlier or scheme_of(recipe.output))
+    as_first_read = may_have_begun and folder.is_as_first_read()
+    shipment = Shipment(
+        recipe, storage.address_on_machine, storage.scratch, storage.address, as_first_read=as_first_read
+    )
     revision, done = None, 0.0
-    may_have_begun = storage.exists or earlier or scheme_of(recipe.output)
     if may_have_begun and (stored := folder.continued_by(shipment.recipe)):
         stored_recipe, frozen = stored
         if has_finished(folder, stored_recipe, shipment.recipe):
@@ -136,7 +139,7 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
     check_serving(recipe, grants.foreign_schemes)
     model = shipment.find_model(revision)
     alike = [other.found for other in others if other.recipe.data == recipe.data]
-    found = alike[0] if alike else check_sample(recipe)
+    found = alike[0] if alike else check_sample(recipe, as_first_read)
     return Order(recipe, shipment, model, secrets, grants, earlier, found, MachineChoice.of(recipe, found), done)
 
 

@@ -131,7 +131,7 @@ class Slurm:
             schemes.discard("gs")
         order = SlurmOrder(earlier, gather_secrets(recipe, schemes))
         if not (shipment and shipment.has_paths_of_its_own):  # only the nodes have all of those mounts
-            check_sample(recipe)
+            check_sample(recipe, bool(stored and stored[1].as_first_read))
         return order
 
     def _check_no_run_in_home(self, before: str) -> None:

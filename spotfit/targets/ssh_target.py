@@ -20,7 +20,7 @@ from spotfit.remote.boot_script import CLOUD_SCRATCH, boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
 from spotfit.remote.protocol import SSH_PROVIDER, Secrets
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipment import Shipment
+from spotfit.remote.shipment import Shipment, remote_output
 from spotfit.remote.ssh_host import BILL, HostFolder, SshRun, node_name
 from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.model_sources import ModelSource
@@ -135,11 +135,11 @@ class Ssh:
             raise SpotfitError(
                 f"{self.host.address} lacks Python 3.8 or newer, which the supervisor needs.\nInstall python3."
             )
-        shipment = Shipment(recipe, folder.path, self._scratch(folder.path), folder.store.location)
-        location = shipment.recipe.run_location
-        if not scheme_of(recipe.output):
-            location = self.host.address + location
+        location = f"{remote_output(recipe, self.host.address + folder.path).rstrip('/')}/{recipe.name}"
         run_folder = RunFolder(location)
+        as_first_read = run_folder.is_as_first_read()
+        scratch = self._scratch(folder.path)
+        shipment = Shipment(recipe, folder.path, scratch, folder.store.location, as_first_read=as_first_read)
         stored = run_folder.continued_by(shipment.recipe)
         if stored and has_finished(run_folder, stored[0], shipment.recipe):
             return None
@@ -147,7 +147,7 @@ class Ssh:
         secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
         _ = self.flavour
         if self.node == 0:
-            check_sample(recipe)
+            check_sample(recipe, as_first_read)
         return SshOrder(earlier, shipment, location, model, secrets)
 
     def build(self) -> None:

@@ -122,18 +122,26 @@ def check_own_folders(recipe: Recipe) -> None:
 def check_inputs(recipe: Recipe, tasks: Collection[str]) -> None:
     """Checks the data, the model and the run folder, as far as the chain's tasks use them."""
     if "train" in tasks or "inspect" in tasks:
-        check_data(recipe)
+        check_data(recipe, "train" in tasks and is_as_first_read(recipe))
     if "train" in tasks:
         check_run_and_model(recipe)
 
 
-def check_data(recipe: Recipe) -> tuple[list[Listing], list[Listing]] | None:
+def is_as_first_read(recipe: Recipe) -> bool:
+    """Whether the recipe continues a run that began with the first release, as far as this interpreter can tell."""
+    with contextlib.suppress(MissingLibrary):
+        return RunFolder(recipe.run_location).is_as_first_read()
+    return False
+
+
+def check_data(recipe: Recipe, as_first_read: bool = False) -> tuple[list[Listing], list[Listing]] | None:
     """Refuses a source or a table that is not there. Returns the listings for training and validation, if it can."""
     # The trainer's environment has every store's library, and checks again.
     with contextlib.suppress(MissingLibrary):
         revisions: dict[str, str] = {}
-        training = spec_of(recipe).data.listings(recipe.data.source, revisions)
-        validation = spec_of(recipe).data.listings(recipe.data.validation, revisions, "data.validation")
+        data = spec_of(recipe).data
+        training = data.listings(recipe.data.source, revisions, as_first_read=as_first_read)
+        validation = data.listings(recipe.data.validation, revisions, "data.validation", as_first_read=as_first_read)
         find_table(recipe.data.metadata, revisions)
         return training, validation
     return None

@@ -27,7 +27,7 @@ def project():
 
 
 def resume():
-    launch(Job(recipe=load_recipe(None, ["train.steps=6"])), runs.InProcess)
+    launch(Job(recipe=load_recipe(None, ["train.steps=6", "data.encoding=cp1251"])), runs.InProcess)
 
 
 def test_it_resumes_on_its_own_samples_and_says_what_has_changed(caplog):

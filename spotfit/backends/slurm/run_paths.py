@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from spotfit.backends.slurm import a4_layout
 from spotfit.backends.slurm.login_node import LoginNode
 from spotfit.recipe.schema import Recipe
-from spotfit.remote.shipment import Shipment
+from spotfit.remote.shipment import Shipment, remote_output
+from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.raw_names import require_utf8
 
@@ -30,25 +31,32 @@ def find_paths(recipe: Recipe, login: LoginNode, is_dry_run: bool) -> RunPaths:
     """A dry run asks the cluster nothing, and takes it for an A4 High one if the recipe describes such a cluster."""
     is_a4 = bool(recipe.cluster.zone if is_dry_run else login.bucket)
     folder = "/home/USER/spotfit" if is_dry_run and login.host and not recipe.slurm.folder else login.folder
+    output = _output_on_nodes(recipe, folder if login.host else None, is_a4)
+    location = "" if is_dry_run else _from_here(f"{output.rstrip('/')}/{recipe.name}", login)
+    as_first_read = bool(location) and RunFolder(location).is_as_first_read()
     shipment = None
     if is_a4:
         root, scratch = f"{a4_layout.TRAINING_DATA}/spotfit", f"{a4_layout.SHARED}/spotfit"
         root_from_here = None if is_dry_run else f"{login.bucket}/spotfit"
-        shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS)
+        shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS, as_first_read=as_first_read)
     elif login.host:
-        shipment = Shipment(recipe, folder, folder, login.prefix + folder)
-    on_nodes = _recipe_on_nodes(recipe, shipment, is_a4)
+        shipment = Shipment(recipe, folder, folder, login.prefix + folder, as_first_read=as_first_read)
+    on_nodes = _recipe_on_nodes(recipe, shipment, output, is_a4)
     require_utf8([on_nodes.model_dump(), recipe.compute.scratch], "a Slurm job")
-    location = "" if is_dry_run else _from_here(on_nodes.run_location, login)
     return RunPaths(is_a4, folder, shipment, on_nodes, location)
 
 
-def _recipe_on_nodes(recipe: Recipe, shipment: Shipment | None, is_a4: bool) -> Recipe:
-    settings = (shipment.recipe if shipment else recipe).model_dump()
-    settings["compute"] |= {"scratch": None, "gpu": "none" if recipe.compute.wants_cpu else "any"}
+def _output_on_nodes(recipe: Recipe, shipped_to: str | None, is_a4: bool) -> str:
     if is_a4:
         is_named = scheme_of(recipe.output) or recipe.output.startswith(a4_layout.SHARED)
-        settings["output"] = recipe.output if is_named else f"{a4_layout.CHECKPOINTS}/spotfit/runs"
+        return recipe.output if is_named else f"{a4_layout.CHECKPOINTS}/spotfit/runs"
+    return remote_output(recipe, shipped_to) if shipped_to else recipe.output
+
+
+def _recipe_on_nodes(recipe: Recipe, shipment: Shipment | None, output: str, is_a4: bool) -> Recipe:
+    settings = (shipment.recipe if shipment else recipe).model_dump() | {"output": output}
+    settings["compute"] |= {"scratch": None, "gpu": "none" if recipe.compute.wants_cpu else "any"}
+    if is_a4:
         settings["compute"]["serving"] = recipe.compute.serving or f"{a4_layout.SERVING}/spotfit/models"
     return Recipe.model_validate(settings)
 

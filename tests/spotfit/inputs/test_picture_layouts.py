@@ -58,6 +58,8 @@ def test_a_numbered_folder_repeats_its_pictures_unless_it_is_a_cameras_or_a_date
         ("a.png", "a-masklabel.png, a-masklabel1.png, a-condlabel.png", "Masks"),
         ("a.jpg", "a_mask.png, a.mask.png, a.jpg.mask.png, mask_a.png, A-Depth.PNG", "Masks"),
         ("images/a.jpg", "masks/a.png, conditioning_images/a.png, masks/a.jpg.png, thumbnails/a.jpg", "Masks"),
+        ("target/1.png", "source/1.png", "Masks"),
+        ("images/a.png", "labels/a.txt", "serve no picture"),
         ("a.jpg", "a.DNG, b.dng, c.CR3", "RAW"),
         ("img/3_cat/a.png", "model/sample/x.png, log/loss.png", "Previews"),
         ("img/3_cat/a.png", "reg/1_cat/a.png", "Regularisation"),
@@ -99,6 +101,26 @@ def test_photos_with_unlucky_names_stay(photos):
 
 def test_a_picture_that_is_named_like_a_mask_but_has_a_caption_is_a_photo():
     assert pictures(sorted_out("jo.png, jo_mask.png, jo_mask.txt")) == "jo.png, jo_mask.png"
+
+
+@pytest.mark.parametrize(
+    ("picture", "caption"),
+    [
+        ("a.png", "a.txt.txt"),
+        ("x/A.png", "x/a_caption.txt"),
+        ("a.png", "a.tags"),
+        ("a.png", "captions/a.txt"),
+        ("set/images/cats/a.png", "set/captions/cats/a.txt"),
+    ],
+)
+def test_a_caption_file_under_another_name_is_used_with_a_warning(picture, caption):
+    contents = sorted_out(f"{picture}, {caption}")
+    assert contents.samples[0].caption == caption
+    assert f"by a part of their name (1 file: {caption})" in said(contents)
+
+
+def test_a_stray_caption_that_two_pictures_could_have_serves_neither():
+    assert [sample.caption for sample in sorted_out("cats/a.png, dogs/a.png, captions/a.txt").samples] == [None, None]
 
 
 def test_a_folder_of_nothing_but_masks_is_trained_with_a_warning():

@@ -95,6 +95,10 @@ def test_a_sources_own_settings_take_the_place_of_its_folders_name(settings, rep
     assert listed("10_cat/a.png", "set/10_cat", **settings).shards[0].pictures[0].repeats == repeats
 
 
+def test_the_table_above_a_folder_of_bare_pictures_is_pointed_out():
+    assert listed("images/a.png metadata.csv", "set/images").other_tables == [os.path.abspath("set/metadata.csv")]
+
+
 def test_a_folder_with_no_pictures_says_what_it_holds():
     with pytest.raises(SpotfitError, match=r"(?s)holds no pictures.*RAW files.*a\.nef.*export them"):
         listed("a.nef")

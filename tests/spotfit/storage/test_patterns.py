@@ -49,12 +49,10 @@ def test_the_keys_of_globbed_pictures_do_not_depend_on_the_projects_name():
     assert [(sample.key, sample.caption) for sample in shard.pictures] == [("a", "a.txt"), ("b", "b.txt")]
 
 
-def test_a_glob_that_matches_a_folder_and_its_files_says_so(caplog):
+def test_a_glob_that_matches_a_folder_and_its_files_takes_each_once():
     data.files("photos", data.pairs("ab"))
-    found(".", "photos/**/*")
-    assert "twice" not in caplog.text
-    found(".", "photos/**")
-    assert "names each file twice" in caplog.text
+    _, (shard,) = found(".", "photos/**")
+    assert [sample.key for sample in shard.pictures] == ["a", "b"]
 
 
 @pytest.mark.parametrize(("source", "wanted"), [("texts", ["train"]), ("texts/*", ["test", "train"])])
