@@ -41,7 +41,7 @@ def conclude(remarks: Remarks, data: Data) -> None:
         for key in remarks.examples(said.ONLY_TRIGGER):
             found.add(_ONLY_TRIGGER, key, count=0)
     if count := remarks.count(said.ALTERNATIVES):
-        found.add(Remark("one of several, drawn anew each time", topic="origin"), count=count)
+        found.add(Remark("among them those with alternatives", topic="origin"), count=count)
     _replace(remarks, found)
 
 

@@ -72,7 +72,7 @@ class CaptionWriter:
     def _field_text(self, part: Part, key: str) -> str:
         text = one_line(part.text[: MAX_CAPTION_BYTES + 1], self.remarks, key)
         if not text.strip(" ,"):
-            if text:
+            if text and not part.is_tags:
                 self.remarks.add(_COMMAS_CHANGED, key)
             return ""
         if part.is_tags and self.options.separator == "auto":

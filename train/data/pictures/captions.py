@@ -113,7 +113,8 @@ class Captioner:
             self.account.count_candidates(candidates, fields)
             return []
         if self.as_first_read:
-            self.remarks.add(said.would_use(candidates[0]), fields.record.key)
+            if fields.row.get(candidates[0]) or not fields.has_row:
+                self.remarks.add(said.would_use(candidates[0]), fields.record.key)
             return []
         return [Piece(candidates[0], True)]
 

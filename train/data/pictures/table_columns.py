@@ -18,7 +18,8 @@ USUAL_KEYS = (
 )
 _NEVER_CAPTIONS = re.compile(
     r"(^|_)(id|uid|key|url|uri|link|path|file|filename|hash|md5|sha\d*|exif|date|time|at|status|error|split|license"
-    r"|licence|source|author|uploader|user|rating|nsfw|format|ext|type|lang|language|version|model|negative)(_|$)"
+    r"|licence|source|author|uploader|user|rating|nsfw|format|ext|type|lang|language|version|model|negative|created|updated"
+    r"|camera|sampler|size|mime)(_|$)"
 )
 _WORDS = re.compile(r"[^\W\d_]{2}")
 _SEVERAL_WORDS = re.compile(r"\w[ ,;|]+\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")
@@ -78,16 +79,16 @@ def caption_candidates(samples: Samples, taken: Collection[str]) -> list[str]:
 
 
 def _texts(values: Sequence[Any]) -> list[str]:
-    """Those of the values that are words, as against numbers, truth values, addresses and objects."""
-    texts = (item_texts(value)[0] if isinstance(value, list) else value for value in values)
-    return [
-        text
-        for text in texts
-        if isinstance(text, str)
-        and _WORDS.search(text)
-        and text.strip().lower() not in ("true", "false", "yes", "no", "nan", "none", "null")
-        and not re.match(r"\w+://|\{", text)
-    ]
+    """Those of the values that are words. A list counts by its first item."""
+    firsts = (item_texts(value)[0] if isinstance(value, list) else value for value in values)
+    return [text for text in firsts if isinstance(text, str) and _is_words(text.strip())]
+
+
+def _is_words(text: str) -> bool:
+    """Whether the text is words, as against a number, a truth value, an address, an object or encoded bytes."""
+    is_code = re.match(r"\w+://|\{|[\w+/=-]{40,}$|[\da-f-]{8,}$", text, re.ASCII)
+    is_blank = text.lower() in ("true", "false", "yes", "no", "nan", "none", "null")
+    return bool(_WORDS.search(text)) and not is_code and not is_blank
 
 
 def item_texts(items: list[Any]) -> list[str]:
