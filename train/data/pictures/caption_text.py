@@ -83,10 +83,12 @@ class CaptionWriter:
         return self._tag_list(text, part.separator) if part.is_tags else text
 
     def _with_keep_marks(self, text: str, key: str) -> str:
-        if "|||" not in text:
+        if KEEP_SEPARATOR not in text:
             return text
         self.remarks.add(_KEEP_CHANGED, key)
-        return f", {_KEEP}".join(KEEP_SEPARATOR.split(text))
+        head, *rest = text.split(KEEP_SEPARATOR)
+        sections = [head.rstrip(" ,"), *(each.strip(" ,") for each in rest[:-1]), rest[-1].lstrip(" ,")]
+        return f", {_KEEP}".join(sections)
 
     def _tag_list(self, text: str, separator: str) -> str:
         """A list of tags, joined by commas, or marked for `caption_for_epoch` if it varies between epochs."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import xxhash
 
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import FolderTable
@@ -16,9 +15,10 @@ from train.data.formats.table_reader import read_table
 from train.data.pictures.metadata_rows import Columns, KeyedRow, KeyedRows, NoKeyColumn, TableRequest
 from train.data.pictures.table_keys import parse_name, path_in_source, path_number, tail_numbers
 
-BATCH_ROWS = 50_000
+BATCH_ROWS = 20_000
 BATCH_CHARACTERS = 16 << 20
 MOST_FOLDERS = 10_000
+DEEPEST_FOLDER = 50
 NO_KEY = Remark(
     "Tables with no column that names the pictures are not used", "file", "Name that column file_name, or set data.key."
 )
@@ -72,23 +72,31 @@ class TableLoader:
 
     def _create_rows(self) -> None:
         # Columns go by number, so that no name of the user's ever reaches SQL.
-        texts = ["key", "folder", "role", "problem", *(f"c{number}" for number in range(len(self.columns.wanted)))]
+        texts = [
+            "spelling",
+            "key",
+            "folder",
+            "role",
+            "problem",
+            *(f"c{number}" for number in range(len(self.columns.wanted))),
+        ]
         columns = ", ".join(f"{name} VARCHAR" for name in texts)
-        self.database.execute(
-            f"CREATE OR REPLACE TABLE rows (file INTEGER, number UBIGINT, spelling UBIGINT, {columns})"
-        )
+        self.database.execute(f"CREATE OR REPLACE TABLE rows (file INTEGER, number UBIGINT, {columns})")
 
     def load(self, table: FolderTable, path: Path) -> None:
         """Adds the rows of a table whose file lies at `path`."""
         file = TableFile(path, table.file.name, self.request.encoding, self.request.as_first_read)
         reader = KeyedRows(self.request, self.columns, self.is_found)
+        readings = 0
 
         def insert_all(opened: Table) -> None:
+            nonlocal readings
             rows = reader.start(opened)
-            if self.loaded:  # a file may be read twice
-                self.database.execute("DELETE FROM rows WHERE file = ?", [self.loaded])
-            else:
+            if not self.loaded:
                 self._create_rows()
+            elif readings:  # a file may be read twice
+                self.database.execute("DELETE FROM rows WHERE file = ?", [self.loaded])
+            readings += 1
             for batch in _batches(rows):
                 self._insert(batch, table.folder)
             self.cell_separators.add(opened.separator)
@@ -104,30 +112,31 @@ class TableLoader:
         self.remarks.update(file.remarks)
 
     def _insert(self, rows: list[KeyedRow], folder: str) -> None:
-        numbers, spellings, tails, tails_lead_to = [], [], [], []
-        for row in rows:
-            name = parse_name(path_in_source(folder, row.key))
-            numbers.append(path_number(name.parts))
-            spellings.append(xxhash.xxh3_64_intdigest(name.spelling.encode(errors="replace")))
+        keys, *cells, problems, roles = zip(*rows, strict=True)
+        names = [parse_name(path_in_source(folder, key) if folder else key) for key in keys]
+        numbers = [path_number(name.parts) for name in names]
+        texts = [[name.spelling for name in names], keys, [folder] * len(rows), roles, problems, *cells]
+        file = pa.repeat(self.loaded, len(rows))
+        self._append("rows", [file, _numbers(numbers), *(pa.array(each, pa.string()) for each in texts)])
+        tails: list[int] = []
+        leads_to: list[int] = []
+        for name, number in zip(names, numbers, strict=True):
             if len(name.parts) > 1:
                 tails += (ends := tail_numbers(name.parts))
-                tails_lead_to += [numbers[-1]] * len(ends)
-                if len(self.folders) < MOST_FOLDERS and "/".join(name.parts[:-1]) not in self.folders:
-                    self.folders.update("/".join(name.parts[:depth]) for depth in range(1, min(len(name.parts), 50)))
-        keys, cells, problems, roles = zip(*rows, strict=True)
-        texts = [keys, [folder] * len(rows), roles, problems, *zip(*cells, strict=True)]
-        file = pa.array([self.loaded] * len(rows), pa.int32())
-        self._append(
-            "rows", [file, *map(_numbers, (numbers, spellings)), *(pa.array(each, pa.string()) for each in texts)]
-        )
-        self._append("tails", [_numbers(tails), _numbers(tails_lead_to)])
+                leads_to += [number] * len(ends)
+                self._note_folders(name.parts[:-1])
+        self._append("tails", [_numbers(tails), _numbers(leads_to)])
+
+    def _note_folders(self, parts: tuple[str, ...]) -> None:
+        if len(self.folders) < MOST_FOLDERS and "/".join(parts) not in self.folders:
+            self.folders.update("/".join(parts[:depth]) for depth in range(1, min(len(parts), DEEPEST_FOLDER) + 1))
 
     def _append(self, table: str, columns: list[pa.Array]) -> None:
         self.database.from_arrow(pa.table(columns, [f"c{at}" for at in range(len(columns))])).insert_into(table)
 
     def about(self) -> About:
         columns, run = self.columns, self.database.execute
-        rows, keys = run("SELECT count(*), count(DISTINCT spelling) FROM rows WHERE role IS NULL").fetchall()[0]
+        rows, keys = run("SELECT count(*), count(DISTINCT hash(spelling)) FROM rows WHERE role IS NULL").fetchall()[0]
         return About(
             rows=rows,
             keys=keys,
@@ -168,8 +177,7 @@ def _batches(keyed: Iterator[KeyedRow]) -> Iterator[list[KeyedRow]]:
     characters = 0
     for row in keyed:
         rows.append(row)
-        characters += len(row.key)
-        for cell in row.cells:
+        for cell in row:
             if cell:
                 characters += len(cell)
         if len(rows) == BATCH_ROWS or characters > BATCH_CHARACTERS:

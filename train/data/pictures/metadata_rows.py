@@ -23,8 +23,11 @@ MOST_COLUMNS_LISTED = 1000
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 LIST_MARK = "\x1e"
 """Starts a cell that holds a list, as JSON. No other cell starts with it, since it counts as a blank."""
-_Cells = tuple[list[Any], str | None]
-"""A row's key, other pictures and wanted cells, and what is wrong with it."""
+KeyedRow = list[Any]
+"""The key, the wanted cells, what is wrong with the row, and its role. It is a plain list, as there may be millions.
+
+A row has a role if it stands for a picture that is not the row's own, such as its mask: the column that names that.
+"""
 
 
 class TableRequest(NamedTuple):
@@ -39,14 +42,6 @@ class TableRequest(NamedTuple):
     encoding: str | None = None
     as_first_read: bool = False
     """As in `Shard`."""
-
-
-class KeyedRow(NamedTuple):
-    key: str
-    cells: list[str | None]
-    problem: str | None
-    role: str | None = None
-    """For a picture that is not the row's own, such as its mask: the column that names it."""
 
 
 class NoKeyColumn(SpotfitError):
@@ -107,7 +102,7 @@ class KeyedRows:
         header = [name.strip() for name in table.header or ()]
         records = (dict(zip(header, row, strict=True)) if table.gives_cells else row for _, row, _ in first)
         self._choose_columns(table, {name: [] for name in header if name} | table_columns.samples_of(records))
-        fields = [self.key, *self.others, *self.columns.wanted]
+        fields = [self.key, *self.columns.wanted, *self.others]
         self._read_columns = {folded(name) for each in fields for name in (each, each.partition(".")[0])}
         # Parquet stores its columns apart, so it starts again with only those that are needed.
         rows = iter(table) if isinstance(table, Columnar) else chain(first, rows)
@@ -176,7 +171,7 @@ class KeyedRows:
             raise self._no_key(table, list(self.columns.names))
         return positions
 
-    def _from_objects(self, table: Table, rows: Iterator[Row], fields: list[str]) -> Iterator[_Cells]:
+    def _from_objects(self, table: Table, rows: Iterator[Row], fields: list[str]) -> Iterator[KeyedRow]:
         """The rows of a table such as JSONL or Parquet, whose values go by name and may be nested."""
         names, found = self.columns.names, self.columns.found
         missing = set(fields)
@@ -197,26 +192,29 @@ class KeyedRows:
                 there = {name for name, value in zip(fields, values, strict=True) if value is not MISSING}
                 found |= there
                 missing -= there
-            yield [_storable(as_text(values[0])), *map(_cell_text, values[1:])], problem
+            yield [_storable(as_text(values[0])), *map(_cell_text, values[1:]), problem, None]
         if table.header is None and self.key in missing:
             raise self._no_key(table, list(names))
 
-    def _keyed(self, rows: Iterator[_Cells]) -> Iterator[KeyedRow]:
+    def _keyed(self, rows: Iterator[KeyedRow]) -> Iterator[KeyedRow]:
         """The rows that have a key, each followed by one for every other picture that it names."""
-        columns = self.columns
-        first_wanted = 1 + len(self.others)
-        no_cells: list[str | None] = [None] * len(columns.wanted)
-        for number, (cells, problem) in enumerate(rows):
-            if not cells[0]:
+        wanted = self.columns.wanted
+        others = slice(1 + len(wanted), -2)
+        for number, row in enumerate(rows):
+            if not row[0]:
                 continue
-            yield KeyedRow(cells[0], cells[first_wanted:], problem)
-            for at, column in enumerate(self.others, 1):
-                named = stored_value(cells[at])
-                for path in filter(None, named if isinstance(named, list) else [named]):
-                    yield KeyedRow(path, no_cells, None, role=column)
             if number < CELLS_JUDGED:
-                for name, cell in zip(columns.wanted, cells[first_wanted:], strict=True):
-                    columns.votes[name].add(stored_value(cell))
+                for name, cell in zip(wanted, row[1:], strict=False):
+                    self.columns.votes[name].add(stored_value(cell))
+            if not self.others:
+                yield row
+                continue
+            cells = row[others]
+            del row[others]
+            yield row
+            for column, named in zip(self.others, map(stored_value, cells), strict=True):
+                for path in filter(None, named if isinstance(named, list) else [named]):
+                    yield [path, *[None] * len(wanted), None, column]
 
     def _no_key(self, table: Table, names: list[str]) -> NoKeyColumn:
         listed = f"Its columns are {first_few(names, 12)}." if names else "It is empty."
@@ -226,13 +224,12 @@ class KeyedRows:
         )
 
 
-def _from_cells(rows: Iterator[Row], positions: list[int | None]) -> Iterator[_Cells]:
+def _from_cells(rows: Iterator[Row], positions: list[int | None]) -> Iterator[KeyedRow]:
     """The rows of a table such as CSV, whose cells go by their place in the header."""
     for _, cells, problem in rows:
-        yield (
-            [None if at is None else cells[at].strip() for at in positions],
-            problem and f"its table row has {problem}",
-        )
+        row = [None if at is None else cells[at].strip() for at in positions]
+        row += (problem and f"its table row has {problem}", None)
+        yield row
 
 
 def _cell_text(value: Any) -> str | None:

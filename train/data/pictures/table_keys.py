@@ -17,6 +17,7 @@ DEEPEST_TAIL = 8
 NOT_A_PHOTO = re.compile(r"mask|condition|control|depth|canny", re.IGNORECASE)
 """In the name of a folder or a column: its pictures guide training in other tools, and are not trained on."""
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z][A-Za-z0-9+]*:/")
+_LEADS_UP = re.compile(r"^/*(\.\./)*")
 _SAME_FORMAT = {"jpeg": "jpg", "tiff": "tif"}
 
 
@@ -63,9 +64,7 @@ def parse_name(path: str) -> Name:
     if "/" in path or "\\" in path:
         path = path.replace("\\", "/")
         is_absolute = bool(_ABSOLUTE.match(path))
-        path = posixpath.normpath(path).lstrip("/")
-        while path.startswith("../"):
-            path = path.removeprefix("../")
+        path = _LEADS_UP.sub("", posixpath.normpath(path))
     plain = path.lower() if path.isascii() else unicodedata.normalize("NFC", path).casefold()
     stem, _, extension = plain.rpartition(".")
     if not stem or extension not in EXTENSIONS:
@@ -81,7 +80,7 @@ def path_in_source(folder: str, key: str) -> str:
 
 def path_number(parts: tuple[str, ...]) -> int:
     """The number by which a path is looked up. Two paths may share one, so what is found must still be compared."""
-    return xxhash.xxh3_64_intdigest("/".join(parts[-DEEPEST_TAIL:]).encode(errors="replace"))
+    return xxhash.xxh3_64_intdigest("/".join(parts[-DEEPEST_TAIL:]).encode("utf-8", "replace"))
 
 
 def tail_numbers(parts: tuple[str, ...]) -> list[int]:

@@ -10,7 +10,7 @@ from spotfit.inputs.limits import MAX_CAPTION_BYTES
 from train.data.pictures.table_columns import item_texts
 
 CELLS_JUDGED = 2000
-KEEP_SEPARATOR = re.compile(r"[ ,]*\|\|\|[ ,]*")
+KEEP_SEPARATOR = "|||"
 """kohya's mark between the tags that stay and those that are shuffled."""
 SIGNS = {"comma": ",", "semicolon": ";", "bar": "|"}
 _SMALL_WORDS = re.compile(r"(?<!\S)(an?|the|of|with|in|on|at|by|is|are|and)\s", re.IGNORECASE)
@@ -41,7 +41,7 @@ class SeparatorVotes:
         if self.cells >= CELLS_JUDGED or not cell or not isinstance(cell, str) or as_list(cell) is not None:
             return
         self.cells += 1
-        text = cell[:MAX_CAPTION_BYTES].replace("|||", " ").strip()
+        text = cell[:MAX_CAPTION_BYTES].replace(KEEP_SEPARATOR, " ").strip()
         if sign := next((name for name, pattern in _SHOWS.items() if pattern.search(text)), None):
             self.votes[sign] += 1
         elif is_prose(text):
