@@ -8,6 +8,7 @@ from spotfit.console import counted
 from spotfit.errors import first_few
 from spotfit.inputs.leftovers import UNUSED_TABLE
 from spotfit.inputs.remarks import Remark, Remarks
+from spotfit.inputs.text_encodings import STATED_ENCODING_USED
 from spotfit.recipe.schema import Data, Tags
 from train.data.formats.fields import folded
 from train.data.formats.picture_columns import IMAGE_CHOSEN
@@ -111,6 +112,8 @@ def idle_settings(remarks: Remarks, data: Data) -> Iterator[str]:
         yield "data.key has no effect, since no table is read. Name one in data.metadata."
     if data.image and not remarks.count(IMAGE_CHOSEN):
         yield "data.image has no effect, since no source has columns or members to choose from."
+    if data.encoding and not remarks.count(STATED_ENCODING_USED):
+        yield "data.encoding has no effect, since all captions and tables are Unicode."
     yield from _idle_tag_settings(remarks, data.tags)
 
 

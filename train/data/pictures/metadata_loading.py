@@ -120,8 +120,8 @@ class TableLoader:
         self._append("rows", [file, _numbers(numbers), *(pa.array(each, pa.string()) for each in texts)])
         tails: list[int] = []
         leads_to: list[int] = []
-        for name, number in zip(names, numbers, strict=True):
-            if len(name.parts) > 1:
+        for name, number, role in zip(names, numbers, roles, strict=True):
+            if len(name.parts) > 1 and not role:
                 tails += (ends := tail_numbers(name.parts))
                 leads_to += [number] * len(ends)
                 self._note_folders(name.parts[:-1])

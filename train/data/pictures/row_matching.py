@@ -82,7 +82,7 @@ class RowMatcher:
     def matches(self, records: Sequence[Record]) -> list[Match | None]:
         """Each record's rows, or None. They are all looked up in one query."""
         names = [self._names_of(record) if record.header or record.file_name else [] for record in records]
-        tails = [[number for name in each for number in self._tails_of(name.parts)] for each in names]
+        tails = [[number for name in each for number in tail_numbers(name.parts)] for each in names]
         asked = [number for each in tails for number in each]
         if self.as_first_read:
             asked += [path_number(parse_name(key).parts) for record in records for key in _literal_keys(record)]
@@ -93,9 +93,6 @@ class RowMatcher:
             return self._as_first_matched(records, rows, fits)
         return list(map(self._best_match, records, fits))
 
-    def _tails_of(self, parts: tuple[str, ...]) -> list[int]:
-        return tail_numbers(parts if self.table.folders else parts[-1:])
-
     def _names_of(self, record: Record) -> list[PictureName]:
         """The picture's names: its key with its extension, and its key alone if that reads otherwise."""
         extension = posixpath.splitext(_ARCHIVE_ENDING.sub("", record.file_name, count=1))[1]
@@ -103,7 +100,7 @@ class RowMatcher:
         if "." in record.key or not names[0].extension:
             alone = parse_name(record.key)
             names += [alone] if alone.parts != names[0].parts else []
-        path = parse_name(record.path).parts if self.table.folders else ()
+        path = parse_name(record.path).parts
         inner = next((name.parts for name in names if path[-len(name.parts) :] == name.parts), path)
         outer = path[: len(path) - len(inner)] or self.shard_parts
         return [PictureName(name, outer) for name in names]
@@ -119,7 +116,7 @@ class RowMatcher:
         for key in keys.values():
             *ends, whole = tail_numbers(key.name.parts)
             by_tail[whole].append(key)
-            for end in ends:
+            for end in () if key.rows[0].role else ends:
                 if whole in longer[end] or len(longer[end]) < 2:
                     longer[end].add(whole)
                     by_tail[end].append(key)

@@ -62,6 +62,21 @@ def test_what_a_caption_file_overrides_or_is_overridden_by_is_named(overrides, c
     assert len(found.warnings) == 1
 
 
+def test_kohyas_metadata_gives_each_caption_with_its_tags():
+    write(["a.png", "b.png"])
+    entries = {"a": {"caption": "a wall", "tags": "red_brick, sky"}, "C:/old/photos/b.png": {"tags": "sea"}}
+    data.files(".", {"meta.json": json.dumps(entries)})
+    found = indexed("data.metadata=meta.json")
+    assert (found.captions, found.warnings) == ({"a": "a wall, red brick, sky", "b": "sea"}, [])
+
+
+def test_a_member_serves_templates_and_is_named_if_unused():
+    data.tar("photos/a.tar", {"a.png": PICTURE, "a.cls": "7", "a.note": "a wall"})
+    found = indexed("data.caption=class {cls}")
+    assert found.captions == {"a": "class 7"}
+    assert found.said("are not used: note.")
+
+
 def test_the_origins_of_captions_are_counted():
     write(["a.png", "b.png", "2_wall/c.png", "d.png"], {"a.txt": "one\ntwo", "b.json": '{"prompt": "a sky"}'})
     found = indexed("data.trigger=t")
@@ -95,6 +110,7 @@ def test_the_fields_of_img2datasets_shards_take_one_line():
         ("data.source=[{path: photos, caption: a photo}]", "caption, a photo, has no effect"),
         ("data.key=name", "data.key has no effect"),
         ("data.image=target", "data.image has no effect"),
+        ("data.encoding=gbk", "data.encoding has no effect"),
         ("data.tags.shuffle=true", None),
         ("data.tags.columns=[txt]", None),
     ],

@@ -61,6 +61,16 @@ def test_a_row_goes_to_the_picture_that_it_fits_best(pictures, keys, wanted):
     assert [each.split()[2] for each in found.said("no sample matches")] == ([str(unmatched)] if unmatched else [])
 
 
+def test_the_paths_in_other_columns_do_not_hide_a_key():
+    data.tar("photos/0.tar", {f"{name}.png": PICTURE for name in "abcdef"})
+    folders = {"image": "images", "mask": "m", "depth": "d", "control": "c"}
+    rows = (
+        {column: f"{folder}/{name}.png" for column, folder in folders.items()} | {"text": name} for name in "abcdef"
+    )
+    data.files(".", {"t.jsonl": jsonl(*rows)})
+    assert indexed("data.metadata=t.jsonl").captions == {name: name for name in "abcdef"}
+
+
 def test_a_row_of_another_split_is_not_taken():
     write(["a.png"], root="train")
     assert joined(["/data/val/a.png"], "data.source=train").captions == {"a": NO_ROW}

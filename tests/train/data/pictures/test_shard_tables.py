@@ -61,6 +61,14 @@ def test_pictures_that_another_column_names_are_not_photos():
     assert found.said("the column edges_file_name names are not photos (1 picture: y/a)")
 
 
+def test_controlnets_table_names_the_photos_in_target():
+    row = {"source": "source/0.png", "target": "target/0.png", "prompt": "a wall"}
+    write(["source/0.png", "target/0.png"], {"prompt.json": jsonl(row)})
+    found = indexed("data.metadata=photos/prompt.json")
+    assert [caption for caption in found.captions.values() if "not a photo" not in caption] == ["a wall"]
+    assert found.captions["target/0"] == "a wall"
+
+
 def test_a_table_that_names_no_pictures_is_named():
     write(["a.png"], {"metadata.csv": "camera,lens\nX100,23\n"})
     found = indexed("data.trigger=t")
@@ -73,7 +81,7 @@ def test_what_is_said_of_a_table_is_said_once_for_all_shards(monkeypatch):
     write(["a.png", "b.png"], {"metadata.csv": "file_name,text\na.png,un café\nb.png,un thé\n".encode("cp1252")})
     assert indexed().said("which is a guess (1 file")
     found = indexed("data.encoding=cp1252")
-    assert (found.captions, found.said("guess")) == ({"a": "un café", "b": "un thé"}, [])
+    assert (found.captions, found.said("guess") + found.said("no effect")) == ({"a": "un café", "b": "un thé"}, [])
 
 
 @pytest.mark.parametrize("named", [[], ["data.metadata=photos/metadata.csv"]])
