@@ -1,6 +1,7 @@
 """What is said of one shard's captions: where each comes from, and what was guessed or overridden."""
 
 import json
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -40,6 +41,13 @@ BLOCKED_WORD_INSIDE = Remark(
 _TEMPLATE_OVER_FILES = Remark(
     "Caption files are not used, since data.caption does not name them", "picture", "To use them, put {txt} in it."
 )
+_EMPTY_FILES = Remark("Some caption files are empty", "file")
+_ODD_FILES = Remark(
+    "Caption files that hold rich text, JSON, XML or only numbers are trained as they are",
+    "file",
+    "Save captions as plain text, and move labels away.",
+)
+_NO_PROSE = re.compile(r'\{\\rtf|\[?\s*\{\s*"|<\?xml|\d+( +[\d.e-]+){4}')
 SEVERAL_LINES, ALTERNATIVES, KEY_USED, HAS_COLUMNS, FOLDERS, WITHOUT_ROW = (
     Remark(name, topic="count")
     for name in ("several lines", "alternatives", "data.key", "has columns", "folders", "without a row")
@@ -159,8 +167,13 @@ class ShardAccount:
             self.remarks.add(ALTERNATIVES)
         if origin is SOURCE_CAPTION:
             self.remarks.add(tally("source's caption", self.source.caption or ""))
-        if not (record.caption and record.caption.strip()):
+        if record.caption is None:
             return
+        if not (text := record.caption.strip()):
+            self.remarks.add(_EMPTY_FILES, record.key)
+            return
+        if origin == CAPTION_FILES and _NO_PROSE.match(text):
+            self.remarks.add(_ODD_FILES, record.key)
         if self.rules.template:
             if not any(_is_caption_file(field, fields) for field in self.rules.template_fields):
                 self.remarks.add(_TEMPLATE_OVER_FILES, record.key)

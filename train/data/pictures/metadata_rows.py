@@ -17,6 +17,7 @@ from train.data.formats.fields import MISSING, as_text, find_field, folded
 from train.data.formats.table_format import ReadOptions, Row, Table
 from train.data.pictures import table_columns
 from train.data.pictures.table_columns import DEFAULT_KEY, ENTRY_NAME, ROWS_JUDGED, USUAL_KEYS, Samples
+from train.data.pictures.table_keys import parse_name
 from train.data.pictures.tag_lists import CELLS_JUDGED, SeparatorVotes
 
 MOST_COLUMNS_LISTED = 1000
@@ -144,6 +145,11 @@ class KeyedRows:
             return ENTRY_NAME
         if has_key and not self.is_found:
             return key
+        if table.gives_cells and (picture := next((name for name in samples if parse_name(name).extension), None)):
+            raise NoKeyColumn(
+                f"{table.file.name} has no header: its first row names the picture {picture}.\n"
+                "Add a first row that names its columns, such as file_name and caption."
+            )
         obvious = table_columns.obvious_key(samples)
         if not obvious and not has_key and self.is_found:
             raise self._no_key(table, list(samples))

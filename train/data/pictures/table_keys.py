@@ -18,6 +18,7 @@ NOT_A_PHOTO = re.compile(r"mask|condition|control|depth|canny", re.IGNORECASE)
 """In the name of a folder or a column: its pictures guide training in other tools, and are not trained on."""
 _ABSOLUTE = re.compile(r"[/~]|[A-Za-z][A-Za-z0-9+]*:/")
 _LEADS_UP = re.compile(r"^/*(\.\./)*")
+_CAPTION_NUMBER = re.compile(r"(?<=\.jpg)#\d+$")  # as in Flickr8k's `a.jpg#0`
 _SAME_FORMAT = {"jpeg": "jpg", "tiff": "tif"}
 
 
@@ -60,6 +61,8 @@ class Fit(NamedTuple):
 def parse_name(path: str) -> Name:
     if path.startswith("file:/"):
         path = unquote(path.removeprefix("file:"))
+    if "#" in path:
+        path = _CAPTION_NUMBER.sub("", path)
     is_absolute = False
     if "/" in path or "\\" in path:
         path = path.replace("\\", "/")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from spotfit.errors import SpotfitError
 from tests.support import data
 from tests.support.indexed_pictures import PICTURE, indexed, write
 
@@ -75,6 +76,20 @@ def test_a_member_serves_templates_and_is_named_if_unused():
     found = indexed("data.caption=class {cls}")
     assert found.captions == {"a": "class 7"}
     assert found.said("are not used: note.")
+
+
+def test_caption_files_that_hold_no_caption_are_named():
+    texts = {"a": r"{\rtf1 red}", "b": "0 0.5 0.5 0.2 0.3", "c": '{"caption": "red"}', "d": "\n", "e": "{red}, 1 wall"}
+    write([f"{key}.png" for key in texts], {f"{key}.txt": text for key, text in texts.items()})
+    found = indexed("data.trigger=t")
+    assert found.said("trained as they are (3 files: a, b, c)") and found.said("are empty (1 file: d)")
+
+
+def test_a_table_with_no_header_is_told_to_get_one():
+    rows = "a.jpg#0\ta wall\na.jpg#1\tbricks\n"
+    with pytest.raises(SpotfitError, match="has no header"):
+        with_table(rows)
+    assert with_table(f"id\ttext\n{rows}").captions == {"a": "t, a wall|t, bricks"}
 
 
 def test_the_origins_of_captions_are_counted():
