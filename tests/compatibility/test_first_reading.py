@@ -12,9 +12,13 @@ import pytest
 from spotfit.errors import SpotfitError
 from spotfit.recipe import load_recipe
 from spotfit.recipe.schema import Source
+from spotfit.remote.shipment import Shipment
+from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.specs.data_specs import TextFiles
+from spotfit.targets.rental_orders import check_runs
 from tests.support import data, runs
+from tests.support.toy_backend import Toy
 from train.launch.run import launch
 
 # What that release trained on in steps 4 to 6 of an unbroken run.
@@ -37,6 +41,19 @@ def test_it_resumes_on_its_own_samples_and_says_what_has_changed(caplog):
     (said,) = (message for message in caplog.messages if "earlier release" in message)
     for change in ("a-masklabel.png", "last_e000001_00.png", "repeats", "metadata.jsonl", "x/d.png", "[trigger]"):
         assert change in said
+
+
+def test_on_a_rented_machine_it_keeps_its_uploads_and_is_told_before_the_rent(monkeypatch, caplog):
+    monkeypatch.setattr("spotfit.targets.rental_checks.glance_at", lambda *_: None)  # as without the trainer
+    backend, recipe = Toy(os.path.abspath("account")), load_recipe(None, ["train.steps=6"])
+    bucket = backend.storage.address
+    first = Shipment(recipe, bucket, backend.storage.scratch, as_first_read=True).recipe
+    stored = RunFolder(str(shutil.copytree("runs/folders", f"{bucket}/runs/folders")))
+    stored.write_recipe(first.model_copy(update={"train": load_recipe(None, []).train}), stored.read_recipe()[1])
+
+    (order,) = check_runs(backend, [recipe]).orders
+    assert order.shipment.recipe.data == first.data
+    assert "a new run leaves out (2 files" in caplog.text
 
 
 def test_other_data_is_still_refused():
