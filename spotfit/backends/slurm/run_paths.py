@@ -54,7 +54,8 @@ def _output_on_nodes(recipe: Recipe, shipped_to: str | None, is_a4: bool) -> str
 
 
 def _recipe_on_nodes(recipe: Recipe, shipment: Shipment | None, output: str, is_a4: bool) -> Recipe:
-    settings = (shipment.recipe if shipment else recipe).model_dump() | {"output": output}
+    settings = (shipment.recipe if shipment else recipe).model_dump()
+    settings["output"] = output
     settings["compute"] |= {"scratch": None, "gpu": "none" if recipe.compute.wants_cpu else "any"}
     if is_a4:
         settings["compute"]["serving"] = recipe.compute.serving or f"{a4_layout.SERVING}/spotfit/models"
