@@ -10,6 +10,7 @@ import torch
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.inputs.remarks import Remarks
 from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
@@ -88,7 +89,7 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
         held_out=not session.validation,
     )
     loader = Loader(dataset, stepper.task.sample_reader(dataset.data), ranks.rank, ranks.count)
-    samples, seen, failed = [], 0, Tally()
+    samples, seen, failed, remarks = [], 0, Tally(), Remarks()
 
     def count_skips(window: Window) -> None:
         if dataset.held_out or not ranks.is_first:  # training reports on its own shards
@@ -96,6 +97,7 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
         for shard in window.first_visits:
             for warning in shard.notes.warnings:
                 log.warning("%s", warning)
+            remarks.update(shard.notes.remarks)
             list(failed.add_shard(shard))
 
     try:
@@ -113,6 +115,8 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
             str(error).replace("data.source", "data.holdout" if dataset.held_out else "data.validation")
         ) from None
     finally:
+        for sentence in remarks.sentences():
+            log.warning("data.validation: %s", sentence)
         for line, reason in zip(failed.lines(), failed.by_reason, strict=True):
             if reason in failed.bad:
                 log.warning("Not scoring %s.", line)
