@@ -30,7 +30,8 @@ def rows_under(header: list[str], rows: Iterable[tuple[int, list[str]]], file: T
     width = len(header)
     unnamed = [at for at, name in enumerate(header) if not name.strip()]
     for number, cells in rows:
-        if not "".join(cells).strip() or cells == header:
+        has_text = cells and (cells[0].strip() or "".join(cells).strip())
+        if not has_text or cells == header:
             continue
         problem = None
         if len(cells) != width:

@@ -25,7 +25,7 @@ from train.data.pictures.metadata_loading import About, TableLoader
 from train.data.pictures.metadata_rows import TableRequest, stored_value
 
 # Part of a database's folder name: raise it when the same tables would give another database.
-DATABASE_VERSION = 2
+DATABASE_VERSION = 3
 DUCKDB_SETTINGS: dict[str, Any] = {
     "memory_limit": "384MB",
     "threads": 1,
@@ -41,7 +41,9 @@ _LOOK_UP = """
     SELECT rowid, * EXCLUDE (file, spelling) FROM rows SEMI JOIN numbers USING (number) ORDER BY rowid
 """
 _UNMATCHED = """
-    FROM rows ANTI JOIN (SELECT spelling FROM rows WHERE rowid IN (SELECT row FROM matched)) USING (spelling)
+    FROM rows
+    ANTI JOIN (SELECT coalesce(spelling, key) AS used FROM rows WHERE rowid IN (SELECT row FROM matched))
+    ON coalesce(spelling, key) = used
     WHERE role IS NULL
 """
 
@@ -109,7 +111,7 @@ class Metadata:
                 loader = TableLoader(database, self.request, self.is_found)
                 for table in self.tables:
                     loader.load(table, self._local_path(table.file))
-                about = loader.about()
+                about = loader.finish()
         except SpotfitError:
             self._remove_database()
             raise

@@ -1,7 +1,7 @@
 """Fills a DuckDB database with the rows of one or more tables, in bounded memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import Table
 from train.data.formats.table_reader import read_table
 from train.data.pictures.metadata_rows import Columns, KeyedRow, KeyedRows, NoKeyColumn, TableRequest
-from train.data.pictures.table_keys import parse_name, path_in_source, path_number, tail_numbers
+from train.data.pictures.table_keys import path_in_source, split_name, stem_number, tail_numbers
 
-BATCH_ROWS = 20_000
+BATCH_ROWS = 50_000
 BATCH_CHARACTERS = 16 << 20
 MOST_FOLDERS = 10_000
 DEEPEST_FOLDER = 50
@@ -50,11 +50,26 @@ class About:
     remarks: list[Any]
 
 
+@dataclass
+class _Batch:
+    """Rows that wait to be inserted, from any number of files. A list for each row would slow the garbage collector."""
+
+    cells: list[str | None] = field(default_factory=list)
+    """The `KeyedRow`s, end to end."""
+    characters: int = 0
+    spellings: list[str | None] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    files: list[int] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+    tails: list[int] = field(default_factory=list)
+    leads_to: list[int] = field(default_factory=list)
+
+
 class TableLoader:
     """Makes two tables in the database.
 
     `rows` has each row under the `path_number` of its key. `tails` leads from the end of a key with folders to that
-    number, so that a picture finds the keys that are longer than its own path.
+    number, so that a picture finds the keys that are longer than its own path. A `spelling` is null if it is the key.
     """
 
     def __init__(self, database: Any, request: TableRequest, is_found: bool) -> None:
@@ -67,19 +82,14 @@ class TableLoader:
         self.cell_separators: set[str | None] = set()
         self.loaded = 0
         """How many files have been loaded whole."""
+        self.batch = _Batch()
         database.execute("CREATE TABLE tails (tail UBIGINT, number UBIGINT)")
         self._create_rows()
 
     def _create_rows(self) -> None:
         # Columns go by number, so that no name of the user's ever reaches SQL.
-        texts = [
-            "spelling",
-            "key",
-            "folder",
-            "role",
-            "problem",
-            *(f"c{number}" for number in range(len(self.columns.wanted))),
-        ]
+        cells = [f"c{number}" for number in range(len(self.columns.wanted))]
+        texts = ["spelling", "key", "folder", "role", "problem", *cells]
         columns = ", ".join(f"{name} VARCHAR" for name in texts)
         self.database.execute(f"CREATE OR REPLACE TABLE rows (file INTEGER, number UBIGINT, {columns})")
 
@@ -91,14 +101,14 @@ class TableLoader:
 
         def insert_all(opened: Table) -> None:
             nonlocal readings
+            if readings:  # a file may be read twice
+                self._insert_batch()
+                self.database.execute("DELETE FROM rows WHERE file = ?", [self.loaded])
+            readings += 1
             rows = reader.start(opened)
             if not self.loaded:
                 self._create_rows()
-            elif readings:  # a file may be read twice
-                self.database.execute("DELETE FROM rows WHERE file = ?", [self.loaded])
-            readings += 1
-            for batch in _batches(rows):
-                self._insert(batch, table.folder)
+            self._add(rows, table.folder)
             self.cell_separators.add(opened.separator)
 
         try:
@@ -111,32 +121,55 @@ class TableLoader:
         self.loaded += 1
         self.remarks.update(file.remarks)
 
-    def _insert(self, rows: list[KeyedRow], folder: str) -> None:
-        keys, *cells, problems, roles = zip(*rows, strict=True)
-        names = [parse_name(path_in_source(folder, key) if folder else key) for key in keys]
-        numbers = [path_number(name.parts) for name in names]
-        texts = [[name.spelling for name in names], keys, [folder] * len(rows), roles, problems, *cells]
-        file = pa.repeat(self.loaded, len(rows))
-        self._append("rows", [file, _numbers(numbers), *(pa.array(each, pa.string()) for each in texts)])
-        tails: list[int] = []
-        leads_to: list[int] = []
-        for name, number, role in zip(names, numbers, roles, strict=True):
-            if len(name.parts) > 1 and not role:
-                tails += (ends := tail_numbers(name.parts))
-                leads_to += [number] * len(ends)
-                self._note_folders(name.parts[:-1])
-        self._append("tails", [_numbers(tails), _numbers(leads_to)])
+    def _add(self, rows: Iterator[KeyedRow], folder: str) -> None:
+        """Adds the rows in batches that are small enough to hold, however long their cells are."""
+        for row in rows:
+            batch, key = self.batch, row[0]
+            spelling, stem, _, _ = split_name(path_in_source(folder, key) if folder else key)
+            batch.numbers.append(self._add_path(stem, role=row[-1]) if "/" in stem else stem_number(stem))
+            batch.spellings.append(None if spelling == key else spelling)
+            batch.files.append(self.loaded)
+            batch.folders.append(folder)
+            batch.cells += row
+            for cell in row:
+                if cell:
+                    batch.characters += len(cell)
+            if len(batch.numbers) == BATCH_ROWS or batch.characters > BATCH_CHARACTERS:
+                self._insert_batch()
 
-    def _note_folders(self, parts: tuple[str, ...]) -> None:
-        if len(self.folders) < MOST_FOLDERS and "/".join(parts) not in self.folders:
-            self.folders.update("/".join(parts[:depth]) for depth in range(1, min(len(parts), DEEPEST_FOLDER) + 1))
+    def _add_path(self, stem: str, role: str | None) -> int:
+        """Notes the tails and the folders of a key with folders, and returns its number."""
+        parts = stem.split("/")
+        tails = tail_numbers(parts)
+        if not role:
+            self.batch.tails += tails
+            self.batch.leads_to += [tails[-1]] * len(tails)
+            if len(self.folders) < MOST_FOLDERS and stem.rpartition("/")[0] not in self.folders:
+                deepest = min(len(parts) - 1, DEEPEST_FOLDER)
+                self.folders.update("/".join(parts[:depth]) for depth in range(1, deepest + 1))
+        return tails[-1]
+
+    def _insert_batch(self) -> None:
+        batch, self.batch = self.batch, _Batch()
+        if batch.numbers:
+            width = len(batch.cells) // len(batch.numbers)
+            keys, *cells, problems, roles = (batch.cells[at::width] for at in range(width))
+            texts = [
+                pa.array(each, pa.string()) for each in (batch.spellings, keys, batch.folders, roles, problems, *cells)
+            ]
+            self._append("rows", [pa.array(batch.files, pa.int32()), _numbers(batch.numbers), *texts])
+        if batch.tails:
+            self._append("tails", [_numbers(batch.tails), _numbers(batch.leads_to)])
 
     def _append(self, table: str, columns: list[pa.Array]) -> None:
         self.database.from_arrow(pa.table(columns, [f"c{at}" for at in range(len(columns))])).insert_into(table)
 
-    def about(self) -> About:
+    def finish(self) -> About:
+        """Inserts the last rows, and describes the tables."""
+        self._insert_batch()
         columns, run = self.columns, self.database.execute
-        rows, keys = run("SELECT count(*), count(DISTINCT hash(spelling)) FROM rows WHERE role IS NULL").fetchall()[0]
+        counts = "SELECT count(*), count(DISTINCT hash(coalesce(spelling, key))) FROM rows WHERE role IS NULL"
+        rows, keys = run(counts).fetchall()[0]
         return About(
             rows=rows,
             keys=keys,
@@ -157,8 +190,8 @@ class TableLoader:
     def _decimal_mark(self) -> str | None:
         """The mark that the table's numbers show, else the one that its format implies. None if it is in doubt."""
         marks = set()
-        for field in self.request.numeric:
-            query = f"FROM rows WHERE regexp_full_match(c{self.columns.wanted.index(field)}, ?) LIMIT 1"
+        for name in self.request.numeric:
+            query = f"FROM rows WHERE regexp_full_match(c{self.columns.wanted.index(name)}, ?) LIMIT 1"
             for mark, pattern in ((",", _SHOWS_DECIMAL_COMMA), (".", _SHOWS_DECIMAL_POINT)):
                 if self.database.execute(query, [pattern]).fetchall():
                     marks.add(mark)
@@ -169,20 +202,3 @@ class TableLoader:
 
 def _numbers(values: list[int]) -> pa.Array:
     return pa.array(values, pa.uint64())
-
-
-def _batches(keyed: Iterator[KeyedRow]) -> Iterator[list[KeyedRow]]:
-    """The rows in lists that are small enough to hold, however long their cells are."""
-    rows: list[KeyedRow] = []
-    characters = 0
-    for row in keyed:
-        rows.append(row)
-        for cell in row:
-            if cell:
-                characters += len(cell)
-        if len(rows) == BATCH_ROWS or characters > BATCH_CHARACTERS:
-            yield rows
-            rows = []
-            characters = 0
-    if rows:
-        yield rows

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -59,6 +59,12 @@ class Fit(NamedTuple):
 
 
 def parse_name(path: str) -> Name:
+    spelling, stem, extension, is_absolute = split_name(path)
+    return Name(spelling, tuple(stem.split("/")), _SAME_FORMAT.get(extension, extension), is_absolute)
+
+
+def split_name(path: str) -> tuple[str, str, str, bool]:
+    """What a `Name` is made of, with its parts still joined. It takes half the time, for a table's many keys."""
     if path.startswith("file:/"):
         path = unquote(path.removeprefix("file:"))
     if "#" in path:
@@ -72,7 +78,7 @@ def parse_name(path: str) -> Name:
     stem, _, extension = plain.rpartition(".")
     if not stem or extension not in EXTENSIONS:
         stem, extension = plain, ""
-    return Name(path, tuple(stem.split("/")), _SAME_FORMAT.get(extension, extension), is_absolute)
+    return path, stem, extension, is_absolute
 
 
 def path_in_source(folder: str, key: str) -> str:
@@ -81,14 +87,19 @@ def path_in_source(folder: str, key: str) -> str:
     return f"{folder}/{key}" if is_relative else key
 
 
-def path_number(parts: tuple[str, ...]) -> int:
+def stem_number(stem: str) -> int:
     """The number by which a path is looked up. Two paths may share one, so what is found must still be compared."""
-    return xxhash.xxh3_64_intdigest("/".join(parts[-DEEPEST_TAIL:]).encode("utf-8", "replace"))
+    return xxhash.xxh3_64_intdigest(stem.encode("utf-8", "replace"))
 
 
-def tail_numbers(parts: tuple[str, ...]) -> list[int]:
-    """The numbers of `c`, `b/c` and `a/b/c`, for the path `a/b/c`."""
-    return [path_number(parts[-length:]) for length in range(1, min(len(parts), DEEPEST_TAIL) + 1)]
+def path_number(parts: tuple[str, ...]) -> int:
+    """The `stem_number` of a path's last parts."""
+    return stem_number("/".join(parts[-DEEPEST_TAIL:]))
+
+
+def tail_numbers(parts: Sequence[str]) -> list[int]:
+    """The numbers of `c`, `b/c` and `a/b/c`, for the path `a/b/c`. The last is its `path_number`."""
+    return [stem_number("/".join(parts[-length:])) for length in range(1, min(len(parts), DEEPEST_TAIL) + 1)]
 
 
 def fit_of(key: Name, picture: PictureName, table_folders: Container[str]) -> Fit | None:
