@@ -1,6 +1,7 @@
 """Progress lines and messages stay apart, on a terminal and through a pipe."""
 
 import contextlib
+import importlib
 import os
 import pty
 import re
@@ -123,7 +124,9 @@ def test_another_programs_unfinished_line_is_ended_only_for_someone_else(start):
     assert stderr.lines() == ["2/3", "Warning: Full.", "3/3", "Killed."]
 
 
-def test_the_hubs_stacked_bars_become_one_line(start):
+def test_the_hubs_stacked_bars_become_one_line(start, monkeypatch):
+    hubs_bars = importlib.import_module("huggingface_hub.utils.tqdm")
+    monkeypatch.setattr(hubs_bars, "progress_bar_states", {})  # an earlier test's worker may have turned them off
     stderr = start()
     with _bars_as_live_line("owner/name") as bar:
         received, written, files = bar(total=9000, unit="B"), bar(total=4000, unit="B"), bar(total=3)

@@ -6,7 +6,6 @@ from spotfit.backends.slurm import a4_layout
 from spotfit.backends.slurm.login_node import LoginNode
 from spotfit.recipe.schema import Recipe
 from spotfit.remote.shipment import Shipment, remote_output
-from spotfit.runfolder.folder import RunFolder
 from spotfit.storage.locations import scheme_of
 from spotfit.storage.raw_names import require_utf8
 
@@ -27,13 +26,12 @@ class RunPaths:
     """The run folder, as this machine reaches it. It is empty in a dry run."""
 
 
-def find_paths(recipe: Recipe, login: LoginNode, is_dry_run: bool) -> RunPaths:
+def find_paths(recipe: Recipe, login: LoginNode, is_dry_run: bool, as_first_read: bool = False) -> RunPaths:
     """A dry run asks the cluster nothing, and takes it for an A4 High one if the recipe describes such a cluster."""
     is_a4 = bool(recipe.cluster.zone if is_dry_run else login.bucket)
     folder = "/home/USER/spotfit" if is_dry_run and login.host and not recipe.slurm.folder else login.folder
     output = _output_on_nodes(recipe, folder if login.host else None, is_a4)
     location = "" if is_dry_run else _from_here(f"{output.rstrip('/')}/{recipe.name}", login)
-    as_first_read = bool(location) and RunFolder(location).is_as_first_read()
     shipment = None
     if is_a4:
         root, scratch = f"{a4_layout.TRAINING_DATA}/spotfit", f"{a4_layout.SHARED}/spotfit"

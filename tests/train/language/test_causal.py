@@ -121,8 +121,8 @@ def test_loss_falls_on_replies_and_their_end_token_in_any_template(template, tra
     encoder = ReplyEncoder(tiny_decoder(), Data(source=[], chat_template=template))
     monkeypatch.setattr(type(encoder.tokenizer), "is_fast", is_fast)
     assert encoder.tokenizer.pad_token == encoder.tokenizer.eos_token
-    ids, targets, _ = encoder(chat("Say Four.", "Four.", "Yes.", "Yes."))
-    assert encoder.tokenizer.decode(ids[targets]) == trained
+    tokens = encoder(chat("Say Four.", "Four.", "Yes.", "Yes."))
+    assert encoder.tokenizer.decode(tokens.ids[tokens.targets]) == trained
 
 
 def test_a_base_model_gets_a_template_which_its_export_keeps():

@@ -9,8 +9,11 @@ import pytest
 
 from spotfit.commands.found_run import FoundRun
 from spotfit.errors import SpotfitError
+from spotfit.inputs.shards import Listing, Shard
 from spotfit.runfolder.export import export_snapshot
 from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.records import FIRST_READING
+from spotfit.storage.files import local_file
 from spotfit.storage.store import Folder
 from spotfit.targets.rental_checks import has_finished
 from tests.support import damage, runs, texts
@@ -288,7 +291,11 @@ def test_a_run_that_began_with_every_split_of_an_oddly_named_folder_resumes_with
     texts.jsonl(texts.chats(5), "Cats [v2]/test.jsonl")
     source = "data.source='Cats [v2]'"
     with monkeypatch.context() as first_release:
-        first_release.setattr("spotfit.inputs.text_files._split_of", lambda files, *_: files)
+        every_split = Listing(
+            [Shard(local_file(str(path.absolute())), 0) for path in sorted(Path("Cats [v2]").iterdir())]
+        )
+        first_release.setattr("spotfit.specs.data_specs.list_texts", lambda *_: every_split)
+        first_release.setattr("train.launch.frozen_data.READING", FIRST_READING)
         evicted(3, source)
         unbroken = train(9, source, "name=unbroken")
     runs.assert_same_run(train(9, source), unbroken)
