@@ -65,7 +65,7 @@ def _masks(pictures: Sequence[str], files: Sequence[str]) -> set[str]:
         stem = _stem(picture)
         name = posixpath.basename(stem)
         if stem in targets:
-            masks.add(picture)
+            suspects[picture] = [name]
         elif not _ANY_KIND.search(stem):  # which is far quicker than the patterns
             photo_names.add(name)
         elif _ALWAYS_A_MASK.search(name):

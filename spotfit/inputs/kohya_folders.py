@@ -11,7 +11,7 @@ _NUMBERED = re.compile(r"([1-9]\d{0,2})_((?!\d+(?:[-_. ]|$)).+)")
 # The DCF standard has a camera name its folders with three digits and five characters, and its files with four of each.
 _CAMERA_FOLDER = re.compile(r"[1-9]\d\d_[A-Z0-9_]{4}")
 _CAMERA_FILE = re.compile(r"[A-Z0-9_]{4}\d{4}\.\w+")
-_CAMERA_MAKERS = ("FUJI", "PANA", "LEIC", "SONY")
+_CAMERA_MAKERS = ("FUJI", "PANA", "LEIC", "SONY", "CANON", "NIKON", "OLYMP", "GOPRO", "RICOH")
 _PICTURES = ("img", "image", "images")
 _REGULARISATION = re.compile(r"reg|regulari[sz]ation|reg[-_ ](img|images|data)", re.IGNORECASE)
 _OUTPUTS = re.compile(r"(model|output|log|sample)s?|out", re.IGNORECASE)
@@ -34,8 +34,9 @@ def numbered_folder(path: str, own_folder: str) -> NumberedFolder | None:
     parents = [own_name, *folders]
     for parent, name in [*zip(parents, folders, strict=False), ("".join(above), own_name)]:
         if match := _NUMBERED.fullmatch(name):
-            is_dcf = _CAMERA_FOLDER.fullmatch(name) and (match[2] in _CAMERA_MAKERS or _CAMERA_FILE.fullmatch(file))
-            return NumberedFolder(name, int(match[1]), match[2], bool(is_dcf) or parent.upper() == "DCIM")
+            is_makers = len(match[1]) == 3 and match[2] in _CAMERA_MAKERS
+            is_dcf = bool(_CAMERA_FOLDER.fullmatch(name) and _CAMERA_FILE.fullmatch(file))
+            return NumberedFolder(name, int(match[1]), match[2], is_makers or is_dcf or parent.upper() == "DCIM")
     return None
 
 
@@ -48,12 +49,13 @@ class Project(NamedTuple):
 
 
 def find_project(folders: Iterable[str]) -> Project | None:
-    """The project among a source's folders: a folder such as `img` that holds `10_name` folders, and its siblings."""
+    """The project in a source: a folder such as `img` or `reg` that holds `10_name` folders, and its siblings."""
     every = {each for folder in folders for each in _with_parents(folder)}
     homes = set()
     for folder in every:
         parent, name = posixpath.split(folder)
-        if _NUMBERED.fullmatch(name) and posixpath.basename(parent).lower() in _PICTURES:
+        kind = posixpath.basename(parent).lower()
+        if _NUMBERED.fullmatch(name) and (kind in _PICTURES or _REGULARISATION.fullmatch(kind)):
             homes.add(posixpath.dirname(parent))
     if not homes:
         return None

@@ -44,8 +44,11 @@ _OTHER_FORMATS = frozenset(
 def name_leftovers(names: Iterable[str], remarks: Remarks) -> list[str]:
     """Remarks on each of these unused files that is not litter, and returns those that look like tables."""
     tables = []
+    names = list(names)
+    # Beside its statistics, img2dataset writes each shard's JSON once more, as Parquet.
+    copies = {name.replace("_stats.json", ".parquet") for name in names if name.endswith("_stats.json")}
     for name in names:
-        if _LITTER.search(name) or is_dataset_record(name):
+        if name in copies or _LITTER.search(name) or is_dataset_record(name):
             continue
         remark = _remark_on(name)
         remarks.add(remark, printable(name))

@@ -115,11 +115,12 @@ def _photos(pictures: list[str], names: Sequence[str], split: Split | None, rema
     photos = [picture for picture in pictures if picture not in others]
     if not split:
         return photos
-    # A picture that is named like a split, such as `train.jpg`, says nothing even in a dataset.
-    is_dataset = any(name == CARD or is_metadata(name) for name in names) and any(
+    has_table = any(map(is_metadata, names))
+    is_dataset = (has_table or CARD in names) and any(
         picture.lower().startswith(("train/", "data/train/")) for picture in photos
     )
-    return names_if_split(photos, split, remarks, is_dataset=is_dataset)
+    # Beside a table that lists them, pictures such as `train.jpg` and `test.jpg` mark no splits.
+    return names_if_split(photos, split, remarks, is_dataset=is_dataset, by_file_name=not has_table)
 
 
 def _with_repeats(samples: list[FolderSample], own_folder: str, remarks: Remarks) -> list[FolderSample]:

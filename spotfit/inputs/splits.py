@@ -3,8 +3,10 @@
 The user's side has no `datasets`, so its rules are restated here, and a test holds them to the library's.
 """
 
+import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from spotfit.inputs.remarks import Remark, Remarks
@@ -20,6 +22,8 @@ _EDGE = r"[-._ 0-9]"
 _SHARDED = re.compile(r"data/(\w+(?:\.\w+)*)-\d{5}-of-\d{5}[^/]*\.[^/]*")
 _IN_FOLDER = {split: re.compile(rf"(^|/|{_EDGE})({words})({_EDGE}[^/]*)?/", re.I) for split, words in _WORDS.items()}
 _IN_FILE = {split: re.compile(rf"(^|/|{_EDGE})({words})({_EDGE}[^/]*)?$", re.I) for split, words in _WORDS.items()}
+_FILLER = re.compile(r"(data)?(sets?)?|split|part|shard|of|images?|imgs?|pictures|photos|texts?|[ab]")
+_KEPT_APART = Remark("Validation and test folders are left out", "file", "To use one, name it as a source.")
 
 
 def split_for(key: str) -> Split:
@@ -43,6 +47,29 @@ def find_splits(names: Sequence[str], *, by_file_name: bool = True) -> dict[str,
     return {}
 
 
+def marks_splits(titles: Iterable[str]) -> bool:
+    """Whether these folders' or files' own names use a split's word for a split.
+
+    They do if it stands alone, as in `val2017`, or tells two names apart, as in `cats` and `cats_test`. They do not in
+    `crash test` and `steam train`.
+    """
+    marks_by_subject = defaultdict(set)
+    for title in set(titles):
+        words = re.findall(r"[^\W\d_]+", title.lower())
+        mark = next(filter(_ANY_WORD.fullmatch, words), None)
+        subject = tuple(word for word in words if word != mark and not _FILLER.fullmatch(word))
+        if mark and not subject:
+            return True
+        marks_by_subject[subject].add(mark)
+    return any(len(marks) > 1 for marks in marks_by_subject.values())
+
+
+def titles_in(names: Iterable[str], *, with_files: bool = True) -> set[str]:
+    """The name of each folder on these paths, and of each file without its last extension."""
+    paths = {name.rpartition(".")[0] if with_files else name.rpartition("/")[0] for name in names}
+    return {title for path in paths for title in path.split("/")}
+
+
 def pick_split(there: Collection[str], split: Split) -> str | None:
     """Which of a dataset's splits is meant. Validation falls back on test, and `train_sft` counts as train."""
     for choice in ("validation", "test") if split == "validation" else ("train",):
@@ -59,35 +86,40 @@ def left_out_of(chosen: str) -> Remark:
     return Remark(f"Only the {chosen} split is used, and the rest is left out", "file", advice)
 
 
-def names_in_split(names: Sequence[str], split: Split, remarks: Remarks, *, by_file_name: bool = True) -> list[str]:
-    """The names that belong to the wanted split, or all of them if they show no splits. The rest are remarked on.
+def names_if_split(
+    names: Sequence[str], split: Split, remarks: Remarks, *, is_dataset: bool, by_file_name: bool = True
+) -> list[str]:
+    """The names in the wanted split of a folder that may be no dataset, where `train` can mean a railway's.
 
-    The names are relative to the source. Without `by_file_name`, only folders mark a split.
+    There it takes two splits to leave anything out, or a folder for validation or testing. The rest are remarked on.
+    Without `by_file_name`, only folders mark a split.
     """
-    splits = find_splits(names, by_file_name=by_file_name)
-    if not (chosen := pick_split(splits, split)):
+    in_folders = _by_outer_folder(find_splits(names, by_file_name=False))
+    splits = in_folders or find_splits(names, by_file_name=by_file_name)
+    if not splits or not (is_dataset or marks_splits(titles_in(names, with_files=not in_folders))):
         return list(names)
-    kept = set(splits[chosen])
+    named = {name for members in splits.values() for name in members}
+    if chosen := pick_split(splits, split):
+        if not (is_dataset or (len(splits) > 1 and (in_folders or 2 * len(named) > len(names)))):
+            return list(names)
+        kept, remark = set(splits[chosen]), left_out_of(chosen)
+    elif split == "train" and in_folders and len(named) < len(names):
+        kept, remark = set(names) - named, _KEPT_APART
+    else:
+        return list(names)
     for name in names:
         if name not in kept:
-            remarks.add(left_out_of(chosen), name)
-    return splits[chosen]
+            remarks.add(remark, name)
+    return [name for name in names if name in kept]
 
 
-def names_if_split(names: Sequence[str], split: Split, remarks: Remarks, *, is_dataset: bool) -> list[str]:
-    """As `names_in_split`, for a folder that may not be a dataset at all, where `train` can mean a railway's.
-
-    There it takes two splits to leave anything out, or a folder for validation or testing.
-    """
-    in_folders = find_splits(names, by_file_name=False)
-    splits = in_folders or find_splits(names)
-    named = {name for members in splits.values() for name in members}
-    if pick_split(splits, split):
-        is_split = is_dataset or (len(splits) > 1 and (bool(in_folders) or 2 * len(named) > len(names)))
-        return names_in_split(names, split, remarks) if is_split else list(names)
-    if split == "validation" or not in_folders or len(named) == len(names):
-        return list(names)
-    kept_apart = Remark("Validation and test folders are left out", "file", "To use one, name it as a source.")
-    for name in sorted(named):
-        remarks.add(kept_apart, name)
-    return [name for name in names if name not in named]
+def _by_outer_folder(splits: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The splits, where `test/train/a.png` is only in the first: it is a test picture of a train."""
+    folders = {posixpath.dirname(name) for members in splits.values() for name in members}
+    shared = len(posixpath.commonprefix([folder.split("/") for folder in folders]))
+    outer = {}
+    for folder in folders:
+        marks = (find_splits([f"{title}/"], by_file_name=False) for title in folder.split("/")[shared:])
+        outer[folder] = next((list(each) for each in marks if len(each) == 1), list(splits))
+    kept = {split: [name for name in splits[split] if split in outer[posixpath.dirname(name)]] for split in splits}
+    return {split: members for split, members in kept.items() if members}

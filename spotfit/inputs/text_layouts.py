@@ -10,7 +10,7 @@ from typing import NamedTuple
 from spotfit.inputs.dataset_folders import ReadFile, declared_files, is_dataset_record
 from spotfit.inputs.folder_contents import is_litter, printable
 from spotfit.inputs.remarks import Remark, Remarks
-from spotfit.inputs.splits import Split, find_splits, left_out_of, pick_split
+from spotfit.inputs.splits import Split, find_splits, left_out_of, marks_splits, pick_split, titles_in
 
 # Of one table in several formats, the first is read.
 _FORMATS = ("parquet", "arrow", "jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "tar", "tgz", "txt", "zip")
@@ -136,10 +136,12 @@ def _splits_of(names: list[str]) -> dict[str, list[str]]:
     if "eval" in splits:
         splits.setdefault("validation", []).extend(splits.pop("eval"))
     named = {name for members in splits.values() for name in members}
-    is_prose = all(format_of(name) == "txt" for name in names)
-    # Among many stories, `the night train.txt` marks no split.
-    is_plainly_named = any(re.search(r"(^|/)(train|val|dev|test|eval)\w*[./]", own, re.IGNORECASE) for own in own_names)
-    return {} if is_prose and 2 * len(named) < len(names) and not is_plainly_named else splits
+    # Among many stories, `the night train.txt` marks no split. Nor does `web-dev.csv`, where none is for training.
+    are_stories = all(format_of(name) == "txt" for name in names) and 2 * len(named) < len(names)
+    is_in_doubt = are_stories or "train" not in splits
+    titles = titles_in(re.sub(r"\.(gz|bz2|xz|zstd?|lz4)$", "", own) for own in own_names)
+    is_fasttext = any(format_of(name) in _FASTTEXT for name in names)
+    return {} if is_in_doubt and not is_fasttext and not marks_splits(titles) else splits
 
 
 def _in_one_format(names: list[str], remarks: Remarks) -> list[str]:

@@ -74,6 +74,11 @@ def test_a_numbered_folder_repeats_its_pictures_unless_it_is_a_cameras_or_a_date
         ("train/a.png", "test/a.png, validation/b.png, banner.png", "train split"),
         ("train_1.png, train_2.png", "test_1.png", "train split"),
         ("images/a.png", "val/a.png", "Validation and test"),
+        ("train/car/a.png, train/train/a.png", "test/car/b.png, test/train/b.png", "train split"),
+        ("train_test/train/a.png", "train_test/test/a.png", "train split"),
+        ("train_data/1_dog/a.png", "reg_data/1_dog/b.png", "Regularisation"),
+        ("cats/a.png", "cats_test/a.png", "Validation and test"),
+        ("Training Data/a.png", "Test Data/a.png", "train split"),
     ],
 )
 def test_what_is_no_photo_is_left_out_by_name(photos, others, word):
@@ -92,6 +97,8 @@ def test_what_is_no_photo_is_left_out_by_name(photos, others, word):
         "a.png, samples/b.png",
         "model/a.png, product/b.png",
         "test/a.png",
+        "tom/a.png, val kilmer/b.png",
+        "cars/a.png, crash test/b.png, steam train/c.png",
     ],
 )
 def test_photos_with_unlucky_names_stay(photos):
@@ -167,3 +174,7 @@ def test_a_namesake_is_the_picture_whose_path_ends_most_alike():
     found = find_namesakes(["x/cats/1.png", "dogs/1.png", "y/cats/1.jpg", "2.png"])
     assert (found["x/cats/1.png"], found["y/cats/1.jpg"]) == ("y/cats/1.jpg", "x/cats/1.png")
     assert set(found) == {"x/cats/1.png", "dogs/1.png", "y/cats/1.jpg"}
+
+
+def test_names_of_pictures_mark_no_splits_beside_their_table():
+    assert pictures(sorted_out("a.png, metadata.csv, test.png, train.png")) == "a.png, test.png, train.png"

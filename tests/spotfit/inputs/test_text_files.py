@@ -36,6 +36,8 @@ def folder(names):
         ("train.csv", "test/a.csv", ""),
         ("data.train", "data.valid data.test", ""),
         ("reviews.csv", "test.csv", ""),
+        ("reviews.csv", "reviews_test.csv", ""),
+        ("ml.jsonl unit_test_writing.jsonl web-dev.jsonl", "", ""),
         ("a.txt b.txt night-train.txt", "", ""),
         (f"data/train{PART}", f"data/test{PART} raw/train.csv", ""),
         (f"data/train_sft{PART}", f"data/test_sft{PART}", "LICENSE"),

@@ -25,7 +25,10 @@ class Blocklist:
         return [self.tags[plain] for plain in map(plain_tag, tags) if plain in self.tags]
 
     def in_text(self, text: str, separator: str, is_tag_list: bool) -> list[str]:
-        """The blocked tags in a field, whose column has this `Separator`. Each of its lines is a list of its own."""
+        """The blocked tags in a field, whose column has this `Separator`. Each of its lines is a list of its own.
+
+        The separator `words` is for tags that show none, so that each word may be one.
+        """
         lines = text.strip().splitlines()
         tags = [text]
         for line in lines:
@@ -38,9 +41,8 @@ class Blocklist:
 
     def inside(self, text: str) -> list[str]:
         """The blocked tags that are words of a sentence, which does not leave its sample out."""
-        if not is_prose(text):
-            return []
-        return self.among(word for part in text.split(",") if is_prose(part) for word in _WORD.findall(part))
+        sentences = filter(is_prose, text.split(",")) if "," in text else [text]
+        return self.among(word for sentence in sentences for word in _WORD.findall(sentence))
 
 
 def _is_space_separated(line: str, separator: str, is_tag_list: bool, is_only_line: bool) -> bool:
@@ -49,7 +51,7 @@ def _is_space_separated(line: str, separator: str, is_tag_list: bool, is_only_li
         return True
     if "," in line or (is_prose(line) and not is_tag_list):
         return False
-    return "_" in line or (is_only_line and separator in ("space", "none"))
+    return "_" in line or (is_only_line and separator in ("space", "words"))
 
 
 def plain_tag(tag: str) -> str:

@@ -25,6 +25,8 @@ _ONLY_TRIGGER = Remark(
     "Some pictures have no caption but the trigger", "picture", "Give them captions, unless that is meant."
 )
 _BOOKKEEPING = ("key", "__key__", "__url__", "id", "file_name", "width", "height")
+_ROW_NUMBERS = ("", "unnamed: 0", "__index_level_0__")  # as pandas writes them
+_OF_IMG2DATASET = ("url", "status", "error_message", "original_width", "original_height", "exif", "sha256", "md5")
 
 
 def conclude(remarks: Remarks, data: Data) -> None:
@@ -55,7 +57,7 @@ def _replace(remarks: Remarks, others: Remarks) -> None:
 
 
 def _unused_columns(remarks: Remarks, data: Data) -> Iterator[Remark]:
-    used = set(tallied(remarks, "used"))
+    used = {*tallied(remarks, "used"), *_ROW_NUMBERS}
     tables = tables_in(remarks)
     unused: dict[str, None] = {}
     for table in tables:
@@ -65,6 +67,8 @@ def _unused_columns(remarks: Remarks, data: Data) -> Iterator[Remark]:
         where = first_few(dict.fromkeys(table.short_name for table in tables), 2)
         yield Remark(f"Columns of {where} are not used: {first_few(unused, MOST_COLUMNS_NAMED)}", advice=_HOW_TO_USE)
     used.update(_BOOKKEEPING, [folded(data.key)])
+    if {"status", "error_message"}.issubset(tallied(remarks, "field")):
+        used.update(_OF_IMG2DATASET)
     if fields := [field for field in tallied(remarks, "field") if folded(field) not in used]:
         kind = "Columns" if remarks.count(said.HAS_COLUMNS) else "Fields of the samples"
         yield Remark(f"{kind} are not used: {first_few(fields, MOST_COLUMNS_NAMED)}", advice=_HOW_TO_USE)

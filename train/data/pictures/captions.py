@@ -23,7 +23,8 @@ from train.data.pictures.tag_lists import SIGNS, as_list
 
 MOST_ALTERNATIVES = 1000
 _KOHYAS_TEMPLATE = parse_template("{caption}, {tags}")
-_HOLDS_CAPTIONS = re.compile(r"caption|text|prompt|sentence|descri|(^|_)alt|^txt$")
+_HOLDS_CAPTIONS = re.compile(r"caption|prompt|sentence|descri|(?<!con)text(?!ure)|(^|_)alts?(_|$)|alternat|^txt$")
+_HOLDS_TAGS = re.compile(r"tag|keyword|label")
 
 
 class _Draft(NamedTuple):
@@ -108,7 +109,8 @@ class Captioner:
         if table and fields.has_row:
             candidates = ["tags"] if table.is_kohyas else table.candidates
         else:
-            candidates = self.survey.json_candidates if fields.record.json else []
+            may_guess = fields.record.json and not fields.record.default_caption
+            candidates = self.survey.json_candidates if may_guess else []
         if len(candidates) != 1:
             self.account.count_candidates(candidates, fields)
             return []
@@ -159,8 +161,8 @@ class Captioner:
         """A list of captions gives alternatives. Any other list is joined."""
         items = [item for item in items if item.strip()]
         if len(items) > 1 and not is_tags:
-            is_guessed = not self.rules.template and not re.search("tag|keyword|label", folded(field))
-            if is_guessed or _HOLDS_CAPTIONS.search(folded(field)):
+            holds_captions = not self.rules.template or _HOLDS_CAPTIONS.search(folded(field))
+            if holds_captions and not _HOLDS_TAGS.search(folded(field)):
                 self.remarks.add(said.LIST_CHANGED, key)
                 return [Part(item) for item in items]
             if all(len(item.split()) > 2 for item in items):
@@ -182,6 +184,8 @@ class Captioner:
                 separator: str = self.data.tags.separator
                 if separator == "auto" or (separator in SIGNS and not is_tags):
                     separator = self.survey.separator(fields.places[field], field).name
+                    if separator == "none" and (is_tags or _HOLDS_TAGS.search(folded(field))):
+                        separator = "words"
                 blocked += blocklist.in_text(text, separator, is_tags)
         return blocked
 

@@ -60,4 +60,4 @@ class FieldSurvey:
                 votes.add(
                     record.caption if place == "file" else SampleFields(record, None, {}, self.decoder).get(field)
                 )
-        return votes.decide()
+        return votes.decide(may_be_prose=place == "file")

@@ -19,7 +19,7 @@ USUAL_KEYS = (
 _NEVER_CAPTIONS = re.compile(
     r"(^|_)(id|uid|key|url|uri|link|path|file|filename|hash|md5|sha\d*|exif|date|time|at|status|error|split|license"
     r"|licence|source|author|uploader|user|rating|nsfw|format|ext|type|lang|language|version|model|negative|created|updated"
-    r"|camera|sampler|size|mime)(_|$)"
+    r"|camera|sampler|size|mime|photographer|creator|owner|copyright|credit|software)(_|$)"
 )
 _WORDS = re.compile(r"[^\W\d_]{2}")
 _SEVERAL_WORDS = re.compile(r"\w[ ,;|]+\w|[\u0e00-\u0e7f\u3040-\u9fff]{2}")

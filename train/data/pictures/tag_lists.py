@@ -14,11 +14,8 @@ KEEP_SEPARATOR = "|||"
 """kohya's mark between the tags that stay and those that are shuffled."""
 SIGNS = {"comma": ",", "semicolon": ";", "bar": "|"}
 _SMALL_WORDS = re.compile(r"(?<!\S)(an?|the|of|with|in|on|at|by|is|are|and)\s", re.IGNORECASE)
-_SHOWS = {
-    "comma": re.compile(r",(?!_)"),  # `hello,_world` is one tag
-    "semicolon": re.compile(r"\w ?; ?\w"),  # `;d` is a face
-    "bar": re.compile(r"\w ?\| ?\w"),
-}
+_COMMA = re.compile(r",(?!_)")  # `hello,_world` is one tag
+_RARER_SIGN = re.compile(r"\w(?: ?([;|]) |([;|]))\w")  # `;d` is a face
 _WRITTEN_LIST = re.compile(r"\[\s*(['\"].*['\"]\s*)?\]", re.DOTALL)
 
 
@@ -36,32 +33,42 @@ class SeparatorVotes:
     def __init__(self) -> None:
         self.cells = 0
         self.votes: Counter[str] = Counter()
+        self.underscored: Counter[str] = Counter()
+        """The words with an underscore, in cells that spaces may separate."""
 
     def add(self, cell: Any) -> None:
         if self.cells >= CELLS_JUDGED or not cell or not isinstance(cell, str) or as_list(cell) is not None:
             return
         self.cells += 1
         text = cell[:MAX_CAPTION_BYTES].replace(KEEP_SEPARATOR, " ").strip()
-        if sign := next((name for name, pattern in _SHOWS.items() if pattern.search(text)), None):
-            self.votes[sign] += 1
+        words = text.split()
+        sign = _RARER_SIGN.search(text)
+        if _COMMA.search(text):
+            self.votes["comma"] += 1
         elif is_prose(text):
             return
+        elif sign and (sign[1] or "_" not in text or len(words) == 1):  # in `red_hat steins;gate`, it is part of a tag
+            self.votes["semicolon" if ";" in sign[0] else "bar"] += 1
         elif "_" in text:
-            self.votes["space" if len(text.split()) > 1 else "underscore"] += 1
+            self.votes["space" if len(words) > 1 else "underscore"] += 1
+            self.underscored.update([word for word in words if "_" in word][:2])
         elif "\n" in text or "\r" in text:
             self.votes["line"] += 1
-        elif len(text.split()) > 2:
-            self.votes["words"] += 1
+        elif len(words) > 1:
+            self.votes["words" if len(words) > 2 else "two words"] += 1
 
-    def decide(self) -> Separator:
+    def decide(self, *, may_be_prose: bool = False) -> Separator:
+        """With `may_be_prose`, one word such as `ohwx_man` that the cells share is a trigger, and shows nothing."""
         votes = self.votes
         sign = max(SIGNS, key=votes.__getitem__)
         signs = sum(votes[name] for name in SIGNS)
         # Among commas, a cell with one tag may well hold an underscore and a space. Among spaces, a comma is rare.
         if signs and votes["space"] <= 3 * signs:
             return Separator(sign, is_guess=votes["space"] > 0 or votes[sign] < signs)
-        if votes["space"] or votes["underscore"]:
-            return Separator("space", is_guess=signs > 0)
+        is_trigger = may_be_prose and len(self.underscored) == 1 and self.underscored.total() > 1
+        if self.underscored and not is_trigger:
+            is_unproven = not votes["space"] and votes["words"] + votes["two words"] > 0
+            return Separator("space", is_guess=signs > 0 or is_unproven)
         return Separator("line") if votes["line"] else Separator("none", is_guess=votes["words"] > 0)
 
 

@@ -10,7 +10,7 @@ from spotfit.inputs.shards import Shard
 from spotfit.inputs.text_encodings import TextDecoder
 from spotfit.recipe.schema import Data, Tags
 from spotfit.storage.files import File
-from train.data.pictures.caption_marks import caption_for_epoch
+from train.data.pictures.caption_marks import caption_for_epoch, tags_in
 from train.data.pictures.caption_remarks import ShardAccount
 from train.data.pictures.caption_rules import CaptionRules
 from train.data.pictures.captions import Captioner
@@ -130,6 +130,7 @@ def test_tags_are_shuffled_and_dropped_by_seed_behind_those_that_stay():
         ("a, [trigger] cat, b", THINNED, {"sks cat"}),
         ("long_hair hat", SHUFFLED, {"sks, long_hair, hat", "sks, hat, long_hair"}),
         ("a photo of my_dog", SHUFFLED, {"sks, a photo of my_dog"}),
+        ("a dog; it runs", SHUFFLED, {"sks, a dog; it runs"}),
     ],
 )
 def test_what_stays_when_a_caption_file_is_shuffled(text, tags, wanted):
@@ -142,6 +143,7 @@ def test_what_stays_when_a_caption_file_is_shuffled(text, tags, wanted):
         (["long_hair hat", "solo smile"], ["long hair, hat", "solo, smile"]),
         (["long hair, hat", "red_hat day"], ["long hair, hat", "red hat day"]),
         (["long_hair hello,_world", "a_b1 c"], ["long hair, hello, world", "a b1, c"]),
+        (["red_hat ;d", "blue_sky steins;gate"], ["red hat, ;d", "blue sky, steins;gate"]),
         (["red hat; sky", "blue sky"], ["red hat, sky", "blue sky"]),
         (["red hat|sky", "h ||| a|b"], ["red hat, sky", "h, a, b"]),
         ([["red_hat day"], ["a", "b"], "['c', 'd e']"], ["red hat day", "a, b", "c, d e"]),
@@ -149,6 +151,11 @@ def test_what_stays_when_a_caption_file_is_shuffled(text, tags, wanted):
 )
 def test_a_columns_separator_is_decided_once(cells, wanted):
     assert captions(*({"tags": cell} for cell in cells), caption="{tags}") == wanted
+
+
+def test_a_triggers_underscore_does_not_make_words_tags():
+    texts = ["ohwx_man standing outdoors", "ohwx_man wearing red hat"]
+    assert [tags_in(each)[1:-1] for each in captions(*texts, tags=SHUFFLED)] == [[text] for text in texts]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +170,7 @@ def test_a_columns_separator_is_decided_once(cells, wanted):
             {"sks, a, c, d", "sks, b, c, d"},
         ),
         ({"tags": ["cat", "dog"]}, {}, {"sks, cat, dog"}),
+        ({"texture": ["a", "b"], "alt_tags": ["c", "d"]}, {"caption": "{texture}, {alt_tags}"}, {"sks, a, b, c, d"}),
         ("one\r\n\r\ntwo\n", {}, {"sks, one two"}),
         ("one\r\n\r\n[trigger] two\n", {"caption_lines": "alternatives"}, {"sks, one", "sks two"}),
         ("a, b\nc", {"caption_lines": "alternatives", "tags": SHUFFLED}, {"sks, a, b", "sks, b, a", "sks, c"}),
@@ -181,7 +189,8 @@ def test_one_of_several_captions_is_drawn(sample, settings, wanted):
         ("sky, ((sea, red hat))", None, True),
         ("sky ||| red hat", None, True),
         ("sky; red hat.", None, True),
-        ("solo logo outdoors", None, True),
+        ("woman holding logo outdoors", None, False),
+        ({"tag_string": "solo logo outdoors"}, "{tag_string}", True),
         ("sky, big logo", None, False),
         ("big logo\nsky", None, False),
         ("a shirt with a logo", None, False),
