@@ -37,7 +37,7 @@ class Blocklist:
                 tags += line.split()
         if any(bracket in text for bracket in "([{"):
             tags += [form for tag in tags for form in _without_weight(tag.strip())]
-        return self.among(tags)
+        return self.among(dict.fromkeys(tags))
 
     def inside(self, text: str) -> list[str]:
         """The blocked tags that are words of a sentence, which does not leave its sample out."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from spotfit.errors import first_few
@@ -87,6 +87,11 @@ def tallied(remarks: Remarks, kind: str) -> list[str]:
 
 def blocked(tag: str) -> Remark:
     return tally("blocked", tag)
+
+
+@lru_cache
+def _separator_tally(described: str, separator: Separator) -> Remark:
+    return tally("separator", json.dumps([described, *separator]))
 
 
 def once(remarks: Remarks) -> Remark:
@@ -196,7 +201,7 @@ class ShardAccount:
     def separator_in_use(self, separator: Separator, place: Place, field: str) -> str:
         """Notes the separator by which a field's tags are split, and returns it as `split_tags` takes it."""
         name = separator.name if separator.name in (*SIGNS, "space") else "comma"
-        self.remarks.add(tally("separator", json.dumps([self.described(place, field), *separator])))
+        self.remarks.add(_separator_tally(self.described(place, field), separator))
         return name
 
     def close(self, survey: FieldSurvey) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from spotfit.errors import BadSample
 from spotfit.inputs.members import check_size
-from spotfit.inputs.text_encodings import TextDecoder, one_line
+from spotfit.inputs.text_encodings import one_line
 from spotfit.recipe.filters import NotComparable
 from spotfit.recipe.templates import Piece, parse_template
 from train.data.formats.fields import CAPTION_FIELDS, MISSING, as_text, find_field, folded
@@ -37,12 +37,11 @@ class _Draft(NamedTuple):
 class Captioner:
     """Writes the captions of one shard, and applies the recipe's filter, blocklist and minimum size."""
 
-    def __init__(self, survey: FieldSurvey, account: ShardAccount, decoder: TextDecoder) -> None:
+    def __init__(self, survey: FieldSurvey, account: ShardAccount) -> None:
         self.rules = survey.rules
         self.data = survey.rules.data
         self.survey = survey
         self.account = account
-        self.decoder = decoder
         self.remarks = account.remarks
         self.as_first_read = account.shard.as_first_read
         self.source_caption = one_line(account.source.caption or "")
@@ -77,7 +76,7 @@ class Captioner:
         """The sample's fields with each row that passes the filter. It raises `FilteredOut` if there is none."""
         if len(rows) > MOST_ALTERNATIVES and not self.as_first_read:
             raise BadSample(f"too many captions: over {MOST_ALTERNATIVES:,} rows")
-        every = [SampleFields(record, row, self.account.seen, self.decoder) for row in rows or (None,)]
+        every = [SampleFields(record, row, self.account.seen, self.survey.json.value) for row in rows or (None,)]
         for field in self.rules.required_fields:
             every[0].get(field)  # notes that the field exists, even if this sample is then left out
         if record.header and min(record.header.width, record.header.height) < self.data.min_size:

@@ -1,15 +1,12 @@
 """What a shard's first samples show of its fields: where the captions are, and what separates each field's tags."""
 
-import contextlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from spotfit.errors import BadSample
-from spotfit.inputs.members import parse_json
-from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.text_encodings import TextDecoder
 from train.data.pictures.caption_rules import CaptionRules
+from train.data.pictures.json_reader import JsonReader
 from train.data.pictures.metadata_loading import About
 from train.data.pictures.picture_records import Record
 from train.data.pictures.sample_fields import Place, SampleFields
@@ -22,23 +19,21 @@ JSON_FILES_JUDGED = 100
 class FieldSurvey:
     """Decides once for a shard what its caption files and JSON leave open. A table has decided for itself."""
 
-    def __init__(self, rules: CaptionRules, table: About | None, first_records: Sequence[Record]) -> None:
+    def __init__(
+        self, rules: CaptionRules, table: About | None, first_records: Sequence[Record], decoder: TextDecoder
+    ) -> None:
         self.rules = rules
         self.table = table
         self.records = first_records[:CELLS_JUDGED]
-        self.decoder = TextDecoder(rules.data.encoding, Remarks())  # what it finds is said when the samples are read
+        self.json = JsonReader(decoder, self.records[:JSON_FILES_JUDGED])
         self.separators: dict[tuple[Place, str], Separator] = {}
         """Those that have been asked for, by place and field."""
 
     @cached_property
     def parsed_json(self) -> list[tuple[Record, dict[str, Any]]]:
         """The first samples that have a JSON object, each with it."""
-        parsed = []
-        for record in self.records[:JSON_FILES_JUDGED]:
-            with contextlib.suppress(BadSample):
-                if record.json and isinstance(content := parse_json(record.json, self.decoder), dict):
-                    parsed.append((record, content))
-        return parsed
+        contents = ((record, self.json.peek(record)) for record in self.records[:JSON_FILES_JUDGED])
+        return [(record, content) for record, content in contents if isinstance(content, dict)]
 
     @cached_property
     def json_candidates(self) -> list[str]:
@@ -56,8 +51,5 @@ class FieldSurvey:
             return Separator(*self.table.separators.get(field, ()))
         votes = SeparatorVotes()
         for record in self.records if place == "file" else self.records[:JSON_FILES_JUDGED]:
-            with contextlib.suppress(BadSample):
-                votes.add(
-                    record.caption if place == "file" else SampleFields(record, None, {}, self.decoder).get(field)
-                )
+            votes.add(record.caption if place == "file" else SampleFields(record, None, {}, self.json.peek).get(field))
         return votes.decide(may_be_prose=place == "file")

@@ -33,12 +33,14 @@ DUCKDB_SETTINGS: dict[str, Any] = {
     "autoload_known_extensions": False,
 }
 # Any number of keys may end alike, as `1/a.png` and `2/a.png` do. Two are enough to show that none is the one.
+# Finding the rowids first lets DuckDB skip the cells of the rest, where a shard's rows lie close together.
 _LOOK_UP = """
     WITH ends AS (
         SELECT min(number) AS one, max(number) AS other FROM tails SEMI JOIN asked USING (tail) GROUP BY tail
     ),
     numbers AS (SELECT tail AS number FROM asked UNION SELECT one FROM ends UNION SELECT other FROM ends)
-    SELECT rowid, * EXCLUDE (file, spelling) FROM rows SEMI JOIN numbers USING (number) ORDER BY rowid
+    SELECT rowid, * EXCLUDE (file, number, spelling) FROM rows
+    WHERE rowid IN (SELECT rowid FROM rows SEMI JOIN numbers USING (number)) ORDER BY rowid
 """
 _UNMATCHED = """
     FROM rows
@@ -154,7 +156,7 @@ class Metadata:
         kept = [(at, field) for at, field in enumerate(self.about.wanted) if field in self.about.found]
         return [
             TableRow(number, key, folder, role, problem, {field: self._cell(values[at]) for at, field in kept})
-            for number, _, key, folder, role, problem, *values in rows
+            for number, key, folder, role, problem, *values in rows
         ]
 
     def _cell(self, stored: str | None) -> Any:

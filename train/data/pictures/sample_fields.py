@@ -1,9 +1,8 @@
 """The fields of one sample, which templates and filters look up by name."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
-from spotfit.inputs.members import parse_json
-from spotfit.inputs.text_encodings import TextDecoder
 from train.data.formats.fields import MISSING, find_field
 from train.data.pictures.picture_records import Record
 
@@ -15,13 +14,15 @@ MOST_NAMES = 200
 class SampleFields:
     """A sample's fields: its table row's, then its JSON's, then its other members, its key and its size."""
 
-    def __init__(self, record: Record, row: dict[str, Any] | None, seen: dict[str, bool], decoder: TextDecoder) -> None:
+    def __init__(
+        self, record: Record, row: dict[str, Any] | None, seen: dict[str, bool], read_json: Callable[[Record], Any]
+    ) -> None:
         """`seen` gathers the names of the fields that samples have, for a message about a misspelt one."""
         self.record = record
         self.has_row = row is not None
         self.row = row or {}
         self.seen = seen
-        self.decoder = decoder
+        self.read_json = read_json
         self.json: Any = MISSING  # parsed when it is first needed
         self.places: dict[str, Place] = {}
         """Where each field that was asked for has been found."""
@@ -41,7 +42,7 @@ class SampleFields:
             return "file", record.caption
         if field in self.row:
             return "table", self.row[field]
-        if record.json is not None and (value := self._in_json(record.json, field)) is not MISSING:
+        if record.json is not None and (value := self._in_json(field)) is not MISSING:
             return "json", value
         if name == "key":
             return "own", record.key
@@ -51,9 +52,9 @@ class SampleFields:
             return "file", record.caption
         return "member", find_field(record.fields, field) if record.fields else MISSING
 
-    def _in_json(self, content: bytes, field: str) -> Any:
+    def _in_json(self, field: str) -> Any:
         if self.json is MISSING:
-            self.json = parse_json(content, self.decoder, self.record.key)
+            self.json = self.read_json(self.record)
             if isinstance(self.json, dict) and len(self.seen) < MOST_NAMES:
                 self.seen.update(dict.fromkeys(self.json, True))
         value = find_field(self.json, field)

@@ -55,8 +55,8 @@ class ShardIndex:
         account, table = self.account, self.table
         remaining = iter(records)
         group = list(islice(remaining, RECORDS_AT_ONCE))
-        survey = FieldSurvey(account.rules, table.about if table else None, group)
-        captioner = Captioner(survey, account, self.decoder)
+        survey = FieldSurvey(account.rules, table.about if table else None, group, self.decoder)
+        captioner = Captioner(survey, account)
         matcher = table and RowMatcher(table, account.shard, bool(account.source.caption), self.remarks)
         batches = []
         while group:

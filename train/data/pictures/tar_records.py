@@ -157,7 +157,8 @@ class TarRecords:
         if details:
             record.json = read_member(self.tar, details, "JSON")
         for name, member in sample.possible_texts():
-            if name not in _OWN_MEMBERS and (text := self._text_of(member)) is not None:
+            decoded = record.caption if member is caption else None
+            if name not in _OWN_MEMBERS and (text := self._text_of(member, decoded)) is not None:
                 record.fields[name] = text
                 used.append(member)
         self._name_unused(sample, used)
@@ -204,14 +205,14 @@ class TarRecords:
             record.size = member.size
             read_picture(record, open_member(self.tar, member), self.decoder)
 
-    def _text_of(self, member: Any) -> str | None:
+    def _text_of(self, member: Any, decoded: str | None) -> str | None:
         """A member's text, if it is text and no longer than a caption. A stored run has no use for any."""
         if self.shard.as_first_read:
             return None
         try:
             content = read_member(self.tar, member, "caption")
             is_binary = b"\0" in content and not content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            return None if is_binary else self.decoder.text(content, member.name).strip()
+            return None if is_binary else (decoded or self.decoder.text(content, member.name)).strip()
         except BadSample:
             return None
 

@@ -30,7 +30,7 @@ def captions(*samples, remarks=None, as_first_read=False, **settings):
     ]
     rules, shard = CaptionRules(data), Shard(File("a.tar", "a.tar", 0, ""), 0, as_first_read=as_first_read)
     account = ShardAccount(rules, shard, data.source[0], None, remarks)
-    captioner = Captioner(FieldSurvey(rules, None, records), account, TextDecoder(None, remarks))
+    captioner = Captioner(FieldSurvey(rules, None, records, TextDecoder(None, remarks)), account)
 
     def caption_or_reason(record):
         try:
