@@ -25,7 +25,7 @@ _ONLY_TRIGGER = Remark(
     "Some pictures have no caption but the trigger", "picture", "Give them captions, unless that is meant."
 )
 _BOOKKEEPING = ("key", "__key__", "__url__", "id", "file_name", "width", "height")
-_ROW_NUMBERS = ("", "unnamed: 0", "__index_level_0__")  # as pandas writes them
+_ROW_NUMBERS = ("", "unnamed:_0", "__index_level_0__")  # as pandas writes them
 _OF_IMG2DATASET = ("url", "status", "error_message", "original_width", "original_height", "exif", "sha256", "md5")
 
 

@@ -128,6 +128,9 @@ class KeyedRows:
             return
         if (obvious := table_columns.obvious_key(samples)) and folded(obvious) != folded(self.key):
             columns.likelier_key = obvious
+            if self.key == DEFAULT_KEY and table_columns.name_each_others_rows(samples, self.key, obvious):
+                fact = f"Pictures are matched by the column {self.key}, but {obvious} would give them other rows"
+                table.file.remarks.add(Remark(fact, advice=f"If it names the pictures, set `data.key: {obvious}`."))
         if request.needs_captions:
             columns.is_kohyas = "tags" in samples and (self.key == ENTRY_NAME or "train_resolution" in samples)
             columns.candidates = table_columns.caption_candidates(single, [*columns.of_pictures, *request.numeric])

@@ -52,6 +52,13 @@ def obvious_key(samples: Samples) -> str | None:
     return next((column for column in usual if folded(column) != "target"), None)
 
 
+def name_each_others_rows(samples: Samples, key: str, other: str) -> bool:
+    """Whether a row's file has another row's key for its name, as when the keys only number the rows."""
+    keys, files = ([str(value) for value in samples.get(column, ())] for column in (key, other))
+    stems = ["".join(parse_name(file).parts[-1:]) for file in files]
+    return len(keys) == len(stems) and any(stem != own and stem in keys for own, stem in zip(keys, stems, strict=True))
+
+
 def other_picture_columns(samples: Samples, key: str) -> list[str]:
     """The columns that name a second picture for each row, such as its mask."""
 

@@ -20,6 +20,12 @@ def with_table(table, *overrides):
     [
         ("id,text\na,a wall\n", "t, a wall", []),
         ("Image,text\na.png,a wall\n", "t, a wall", ["column Image of t.csv is taken to name the pictures"]),
+        (",id,text\n0,a,a wall\n", "t, a wall", []),
+        (
+            "id,file,text\na,b.png,a wall\nb,a.png,sky\n",
+            "t, a wall",
+            ["set `data.key: file`", "not used: file.", "1 row"],
+        ),
         ("id,text,prompt,score\na,a wall,bricks,3\n", "t, a wall", ["Columns of t.csv are not used: prompt, score."]),
         (
             "id,about,url,mood\na,a wall,http://a.example/a b,calm\n",
