@@ -7,6 +7,7 @@ import json
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,7 +98,7 @@ class Metadata:
     def name(self) -> str:
         return self.tables[0].file.name + self._others
 
-    @property
+    @cached_property
     def short_name(self) -> str:
         return short_name(self.tables[0]) + self._others
 
