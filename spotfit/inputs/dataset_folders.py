@@ -10,7 +10,7 @@ import yaml
 
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.remarks import Remark, Remarks
-from spotfit.inputs.splits import Split, left_out_of, pick_split
+from spotfit.inputs.splits import Split, find_splits, left_out_of, pick_split
 
 CARD = "README.md"
 MOST_RECORD_BYTES = 4 << 20
@@ -88,6 +88,7 @@ def _saved_splits(names: Sequence[str], read: ReadFile, where: str) -> dict[str,
 def _card_configs(names: Sequence[str], card: bytes) -> dict[str, dict[str, list[str]]]:
     """The files of each split of each configuration in a card, the default one first. Those with none are left out."""
     front_matter = _FRONT_MATTER.match(card)
+    names = [name for name in names if name != CARD and not is_dataset_record(name)]  # which no pattern means
     try:
         configs = yaml.safe_load(front_matter[1])["configs"] if front_matter else []
         configs.sort(key=lambda config: not (config.get("default") or config.get("config_name") == "default"))
@@ -98,11 +99,17 @@ def _card_configs(names: Sequence[str], card: bytes) -> dict[str, dict[str, list
 
 
 def _config_splits(names: Sequence[str], config: dict[str, Any]) -> dict[str, list[str]]:
-    """`data_files` is a pattern, a list of patterns, or a list of splits that each have those."""
+    """`data_files` is a pattern, a list of patterns, or a list of splits that each have those.
+
+    With only a `data_dir`, the names in that folder tell the splits.
+    """
     entries = config.get("data_files") or []
+    folder = config.get("data_dir") or ""
+    if folder and not entries:
+        inside = _matching(names, folder, "**")
+        return find_splits(inside) or ({"train": inside} if inside else {})
     if isinstance(entries, str) or all(isinstance(entry, str) for entry in entries):
         entries = [{"split": "train", "path": entries}]
-    folder = config.get("data_dir") or ""
     splits = {str(entry["split"]): _matching(names, folder, entry["path"]) for entry in entries}
     return {split: files for split, files in splits.items() if files}
 

@@ -16,6 +16,7 @@ from spotfit.inputs.folder_contents import FolderSample, first_bytes_in, walk
 from spotfit.inputs.pack_folder import PackFolder, packing_into
 from spotfit.inputs.packed_samples import ENCODINGS, Conversion, SamplePacker
 from spotfit.inputs.picture_layouts import FolderContents, sort_out
+from spotfit.inputs.picture_sources import has_photos, kind_of_shard
 from spotfit.inputs.remarks import Remarks
 from spotfit.paths import usable_cores
 
@@ -71,7 +72,13 @@ def pack_whole_folder(
     if not source.is_dir():
         raise SpotfitError(f"--source: {source} is not a folder.\nName the folder that holds the pictures.")
     folder = str(source.absolute())
-    contents = sort_out(list(walk(folder)), folder, "train", first_bytes_in(folder))
+    names = list(walk(folder))
+    if any(map(kind_of_shard, names)) and not has_photos(names):
+        raise SpotfitError(
+            f"--source: {source} holds no pictures to pack, only shards such as tars, zips or Parquet files.\n"
+            "Name it in data.source as it is."
+        )
+    contents = sort_out(names, folder, "train", first_bytes_in(folder))
     if not contents.samples:
         found = "".join(f"\n  {sentence}" for sentence in contents.remarks.sentences())
         raise SpotfitError(f"--source: {source} holds no pictures.{found}\nName the folder that does.")

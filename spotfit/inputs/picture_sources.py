@@ -27,6 +27,7 @@ TARS = "tar shards"
 _OTHER_SHARDS = {".parquet": "Parquet files", ".arrow": "Arrow files", ".zip": "zip archives"}
 _USUAL_FILES = (".jpg", ".png", ".webp", ".txt")  # quick to rule out, among a million
 MOST_ILLUSTRATIONS = 50
+_AS_ON_THE_HUB = re.compile(r"^data/|\d{4}[^/]*\.(parquet|arrow)$")
 _ILLUSTRATION = re.compile(r"((assets?|figures?|figs?|docs?|media|static|examples?|samples?|previews?)/.*|[^/]*)", re.I)
 
 
@@ -155,10 +156,11 @@ def has_photos(names: list[str]) -> bool:
     """Whether there are loose pictures, other than the few that illustrate a dataset's card."""
     pictures = list(filter(_has_picture_name, names))
     shards = _shards_among(names)
-    is_dataset = CARD in names or any("-of-" in name for name in shards)
+    is_dataset = bool(shards) and (CARD in names or any("-of-" in name for name in shards))
     if not pictures or not is_dataset or len(pictures) > MOST_ILLUSTRATIONS:
         return bool(pictures)
-    is_laid_out = find_splits(shards) or any("/" in name for name in shards)
+    # Photos may have a README too, and a backup or a table beside them.
+    is_laid_out = len(pictures) == 1 or find_splits(shards) or any(map(_AS_ON_THE_HUB.search, shards))
     stems = {posixpath.splitext(name)[0] for name in names if name.lower().endswith((".txt", ".caption"))}
     return not is_laid_out or any(
         not _ILLUSTRATION.fullmatch(picture) or posixpath.splitext(picture)[0] in stems for picture in pictures

@@ -138,7 +138,7 @@ def _splits_of(names: list[str]) -> dict[str, list[str]]:
     named = {name for members in splits.values() for name in members}
     # Among many stories, `the night train.txt` marks no split. Nor does `web-dev.csv`, where none is for training.
     are_stories = all(format_of(name) == "txt" for name in names) and 2 * len(named) < len(names)
-    is_in_doubt = are_stories or "train" not in splits
+    is_in_doubt = are_stories or all(" " in name[shared_folders:] for name in named) or "train" not in splits
     titles = titles_in(re.sub(r"\.(gz|bz2|xz|zstd?|lz4)$", "", own) for own in own_names)
     is_fasttext = any(format_of(name) in _FASTTEXT for name in names)
     return {} if is_in_doubt and not is_fasttext and not marks_splits(titles) else splits

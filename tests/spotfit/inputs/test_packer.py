@@ -51,3 +51,9 @@ def test_tables_come_with_the_shards_or_not_at_all(monkeypatch):
     with pytest.raises(SpotfitError, match="not the table of these pictures"):
         pack(PHOTOS, SHARDS)
     assert Path(SHARDS, "train/metadata.jsonl").read_text() == "mine"
+
+
+def test_a_datasets_banner_is_not_packed():
+    data.files(PHOTOS, {"README.md": "x", "banner.jpg": A, "data/train.parquet": "x"})
+    with pytest.raises(SpotfitError, match=r"Name it in data\.source"):
+        pack(PHOTOS, SHARDS)

@@ -96,3 +96,16 @@ def test_another_machine_reads_the_files_that_were_chosen_here():
     (shipment := Shipment(recipe, root, root)).send(Folder(root))
     names, said = listed(shipment.recipe.data.source[0].path)
     assert ([name.rpartition("-")[2] for name in names], said) == (["test.csv", "b.xlsx", "c.zip", "d.dat"], "")
+
+
+@pytest.mark.parametrize(
+    ("configs", "used"),
+    [
+        ("{config_name: default, data_files: '**'}", "en/test.csv en/train.csv fr/train.csv"),
+        ("{config_name: fr, data_dir: fr}, {config_name: default, data_dir: en}", "en/train.csv"),
+    ],
+)
+def test_a_cards_patterns_and_folders_take_only_data(configs, used):
+    folder("dataset_infos.json en/test.csv en/train.csv fr/train.csv")
+    data.files("rows", {"README.md": f"---\nconfigs: [{configs}]\n---"})
+    assert listed("rows")[0] == used.split()

@@ -45,7 +45,7 @@ class SeparatorVotes:
         sign = _RARER_SIGN.search(text)
         if _COMMA.search(text):
             self.votes["comma"] += 1
-        elif is_prose(text):
+        elif is_prose(text) and text.count("_") < 2:
             return
         elif sign and (sign[1] or "_" not in text or len(words) == 1):  # in `red_hat steins;gate`, it is part of a tag
             self.votes["semicolon" if ";" in sign[0] else "bar"] += 1

@@ -95,8 +95,8 @@ class LabelledForms(Forms):
             return fields.one_of("text", self.data.text, TEXTS), None
         cell = fields.one_of("text", first, [name for name in TEXTS if name != folded(second)])
         other = (as_text(fields.one_of("text_pair", second, ())) or "").strip()
-        # A column called `text_pair` is optional in transformers too.
-        return cell, None if not other and second == "text_pair" else other
+        # A column called `text_pair` or `text_b` is optional in transformers too.
+        return cell, None if not other and second in ("text_pair", "text_b") else other
 
     def _pair_of_columns(self, there: Collection[str]) -> tuple[str | None, str | None]:
         """The two texts' columns. The first is None if any usual name will do, and the second if there is none."""

@@ -144,6 +144,7 @@ def test_what_stays_when_a_caption_file_is_shuffled(text, tags, wanted):
         (["long hair, hat", "red_hat day"], ["long hair, hat", "red hat day"]),
         (["long_hair hello,_world", "a_b1 c"], ["long hair, hello, world", "a b1, c"]),
         (["red_hat ;d", "blue_sky steins;gate"], ["red hat, ;d", "blue sky, steins;gate"]),
+        (["red_hat on blue_sky"], ["red hat, on, blue sky"]),
         (["red hat; sky", "blue sky"], ["red hat, sky", "blue sky"]),
         (["red hat|sky", "h ||| a|b"], ["red hat, sky", "h, a, b"]),
         ([["red_hat day"], ["a", "b"], "['c', 'd e']"], ["red hat day", "a, b", "c, d e"]),
