@@ -44,6 +44,10 @@ class _Tree:
     def read(self, name: str) -> bytes:
         return read_head(self.file(name), MOST_RECORD_BYTES)
 
+    @property
+    def card(self) -> bytes:
+        return self.read(CARD) if CARD in self.names else b""
+
 
 def list_pictures(location: str, revisions: dict[str, str], key: str, *, own_name_counts: bool = True) -> Listing:
     """The shards at a location: archives, Parquet or Arrow files, or the parts of a folder of pictures.
@@ -110,7 +114,7 @@ def _listing_of(tree: _Tree, own_folder: str) -> Listing:
     if declared:
         names, split = [name for name in names if name not in declared.others], None
     kind, packed = _packed(declared.chosen if declared else names)
-    if packed and (kind == TARS or declared or scheme_of(tree.root) or not has_photos(names)):
+    if packed and (kind == TARS or declared or scheme_of(tree.root) or not has_photos(names, tree.card)):
         is_dataset = CARD in names or bool(WHOLE_HUB_DATASET.fullmatch(tree.root))
         chosen = names_if_split(packed, split, remarks, is_dataset=is_dataset) if split else packed
         listing = _shards_listing(tree, kind, chosen, set(names).difference(packed))
@@ -152,15 +156,16 @@ def _has_picture_name(name: str) -> bool:
     return posixpath.splitext(name)[1][1:].lower() in EXTENSIONS
 
 
-def has_photos(names: list[str]) -> bool:
-    """Whether there are loose pictures, other than the few that illustrate a dataset's card."""
+def has_photos(names: list[str], card: bytes = b"") -> bool:
+    """Whether there are loose pictures, other than the few that illustrate a dataset's `card`."""
     pictures = list(filter(_has_picture_name, names))
     shards = _shards_among(names)
     is_dataset = bool(shards) and (CARD in names or any("-of-" in name for name in shards))
     if not pictures or not is_dataset or len(pictures) > MOST_ILLUSTRATIONS:
         return bool(pictures)
     # Photos may have a README too, and a backup or a table beside them.
-    is_laid_out = len(pictures) == 1 or find_splits(shards) or any(map(_AS_ON_THE_HUB.search, shards))
+    is_shown = len(pictures) == 1 or any(os.fsencode(picture) in card for picture in pictures)
+    is_laid_out = is_shown or len(find_splits(shards)) > 1 or any(map(_AS_ON_THE_HUB.search, shards))
     stems = {posixpath.splitext(name)[0] for name in names if name.lower().endswith((".txt", ".caption"))}
     return not is_laid_out or any(
         not _ILLUSTRATION.fullmatch(picture) or posixpath.splitext(picture)[0] in stems for picture in pictures

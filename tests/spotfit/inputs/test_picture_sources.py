@@ -42,6 +42,8 @@ def used(listing):
         ("README.md a.png b.png old/backup.zip", "a.png b.png", 1),
         ("README.md a.png b.png meta/scores.parquet", "a.png b.png", 0),
         ("README.md banner.png rows.parquet", "rows.parquet", 1),
+        ("README.md a.png b.png train.parquet", "a.png b.png", 0),
+        ({"README.md": "![](a.png)", "a.png": "", "b.png": "", "train.parquet": ""}, "train.parquet", 2),
         ("a.png captions.parquet", "a.png", 0),
         ("a.png backup.zip", "a.png", 1),
         ("one.zip two.zip", "one.zip two.zip", 0),
