@@ -17,6 +17,7 @@ from train.data.pictures.table_keys import path_in_source, split_name, stem_numb
 
 BATCH_ROWS = 50_000
 BATCH_CHARACTERS = 16 << 20
+KEYS_AT_ONCE = 1_000_000
 MOST_FOLDERS = 10_000
 DEEPEST_FOLDER = 50
 NO_KEY = Remark(
@@ -168,11 +169,10 @@ class TableLoader:
         """Inserts the last rows, and describes the tables."""
         self._insert_batch()
         columns, run = self.columns, self.database.execute
-        counts = "SELECT count(*), count(DISTINCT hash(coalesce(spelling, key))) FROM rows WHERE role IS NULL"
-        rows, keys = run(counts).fetchall()[0]
+        rows = run("SELECT count(*) FROM rows WHERE role IS NULL").fetchall()[0][0]
         return About(
             rows=rows,
-            keys=keys,
+            keys=self._count_keys(rows),
             first_keys=[key for (key,) in run("SELECT key FROM rows WHERE role IS NULL LIMIT 3").fetchall()],
             folders=sorted(self.folders),
             columns=list(columns.names),
@@ -186,6 +186,12 @@ class TableLoader:
             decimal_mark=self._decimal_mark(),
             remarks=self.remarks.to_json(),
         )
+
+    def _count_keys(self, rows: int) -> int:
+        """How many different keys there are. They are counted in shares, since DuckDB holds all that it counts."""
+        shares = 1 + rows // KEYS_AT_ONCE
+        query = "SELECT count(DISTINCT hash(coalesce(spelling, key))) FROM rows WHERE role IS NULL AND number % ? = ?"
+        return sum(self.database.execute(query, [shares, share]).fetchall()[0][0] for share in range(shares))
 
     def _decimal_mark(self) -> str | None:
         """The mark that the table's numbers show, else the one that its format implies. None if it is in doubt."""
