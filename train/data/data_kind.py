@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.shards import Shard
+from spotfit.inputs.text_encodings import detect_encoding
 from spotfit.recipe.schema import Data, Recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.job import Inspection
@@ -72,8 +73,9 @@ def kind_of(recipe: Recipe, scratch: Path, table: File | None = None) -> DataKin
 
 
 def samples_per_second(loader: Loader) -> float:
-    """The speed of one epoch. Staging, indexing and decoding count; importing `datasets`, once for a run, does not."""
+    """The speed of one epoch. Staging, indexing and decoding count; loading libraries, once for a run, does not."""
     raw_mode()
+    detect_encoding(b"chardet loads its models at its first call")
     started = time.perf_counter()
     with closing(loader.batches(Position(), epochs=1)) as batches:
         samples = sum(len(batch.samples) for batch in batches)

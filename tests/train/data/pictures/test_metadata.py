@@ -1,13 +1,17 @@
 import gzip
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from spotfit.errors import SpotfitError
+from spotfit.recipe.schema import Data
+from spotfit.storage.files import local_file
 from tests.support import data
 from tests.support.runs import captions_seen, inspected, reasons
+from train.data.pictures.picture_index import PictureIndexer
 
 CLEAN = "id,title,score\n0007,null,10\n0008,NA,12.5\n0009,café,3\n0011,spare,99\n"
 ROWS = [dict(zip(("id", "title", "score"), line.split(","), strict=True)) for line in CLEAN.splitlines()[1:]]
@@ -102,3 +106,11 @@ def test_blocklist_and_minimum_size():
     assert reasons(found) == {"0008": "has a blocked tag", "0009": "smaller than data.min_size"}
     assert captions_seen() == {"0007": "long hair, hat"}
     assert found.warnings == ["2 of 3 samples will be skipped: 1 × has a blocked tag, 1 × smaller than data.min_size."]
+
+
+def test_keys_that_are_counted_in_shares_count_once_each(monkeypatch):
+    monkeypatch.setattr("train.data.pictures.metadata_loading.KEYS_AT_ONCE", 4)
+    rows = "".join(f"{number % 10},caption {number}\n" for number in range(30))
+    path = data.files(".", {"t.csv": f"id,caption\n{rows}"}) / "t.csv"
+    indexer = PictureIndexer(Data(source="a"), local_file(str(path)), Path("scratch").absolute())
+    assert "has 7 keys that no sample matches" in indexer.unused_rows_note(matched_rows=3)
