@@ -40,7 +40,8 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
     told.warnings.extend(told_of_validation(recipe, validation, listings))
     told.warnings.extend([*findings.warnings, *_left_out(findings)])
     told.show(with_sources=inspection.glance)  # `inspect` prints those itself, with its results
-    findings.sources, findings.warnings = told
+    # They quote the recipe and the data, and are stored in files.
+    findings.sources, findings.warnings = list(map(masked, told.sources)), list(map(masked, told.warnings))
     findings.sheet = inspection.sheet
     _write_sheet(Path(inspection.sheet), name=recipe.name, found=findings, **shown)
     Path(inspection.result).write_text(json.dumps(findings.model_dump()), "utf-8")
