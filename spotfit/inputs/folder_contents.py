@@ -82,6 +82,10 @@ def folded_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
+def has_picture_name(name: str) -> bool:
+    return os.path.splitext(name)[1][1:].lower() in EXTENSIONS
+
+
 def is_picture(name: str, first_bytes: Callable[[str], bytes]) -> bool:
     """Whether the file holds a picture, by its extension or, if that says nothing, by its first bytes."""
     extension = os.path.splitext(name)[1][1:].lower()

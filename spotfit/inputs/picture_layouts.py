@@ -11,6 +11,7 @@ from spotfit.inputs.folder_contents import (
     RAW_EXTENSIONS,
     FolderSample,
     find_namesakes,
+    has_picture_name,
     is_picture,
     printable,
     with_sidecars,
@@ -87,7 +88,7 @@ def not_photos(names: Sequence[str], split: Split, remarks: Remarks) -> set[str]
     raw = list(filter(is_raw, names))
     for name in raw:
         remarks.add(RAW_FILES, name)
-    pictures = [name for name in names if is_picture(name, lambda _: b"")]
+    pictures = list(filter(has_picture_name, names))
     return {*raw, *pictures}.difference(_photos(pictures, names, split, remarks))
 
 

@@ -9,9 +9,8 @@ from itertools import chain
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.dataset_folders import CARD, MOST_RECORD_BYTES, declared_files, is_dataset_record
-from spotfit.inputs.folder_contents import first_bytes_in, is_litter, walk
+from spotfit.inputs.folder_contents import first_bytes_in, has_picture_name, is_litter, walk
 from spotfit.inputs.leftovers import UNUSED_TABLE, name_leftovers
-from spotfit.inputs.picture_files import EXTENSIONS
 from spotfit.inputs.picture_layouts import is_metadata, sort_out
 from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.shards import FolderTable, Listing, Shard, folder_parts, is_named_outright, is_tar_name
@@ -79,7 +78,7 @@ def _matches_of(pattern: str) -> _Tree:
     inside = chain.from_iterable(files_of_match(root, path) for path in local_matches(pattern))
     names = list(dict.fromkeys(map(os.path.normpath, inside)))
     # The pattern is for the pictures, which keep the table that lies beside them.
-    folders = {"", *(os.path.dirname(name) for name in names)} if any(map(_has_picture_name, names)) else set()
+    folders = {"", *(os.path.dirname(name) for name in names)} if any(map(has_picture_name, names)) else set()
     beside = (
         os.path.join(folder, name) for folder in sorted(folders) for name in os.listdir(os.path.join(root, folder))
     )
@@ -91,7 +90,7 @@ def files_of_match(root: str, path: str) -> Iterable[str]:
     relative = os.path.relpath(path, root)
     if os.path.isdir(path):
         return (f"{relative}/{name}" for name in walk(path))
-    if not _has_picture_name(path):
+    if not has_picture_name(path):
         return [relative]
     starts = (os.path.splitext(path)[0], path)
     sidecars = (f"{start}.{kind}" for start in starts for kind in ("txt", "TXT", "caption", "text", "json"))
@@ -152,13 +151,9 @@ def _packed(names: list[str]) -> tuple[str, list[str]]:
     return "", []
 
 
-def _has_picture_name(name: str) -> bool:
-    return posixpath.splitext(name)[1][1:].lower() in EXTENSIONS
-
-
 def has_photos(names: list[str], card: bytes = b"") -> bool:
     """Whether there are loose pictures, other than the few that illustrate a dataset's `card`."""
-    pictures = list(filter(_has_picture_name, names))
+    pictures = list(filter(has_picture_name, names))
     shards = _shards_among(names)
     is_dataset = bool(shards) and (CARD in names or any("-of-" in name for name in shards))
     if not pictures or not is_dataset or len(pictures) > MOST_ILLUSTRATIONS:

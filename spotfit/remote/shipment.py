@@ -120,7 +120,7 @@ class Shipment:
         """Adds a parcel of loose pictures, which are packed on their way, and returns its remote folder."""
         root = Path(os.path.commonpath([part.file.url for part in parts]))
         samples = [sample.under(os.path.relpath(part.file.url, root)) for part in parts for sample in part.pictures]
-        found = (table for part in parts for table in part.tables if not self.as_first_read)
+        found = (table for part in parts for table in part.tables)
         tables = list(dict.fromkeys(os.path.relpath(table.file.url, root) for table in found))
         names = [*(name for sample in samples for name in sample.files), *tables]
         data = self.local.data
@@ -209,6 +209,11 @@ class Shipment:
                 "Continue it on this machine, or start it from a model on the Hub."
             )
         return found
+
+
+def remote_run_location(recipe: Recipe, root: str) -> str:
+    """The run's folder on a machine whose files are shipped to `root`."""
+    return recipe.model_copy(update={"output": remote_output(recipe, root)}).run_location
 
 
 def remote_output(recipe: Recipe, root: str) -> str:

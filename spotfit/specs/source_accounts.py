@@ -54,7 +54,7 @@ class SourceAccount:
         return self.shards_read == len(self.listing.shards)
 
     def summary(self) -> str:
-        """As in `photos: a folder of pictures. Captions: caption files (40). Each is trained once an epoch.`"""
+        """As in `photos: a folder of pictures. Captions: caption files (40). No repeats.`"""
         shards = self.listing.shards
         layout = self.listing.layout or counted(len({shard.name for shard in shards}), "file")
         sentences = [f"{self.name}: {layout}"]

@@ -21,7 +21,7 @@ from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.remote.launch_records import Launch
 from spotfit.remote.protocol import Secrets
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipment import Shipment, remote_output
+from spotfit.remote.shipment import Shipment, remote_run_location
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import Quote
@@ -119,7 +119,7 @@ def check_runs(backend: Backend, recipes: Sequence[Recipe]) -> CheckedRuns:
 def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: list[Order]) -> Order | None:
     """None if the run has finished. `others` are the sweep's orders so far, whose data need no second glance."""
     storage = backend.storage
-    folder = RunFolder(f"{remote_output(recipe, storage.address).rstrip('/')}/{recipe.name}")
+    folder = RunFolder(remote_run_location(recipe, storage.address))
     may_have_begun = bool(storage.exists or earlier or scheme_of(recipe.output))
     as_first_read = may_have_begun and folder.is_as_first_read()
     shipment = Shipment(

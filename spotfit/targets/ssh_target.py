@@ -20,7 +20,7 @@ from spotfit.remote.boot_script import CLOUD_SCRATCH, boot_script, vm_config
 from spotfit.remote.launch_records import Launch, recipe_digest
 from spotfit.remote.protocol import SSH_PROVIDER, Secrets
 from spotfit.remote.secrets import gather_secrets
-from spotfit.remote.shipment import Shipment, remote_output
+from spotfit.remote.shipment import Shipment, remote_run_location
 from spotfit.remote.ssh_host import BILL, HostFolder, SshRun, node_name
 from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.model_sources import ModelSource
@@ -135,7 +135,7 @@ class Ssh:
             raise SpotfitError(
                 f"{self.host.address} lacks Python 3.8 or newer, which the supervisor needs.\nInstall python3."
             )
-        location = f"{remote_output(recipe, self.host.address + folder.path).rstrip('/')}/{recipe.name}"
+        location = remote_run_location(recipe, self.host.address + folder.path)
         run_folder = RunFolder(location)
         as_first_read = run_folder.is_as_first_read()
         scratch = self._scratch(folder.path)

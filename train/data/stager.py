@@ -75,7 +75,7 @@ class Stager:
                     if borrowed := self._borrowed(shard, published, name, room, lock):
                         return borrowed
 
-        index = folder / f"{_digest(self.indexer.settings, source.caption, shard.reading, shard.tables)}.arrow"
+        index = folder / f"{_digest(self.indexer.settings, source.caption, shard.tables)}.arrow"
         spill = index.with_suffix(".spill")
         with self.disk.building(folder):
             for left_by_a_kill in folder.glob(".*.partial"):
