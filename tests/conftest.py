@@ -82,7 +82,7 @@ def pytest_unconfigure():
 def _apart(request, tmp_path, tmp_path_factory, monkeypatch):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # the tiny model is built once
-    monkeypatch.setenv("SPOTFIT_CACHE", str(shared / "cache"))
+    monkeypatch.setenv("SPOTFIT_CACHE", os.environ.get("TEST_CACHE") or str(shared / "cache"))
     monkeypatch.setenv("SPOTFIT_SCRATCH", str(tmp_path / "scratch"))
     if not request.node.get_closest_marker("docker"):
         monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
