@@ -13,6 +13,7 @@ from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Batch, Sample, SampleId
 from train.data.batch_plan import Position
+from train.data.pictures.framing import Framing
 from train.data.pictures.picture_samples import PictureSample
 from train.data.texts.text_samples import TextSample, Tokens
 from train.engine.compiled_blocks import compile_blocks
@@ -64,6 +65,7 @@ def _picture(recipe: Recipe, slot: int) -> Sample:
         id=SampleId("", str(slot)),
         weight=1.0,
         size=(side, side),
+        framing=Framing((side, side)),
         caption=f"a {slot}",
         drops_caption=False,
         seed=slot,

@@ -13,7 +13,8 @@ from spotfit.recipe.schema import Data
 from train.data.batch_loader import Pick, Sample, SampleId
 from train.data.pictures.buckets import bucket_sizes
 from train.data.pictures.caption_marks import alternatives_of, caption_for_epoch
-from train.data.pictures.pixels import CENTER, decode_to_size
+from train.data.pictures.framing import CENTER, Framing, framing_of
+from train.data.pictures.pixels import decode_to_size
 
 UNDECODABLE = "picture is damaged"
 
@@ -24,6 +25,7 @@ class PictureSample(Sample):
 
     size: tuple[int, int]
     """Width and height."""
+    framing: Framing
     caption: str
     alternatives: Sequence[str] = ()
     """All its captions, if it has several that `caption` was drawn from."""
@@ -83,6 +85,7 @@ class PictureReader:
             id=SampleId(pick.shard.shard.name, row["key"]),
             weight=pick.shard.weight,
             size=(width, height),
+            framing=framing_of((header.width, header.height), (width, height), anchor),
             caption=caption_of(pick, data),
             alternatives=alternatives_of(row["caption"], data.tags, pick.seed + 1),
             drops_caption=drops_caption,

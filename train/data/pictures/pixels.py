@@ -7,9 +7,9 @@ import numpy as np
 import simplejpeg
 
 from spotfit.inputs.picture_files import Header, decode_upright
+from train.data.pictures.framing import CENTER, covering, framing_of
 
 cv2.setNumThreads(0)  # the loader's own threads share the cores out
-CENTER = (0.5, 0.5)
 # libjpeg-turbo has SIMD for these alone: decoding to 6/8 of the size is slower than decoding it all.
 JPEG_SHRINKS = (8, 4, 2)
 # `cv2.flip`'s code for each EXIF orientation, after those above 4 are transposed.
@@ -21,9 +21,8 @@ def decode_to_size(
 ) -> np.ndarray:
     """Scales the upright picture to cover `size` and crops it. `anchor` places the crop, from 0 to 1 on each axis."""
     width, height = size
-    scale = max(width / header.width, height / header.height)
-    cover = (max(width, round(header.width * scale)), max(height, round(header.height * scale)))
-    left, top = round((cover[0] - width) * anchor[0]), round((cover[1] - height) * anchor[1])
+    cover = covering((header.width, header.height), size)
+    left, top = framing_of((header.width, header.height), size, anchor).corner
     if cover[0] * cover[1] > 2 * width * height:
         # A long strip is cropped first: scaled whole, it could take gigabytes.
         whole = np.asarray(decode_upright(content, header, at_least=cover))
