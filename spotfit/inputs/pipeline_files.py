@@ -7,6 +7,7 @@ INDEX = "model_index.json"
 CONFIG = "config.json"
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")
+_SMALL_FILES = (".json", ".txt", ".model", ".jinja")
 _SAFETENSORS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 _PICKLES = re.compile(r"pytorch_model(-\d+-of-\d+)?\.bin(\.index\.json)?")
 
@@ -16,7 +17,7 @@ def chosen_files(names: list[str], parts: Collection[str], without_weights: Coll
     chosen = [INDEX] if INDEX in names else []
     for part in parts:
         inside = [name for name in names if name.rpartition("/")[0] == part]
-        chosen += [name for name in inside if name.endswith((".json", ".txt", ".model")) and ".index." not in name]
+        chosen += [name for name in inside if name.endswith(_SMALL_FILES) and ".index." not in name]
         if part not in without_weights:
             chosen += _one_copy([name for name in inside if ".safetensors" in name])  # never a pickle
     return chosen
@@ -34,7 +35,7 @@ def text_model_files(names: list[str], with_weights: bool = True) -> list[str]:
     `.bin` weights serve only where there are no others. torch reads them without running their code.
     """
     top = [name for name in names if "/" not in name and name != "manifest.json"]
-    small = (".json", ".txt", ".model", ".jinja", ".tiktoken")
+    small = (*_SMALL_FILES, ".tiktoken")
     chosen = [name for name in top if name.endswith(small) and ".index." not in name]
     if with_weights:
         chosen += list(filter(_SAFETENSORS.fullmatch, top)) or list(filter(_PICKLES.fullmatch, top))

@@ -71,7 +71,7 @@ def _find(model: str, base: str | None, revision: str | None, models: ModelForma
         return ModelSource("file", model, stamp_of([path]), _find(base or official_base, None, None, models), family)
     if (index := path / models.index).exists():
         family_name = _checked_family(model, index, models)
-        return ModelSource("folder", model, stamp_of(sorted(path.glob(models.weights))), family=family_name)
+        return ModelSource("folder", model, stamp_of(models.weights_in(path, family_name)), family=family_name)
     if earlier := _earlier_run(model.rstrip("/").removesuffix("/model"), models):
         return earlier
     if not path.exists():

@@ -30,7 +30,7 @@ class ModelFormat(ABC):
     noun: str
     """What such a model is called, as in `diffusers pipeline`."""
     weights: str
-    """A glob for the weights that tell one local model from another."""
+    """A glob for `weights_in`."""
 
     @property
     @abstractmethod
@@ -44,6 +44,10 @@ class ModelFormat(ABC):
     @abstractmethod
     def files_used(self, recipe: Recipe, model: ModelSource, names: list[str]) -> list[str]:
         """Those of a model's files that a run reads."""
+
+    def weights_in(self, folder: Path, family: str | None) -> list[Path]:
+        """The files of weights that tell one local model from another."""
+        return sorted(folder.glob(self.weights))
 
     def tiny(self, model: str) -> ModelSource | None:
         """The small model of that name that the trainer builds itself, if there is one."""

@@ -33,7 +33,9 @@ class DiffusersPipelines(ModelFormat):
 
     index = INDEX
     noun = "diffusers pipeline"
-    weights = "transformer/*.safetensors"
+
+    def weights_in(self, folder: Path, family: str | None) -> list[Path]:
+        return sorted(folder.glob(f"{all_families()[str(family)].denoiser}/*.safetensors"))
 
     @property
     def advice(self) -> str:

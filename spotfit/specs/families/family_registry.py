@@ -8,6 +8,11 @@ from spotfit.specs.model_sources import ModelSource
 
 FAMILIES = {
     "sd3": "spotfit.specs.families.sd3_spec:Sd3Spec",
+    "flux2": "spotfit.specs.families.flux2_spec:Flux2Spec",
+    "z-image": "spotfit.specs.families.z_image_spec:ZImageSpec",
+    "sdxl": "spotfit.specs.families.sdxl_spec:SdxlSpec",
+    "flux1": "spotfit.specs.families.flux1_spec:Flux1Spec",
+    "qwen-image": "spotfit.specs.families.qwen_image_spec:QwenImageSpec",
 }
 
 
