@@ -226,8 +226,8 @@ class Lora(Section):
     """Dropout on the adapter's input."""
     targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
     """Endings of the names of the layers to adapt. `auto`: SD3's attention, or every linear layer of a text model."""
-    quantize: Annotated[Literal["nf4", "fp4"] | None, BeforeValidator(_four_bits)] = None
-    """For language models: keeps the frozen weights in 4 bits. `4bit` means `nf4`."""
+    quantize: Annotated[Literal["fp8", "nf4", "fp4"] | None, BeforeValidator(_four_bits)] = None
+    """Keeps the frozen weights in 8 or 4 bits. `4bit` means `nf4`. `fp8` is for diffusion models, on any GPU."""
     merge: bool = False
     """For language models: `model/` gets the adapter merged into the base model's own weights."""
 

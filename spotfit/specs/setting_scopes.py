@@ -45,7 +45,7 @@ KEYS = {
     Scope.DIFFUSION: ("sd3", "preview.guidance"),
     Scope.LANGUAGE_MODELS: (
         *("data.prompt", "data.completion", "data.chat_template"),
-        *("train.lora.quantize", "train.lora.merge", "preview.tokens"),
+        *("train.lora.merge", "preview.tokens"),
     ),
     Scope.CLASSIFIERS: ("data.text_pair", "data.label", "data.labels", "data.multi_label"),
     Scope.PREVIEWS: ("preview.prompts", "preview.steps"),

@@ -88,8 +88,10 @@ class TaskSpec(ABC):
         if train.method not in self.methods:
             allowed = " or ".join(self.methods)
             yield f"train.method is {train.method}, which `task: {recipe.task}` does not take. Set it to {allowed}."
-        if train.lora.quantize and not (self.can_quantize and train.method == "lora"):
-            yield "train.lora.quantize is for language models with `method: lora`. Remove it."
+        if train.lora.quantize and not self.can_quantize:
+            yield "train.lora.quantize is for language models and diffusion models. Remove it."
+        elif train.lora.quantize and train.method != "lora":
+            yield "train.lora.quantize is for the frozen weights under `method: lora`. Remove it."
         if train.sharding in ("node", "full") and recipe.why_not_sharded:
             yield f"train.sharding is {train.sharding}, but {recipe.why_not_sharded}. Set it to auto."
 
@@ -108,7 +110,7 @@ class TaskSpec(ABC):
         if not self.can_shard:
             return "this task is never sharded"
         if is_quantized:
-            return "4-bit weights cannot be sharded"
+            return "quantized weights cannot be sharded"
         if optimizer != "adamw":
             return f"the state of {optimizer} cannot be sharded"
         return None

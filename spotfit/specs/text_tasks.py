@@ -69,6 +69,8 @@ class TextTask(TaskSpec):
 
     def conflicts(self, recipe: Recipe) -> Iterator[str]:
         yield from super().conflicts(recipe)
+        if self.can_quantize and recipe.train.lora.quantize == "fp8":
+            yield "train.lora.quantize is fp8, which is for diffusion models. Set it to nf4."
         if recipe.data.metadata:
             yield "data.metadata is for pictures. Put the table in data.source."
 

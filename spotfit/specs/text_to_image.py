@@ -88,6 +88,7 @@ class TextToImage(TaskSpec):
     tokenizer = "train.diffusion.caption_tokenizers:FamilyTokenizers"
     scopes = (Scope.LOOP, Scope.PICTURES, Scope.DIFFUSION, Scope.PREVIEWS)
     can_shard = True
+    can_quantize = True
     has_frozen_encoders = True
     host_costs = DiffusionHostCosts()
     validation_samples = 64

@@ -43,7 +43,7 @@ def missing_modules(recipe: Recipe | None = None) -> list[str]:
         needed.append("duckdb")
     if recipe and (recipe.data.metadata or "").lower().endswith(".xlsx"):
         needed.append("openpyxl")
-    if recipe and (recipe.train.lora.quantize or recipe.train.optimizer == "adamw8bit"):
+    if recipe and (recipe.train.lora.quantize in ("nf4", "fp4") or recipe.train.optimizer == "adamw8bit"):
         needed.append("bitsandbytes")
     return [name for name in needed if not find_spec(name)]
 

@@ -21,6 +21,7 @@ from train.diffusion.family import Family
 from train.diffusion.objective import Objective
 from train.diffusion.picture_previews import preview_png
 from train.diffusion.pipeline_folder import assemble, earlier_adapter
+from train.diffusion.quantized_base import quantize_base
 from train.engine.model_shards import put_on_device
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
@@ -56,6 +57,8 @@ class DiffusionTask(Task):
         self.family: Family = resolve_name(spec.trainer)(self.pipeline, self.recipe, device)
         self.model, self.vae, self.text = self.family.denoiser, self.family.vae, self.family.text
         self._choose_trained(earlier_adapter(session.model, session.scratch))
+        if kind := self.recipe.train.lora.quantize:
+            quantize_base(self.model, self.family.blocks(), kind, device)
         speed_up(self.model, device)
         self.encoded = EncodedSamples(self.vae, self.text, session, device)
         self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts

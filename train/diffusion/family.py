@@ -10,6 +10,7 @@ import torch
 from spotfit.recipe.schema import Recipe
 from train.diffusion.frozen_encoders import PromptEncoder, Vae
 from train.diffusion.objective import Objective
+from train.diffusion.streamed_models import stored_dtype
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
@@ -29,6 +30,8 @@ class Family(ABC):
         """A subclass loads the four parts here, onto the CPU, and the denoiser as `self.denoiser_dtype`."""
         self.pipeline, self.recipe, self.device = pipeline, recipe, device
         self.denoiser_dtype = torch.float32 if recipe.train.method == "full" else device.dtype
+        if recipe.train.lora.quantize:  # a cast would bring the whole model into RAM
+            self.denoiser_dtype = stored_dtype(pipeline / ("unet" if (pipeline / "unet").exists() else "transformer"))
 
     @abstractmethod
     def blocks(self) -> Sequence[torch.nn.Module]:

@@ -26,7 +26,7 @@ def load_streamed(kind: Any, folder: Path, device: Device) -> Any:
     family = next(each for each in kind.__mro__ if "_keep_in_fp32_modules" in vars(each))
     overflowing, family._keep_in_fp32_modules = family._keep_in_fp32_modules, None
     try:
-        model = kind.from_pretrained(folder, dtype=_stored_dtype(folder), use_safetensors=True)
+        model = kind.from_pretrained(folder, dtype=stored_dtype(folder), use_safetensors=True)
     finally:
         family._keep_in_fp32_modules = overflowing
     in_fp32 = set(overflowing or ()) if device.dtype == torch.float16 else set()
@@ -43,7 +43,7 @@ def load_streamed(kind: Any, folder: Path, device: Device) -> Any:
     return model.requires_grad_(False).eval()
 
 
-def _stored_dtype(folder: Path) -> torch.dtype:
+def stored_dtype(folder: Path) -> torch.dtype:
     """That of most of the folder's tensors."""
     entries = (entry for file in folder.glob("*.safetensors") for entry in safetensors_header(file).values())
     ((name, _),) = Counter(entry.get("dtype") for entry in entries).most_common(1)
