@@ -1,6 +1,6 @@
 # The demo: a tiny Stable Diffusion 3 learns to draw coloured shapes, on a CPU, with nothing to download.
 name: demo
-task: sd3
+task: text-to-image
 model: tiny
 output: runs
 

@@ -3,7 +3,7 @@
 # https://huggingface.co/stabilityai/stable-diffusion-3-medium-diffusers, then run `hf auth login`.
 # Paths are relative to this file. docs/recipe.md lists every key.
 name: my-model
-task: sd3
+task: text-to-image
 model: stabilityai/stable-diffusion-3-medium-diffusers
 output: runs                # or az://, gs:// or s3://
 

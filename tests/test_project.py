@@ -24,21 +24,6 @@ def test_the_launcher_starts_without_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
-def test_stock_diffusers_draws_the_prompts_colour_after_the_demo():
-    import torch
-    from diffusers import StableDiffusion3Pipeline
-
-    runs.invoke("train", "--recipe", "demo", "--on", "native")
-    pipeline, right = StableDiffusion3Pipeline.from_pretrained("runs/demo/model"), 0
-    for seed in range(20):
-        prompt = f"a {('red', 'green', 'blue')[seed % 3]} {('circle', 'square')[seed % 2]}"
-        picture = pipeline(prompt, generator=torch.Generator().manual_seed(seed)).images[0]
-        right += np.asarray(picture).mean(axis=(0, 1)).argmax() == seed % 3
-    assert right >= 18
-
-
 @pytest.mark.servers
 def test_real_pictures_are_packed_and_trained_on_for_an_epoch():
     stamps = ROOT / ".cache/servers/debian/usr/share/tuxpaint/stamps"

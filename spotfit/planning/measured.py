@@ -35,7 +35,15 @@ class Measured(BaseModel):
 def _work_of(recipe: Recipe) -> str:
     """A digest that is equal for recipes whose samples take equally long."""
     train, own = recipe.train, spec_of(recipe).sample_settings(recipe)
-    work = (recipe.task, recipe.model, train.method, train.lora.quantize, train.batch_size, train.precision, own)
+    work = (
+        spec_of(recipe).trainer,
+        recipe.model,
+        train.method,
+        train.lora.quantize,
+        train.batch_size,
+        train.precision,
+        own,
+    )
     return xxhash.xxh3_64_hexdigest(repr(work).encode())
 
 

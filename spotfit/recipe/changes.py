@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from spotfit.masking import masked_address, masked_arguments, masked_document, without_secrets
 from spotfit.recipe.schema import Recipe
+from spotfit.recipe.task_registry import same_task
 
 # The keys and sections that may change when a run resumes. They decide how fast, where, how visibly or how long it
 # goes; none decides what a step trains on.
@@ -76,6 +77,8 @@ def altering_changes(before: Recipe, after: Recipe, also_free: Sequence[str] = (
     """A phrase for each change that forbids resuming, such as `train.lr was 0.001 and is now 0.01`."""
     old, new = flat_settings(before), flat_settings(after)
     free = [*FREE_KEYS, *also_free]
+    if same_task(before.task, after.task):
+        free.append("task")
     if before.train.method == after.train.method != "lora":
         free.append("train.lora")  # neither run uses it
     return [

@@ -44,6 +44,15 @@ def _yes_or_no(value: Any) -> Any:
     return {"true": "full", "yes": "full", "false": "none", "no": "none"}.get(word, word)
 
 
+def _as_width_and_height(value: Any) -> Any:
+    if value is None:
+        return None
+    sides = value if isinstance(value, list | tuple) else re.split(r"\s*[xX×*,]\s*", str(value).strip())
+    if len(sides) not in (1, 2) or not all(str(side).isdecimal() for side in sides):
+        raise ValueError("must be a width and a height in pixels, as in 832x1216, or one number for both")
+    return (int(sides[0]), int(sides[-1]))
+
+
 def _not_empty(text: str) -> str:
     if not text:
         raise ValueError("is empty, but must name a place")
@@ -63,6 +72,7 @@ Folded = BeforeValidator(_folded)
 Auto = Annotated[Literal["auto"], Folded]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Side = Annotated[int, Field(ge=16, le=3072, multiple_of=16)]
 Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_as_list)]
 Location = Annotated[str, AfterValidator(_not_empty)]  # min_length would refuse a file name that is not UTF-8
@@ -291,7 +301,11 @@ class Preview(Section):
     steps: int = Field(default=20, ge=0, le=1000)
     """Denoising steps; 0 turns previews off."""
     guidance: float = Field(default=5.0, ge=0)
-    """Classifier-free guidance."""
+    """As `guidance_scale` in the model's diffusers pipeline, and `true_cfg_scale` in Qwen-Image's."""
+    negative_prompt: str = ""
+    """What guidance steers the pictures away from."""
+    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_as_width_and_height)] = None
+    """The pictures' width and height, as in `832x1216`, or one number for both. Default: `data.resolution`."""
     tokens: int = Field(default=64, ge=0, le=100_000)
     """The longest reply that a language model's preview may have."""
 
@@ -483,7 +497,7 @@ class Recipe(Section):
     name: Text
     """The run's folder under `output`. Default: the recipe file's name."""
     task: Annotated[TaskName, Folded] = DEFAULT_TASK
-    """What is trained."""
+    """What is trained. `sd3` is another name for `text-to-image`, whose [family](images.md) follows from the model."""
     model: Location
     """A Hub id, a folder, an earlier run's folder, `tiny`, or for SD3 a single `.safetensors` file."""
     output: Location = "runs"
@@ -548,6 +562,11 @@ class Recipe(Section):
     def base_model(self) -> str | None:
         section, key = BASE_MODEL_KEY
         return getattr(getattr(self, section), key)
+
+    @property
+    def preview_size(self) -> tuple[int, int]:
+        """Width and height."""
+        return self.preview.size or (self.data.resolution, self.data.resolution)
 
     @property
     def run_location(self) -> str:

@@ -42,7 +42,7 @@ KEYS = {
         *("data.min_size", "data.resolution", "data.buckets", "data.crop"),
     ),
     Scope.TEXT: ("data.holdout", "data.max_length", "data.text"),
-    Scope.DIFFUSION: ("sd3", "preview.guidance"),
+    Scope.DIFFUSION: ("sd3", "preview.guidance", "preview.negative_prompt", "preview.size"),
     Scope.LANGUAGE_MODELS: (
         *("data.prompt", "data.completion", "data.chat_template"),
         *("train.lora.merge", "preview.tokens"),
@@ -93,6 +93,7 @@ def ignored_by_every_loop(recipe: Recipe) -> Iterator[Ignored]:
     yield Ignored(("data.validation.weight",), "every validation sample counts the same")
     if not recipe.preview.steps:
         yield Ignored(("preview.prompts", "preview.guidance", "preview.tokens"), "preview.steps is 0")
+        yield Ignored(("preview.negative_prompt", "preview.size"), "preview.steps is 0")
 
 
 def ignored_for_pictures(recipe: Recipe) -> Iterator[Ignored]:

@@ -14,6 +14,7 @@ from spotfit.recipe.schema import Data
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.fit_policy import Fit
 from train.data.batch_loader import Batch
+from train.data.pictures.framing import Framing
 from train.data.pictures.picture_samples import PictureReader, PictureSample, caption_of
 from train.diffusion.adapter import add_adapter, export_adapter, merge_adapter
 from train.diffusion.encoded_samples import EncodedSamples, chunks
@@ -62,7 +63,8 @@ class DiffusionTask(Task):
         speed_up(self.model, device)
         self.encoded = EncodedSamples(self.vae, self.text, session, device)
         self.preview_prompts = self.recipe.preview.prompts or session.frozen.preview_prompts
-        fixed = ["", *self.preview_prompts]
+        fixed = list(dict.fromkeys(["", self.recipe.preview.negative_prompt, *self.preview_prompts]))
+        self._check_preview_size()
         self.fixed_prompts = dict(zip(fixed, self.text.encode(fixed), strict=True))
         self.blocks = self.family.blocks()
         self.sharding = put_on_device(self.model.train(), self.blocks, session, device)
@@ -97,7 +99,9 @@ class DiffusionTask(Task):
     def idle_loss(self) -> torch.Tensor:
         side, place = self.family.patch_size(), self.device.place
         latents = torch.zeros(1, self.vae.channels, side, side, device=place)
-        return self.family.predict(latents, torch.zeros(1, device=place), [self.fixed_prompts[""]]).mean() * 0
+        size = (side * self.vae.factor, side * self.vae.factor)
+        prompt = self.family.framed(self.fixed_prompts[""], size, Framing(size))
+        return self.family.predict(latents, torch.zeros(1, device=place), [prompt]).mean() * 0
 
     def losses(self, samples: Sequence[PictureSample], fit: Fit) -> Iterator[Loss]:
         recompute_in_diffusers(self.model, self.blocks, fit)
@@ -117,7 +121,10 @@ class DiffusionTask(Task):
         posterior_noise, noise, times = (self.device.send(torch.stack(part)) for part in zip(*draws, strict=True))
         weights = self.device.send(torch.tensor([sample.weight for sample in samples]))
         noised = self.family.objective.noised(self.vae.latents(mean, std, posterior_noise), noise, times)
-        predicted = self.family.predict(noised.latents, noised.timesteps, prompts)
+        framed = [
+            self.family.framed(prompt, each.size, each.framing) for prompt, each in zip(prompts, samples, strict=True)
+        ]
+        predicted = self.family.predict(noised.latents, noised.timesteps, framed)
         errors = (predicted - noised.target).square().mean(dim=(1, 2, 3))
         return errors @ weights
 
@@ -128,14 +135,22 @@ class DiffusionTask(Task):
                 "Lower it, or set data.buckets to false."
             )
 
+    def _check_preview_size(self) -> None:
+        size, limit = self.recipe.preview.size, self.family.longest_side()
+        if size and limit and max(size) > limit:
+            raise SpotfitError(
+                f"preview.size is {size[0]}×{size[1]}, but this model takes sides up to {limit}.\nLower it."
+            )
+
     def previews(self, trial: bool = False) -> dict[str, bytes]:
         if not self.recipe.preview.steps:
             return {}
         prompts, steps = (self.preview_prompts[:1], 1) if trial else (self.preview_prompts, self.recipe.preview.steps)
         files, was_parked, encoded = {}, self.vae.is_parked, self.fixed_prompts
+        negative = encoded[self.recipe.preview.negative_prompt]
         for number, prompt in enumerate(prompts):
             seed = self.recipe.train.seed + number
-            files[f"{number}.png"] = preview_png(self.family, encoded[prompt], encoded[""], seed, steps)
+            files[f"{number}.png"] = preview_png(self.family, encoded[prompt], negative, seed, steps)
         if was_parked:
             self.vae.park()
         return files

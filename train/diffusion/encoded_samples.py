@@ -21,6 +21,7 @@ T = TypeVar("T")
 PIXELS_AT_ONCE = {"cpu": 1 << 16, "cuda": 1 << 20}
 # A pass sends all the text encoders' weights to the device, 11 GB for SD3, so it serves this many captions.
 CAPTIONS_AT_ONCE = 256
+ELEMENTS_AT_ONCE = 360e6  # or fewer captions, where they would take more RAM than SD3's do
 FURTHEST_AHEAD = 8 * CAPTIONS_AT_ONCE  # samples
 
 
@@ -30,7 +31,7 @@ class EncodedSamples:
     def __init__(self, vae: Vae, text: PromptEncoder, session: Session, device: Device) -> None:
         self.vae, self.text, self.device = vae, text, device
         self.latent_cache, self.prompt_cache = self._caches(session)
-        self.captions_at_once = CAPTIONS_AT_ONCE
+        self.captions_at_once = min(CAPTIONS_AT_ONCE, int(ELEMENTS_AT_ONCE / text.elements))
         self.ahead: dict[str, Tensors] = {}
         """The coming steps' captions that the cache does not hold, in RAM."""
 

@@ -1,9 +1,13 @@
 """What a diffusion model is taught to predict, and at which noise levels."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
+
+Predict = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""The denoiser's output, for latents and their timesteps."""
 
 
 class Noised(NamedTuple):
@@ -25,5 +29,5 @@ class Objective(ABC):
     def noised(self, latents: torch.Tensor, noise: torch.Tensor, times: torch.Tensor) -> Noised: ...
 
     @abstractmethod
-    def sampler(self, steps: int, latents: torch.Tensor) -> Any:
-        """A new diffusers scheduler, set to denoise these latents in that many steps."""
+    def denoised(self, noise: torch.Tensor, steps: int, predict: Predict, generator: torch.Generator) -> torch.Tensor:
+        """The latents that the pipeline's scheduler makes of this noise, in that many steps."""

@@ -1,11 +1,13 @@
 """Draws a picture with the model in training, as its pipeline would."""
 
 import io
+from functools import partial
 from typing import Any
 
 import torch
 from PIL import Image
 
+from train.data.pictures.framing import Framing
 from train.diffusion.family import Family
 from train.gpu.gpu_errors import is_out_of_memory
 from train.models.caches import Tensors
@@ -13,22 +15,20 @@ from train.models.caches import Tensors
 TILE = 512  # pixels
 
 
-def preview_png(family: Family, prompt: Tensors, empty_prompt: Tensors, seed: int, steps: int) -> bytes:
-    latents = _denoised(family, prompt, empty_prompt, seed, steps)
+def preview_png(family: Family, prompt: Tensors, negative_prompt: Tensors, seed: int, steps: int) -> bytes:
+    latents = _denoised(family, prompt, negative_prompt, seed, steps)
     Image.fromarray(_decoded(family, latents)).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
 @torch.no_grad()
-def _denoised(family: Family, prompt: Tensors, empty_prompt: Tensors, seed: int, steps: int) -> torch.Tensor:
-    side, guidance = family.recipe.data.resolution // family.vae.factor, max(1.0, family.recipe.preview.guidance)
-    latents = torch.randn((1, family.vae.channels, side, side), generator=torch.Generator().manual_seed(seed))
-    latents = latents.to(family.device.place)
-    sampler = family.objective.sampler(steps, latents)
-    for timestep in sampler.timesteps:
-        empty, prompted = (family.predict(latents, timestep[None], [each]) for each in (empty_prompt, prompt))
-        latents = sampler.step(empty + guidance * (prompted - empty), timestep, latents, return_dict=False)[0]
-    return latents
+def _denoised(family: Family, prompt: Tensors, negative_prompt: Tensors, seed: int, steps: int) -> torch.Tensor:
+    size, generator = family.recipe.preview_size, torch.Generator().manual_seed(seed)
+    width, height = (side // family.vae.factor for side in size)
+    noise = torch.randn((1, family.vae.channels, height, width), generator=generator).to(family.device.place)
+    prompt, negative_prompt = (family.framed(each, size, Framing(size)) for each in (prompt, negative_prompt))
+    predict = partial(family.guided, prompt=prompt, negative_prompt=negative_prompt)
+    return family.objective.denoised(noise, steps, predict, generator)
 
 
 def _decoded(family: Family, latents: torch.Tensor) -> Any:
@@ -38,9 +38,7 @@ def _decoded(family: Family, latents: torch.Tensor) -> Any:
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-    family.vae.model.enable_tiling()
-    # Its own tiles are as large as the pictures that it was trained on.
-    family.vae.model.tile_sample_min_size, family.vae.model.tile_latent_min_size = TILE, TILE // family.vae.factor
+    family.vae.use_tiles(TILE)
     try:
         return family.vae.picture(latents)
     finally:

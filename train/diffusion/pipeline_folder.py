@@ -52,7 +52,9 @@ def assemble(source: ModelSource, parts: Collection[str], folder: Path, scratch:
                 index |= dict.fromkeys(family.optional_parts, (None, None))
             elif part in parts:
                 raise SpotfitError(f"model: {source.location} has no safetensors for its {part}.\nDownload it whole.")
-        index = {key: value for key, value in index.items() if key in family.parts or key == "_diffusers_version"}
+        # A part is a list. The rest are the pipeline's own settings, such as whether it is distilled.
+        settings = [key for key, value in index.items() if not (key.startswith("_") or isinstance(value, list))]
+        index = {key: value for key, value in index.items() if key in (*family.parts, *settings, "_diffusers_version")}
         (folder / INDEX).write_text(json.dumps({"_class_name": family.pipeline, **index}, indent=2))
 
 

@@ -40,7 +40,7 @@ def test_a_shipped_recipe_has_no_idle_setting_even_as_it_is_stored(name):
             "data.source.caption, data.trigger and data.resolution have no effect with `task: causal-lm`. "
             "They are for pictures.",
         ),
-        (LORA, ["data.max_length=77"], "data.max_length has no effect with `task: sd3`. It is for text."),
+        (LORA, ["data.max_length=77"], "data.max_length has no effect with `task: text-to-image`. It is for text."),
         (
             LORA,
             ["train.epochs=3"],

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from transformers import AutoTokenizer, CLIPTextModelWithProjection, T5EncoderModel
 
 from spotfit.inputs.pipeline_files import INDEX
-from train.diffusion.frozen_encoders import PromptEncoder
+from train.diffusion.frozen_encoders import PromptEncoder, stacked
 from train.diffusion.streamed_models import load_streamed
+from train.diffusion.text_passes import padded_tokens, through_clip
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
@@ -31,29 +32,24 @@ class Sd3TextEncoders(PromptEncoder):
         self.settings = (self.has_t5, t5_length)
         self.elements = (self.clip_length + (t5_length if self.has_t5 else 0)) * width
 
-    def _tokens(self, number: int, captions: Sequence[str], length: int) -> torch.Tensor:
-        tokens = self.tokenizers[number](list(captions), padding="max_length", max_length=length, truncation=True)
-        return self.device.send(torch.tensor(tokens.input_ids))
-
     def _through_clip(self, number: int, captions: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
-        """The second-to-last hidden states, and the pooled vectors. Asking for hidden states would keep all layers'."""
-        clip, states = self.modules[number], []
-        layers = next(each for each in clip.modules() if isinstance(each, torch.nn.ModuleList))
-        with layers[-1].register_forward_pre_hook(lambda _, inputs: states.append(inputs[0])):
-            pooled = clip(self._tokens(number, captions, self.clip_length)).text_embeds
-        return states[0].cpu(), pooled.cpu()
+        """The second-to-last hidden states, and the pooled vectors."""
+        tokens = padded_tokens(self.tokenizers[number], captions, self.clip_length, self.device)
+        states, output = through_clip(self.modules[number], tokens)
+        return states, output.text_embeds.cpu()
 
     @torch.no_grad()
     def encode(self, captions: Sequence[str]) -> list[Tensors]:
         states, pooled = zip(*(self._through_clip(number, captions) for number in (0, 1)), strict=True)
         parts = {"clip": torch.cat(states, dim=-1), "pooled": torch.cat(pooled, dim=-1)}
         if self.has_t5:
-            parts["t5"] = self.modules[2](self._tokens(2, captions, self.t5_length))[0].to(self.device.dtype).cpu()
+            tokens = padded_tokens(self.tokenizers[2], captions, self.t5_length, self.device)
+            parts["t5"] = self.modules[2](tokens)[0].to(self.device.dtype).cpu()
         return [{name: part[at] for name, part in parts.items()} for at in range(len(captions))]
 
     def conditioning(self, prompts: Sequence[Tensors]) -> tuple[torch.Tensor, torch.Tensor]:
         """The sequence and the pooled vector. The zeros are added here, so that no cache holds them."""
-        stacked = {name: torch.stack([self.device.send(each[name]) for each in prompts]) for name in prompts[0]}
-        clip = F.pad(stacked["clip"], (0, self.width - stacked["clip"].shape[-1]))
-        t5 = stacked["t5"] if self.has_t5 else clip.new_zeros(len(prompts), self.t5_length, self.width)
-        return torch.cat([clip, t5], dim=1), stacked["pooled"]
+        batch = stacked(prompts, self.device)
+        clip = F.pad(batch["clip"], (0, self.width - batch["clip"].shape[-1]))
+        t5 = batch["t5"] if self.has_t5 else clip.new_zeros(len(prompts), self.t5_length, self.width)
+        return torch.cat([clip, t5], dim=1), batch["pooled"]

@@ -1,15 +1,15 @@
 """Stable Diffusion 3 and 3.5 in the trainer."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from diffusers import SD3Transformer2DModel
 from safetensors.torch import load_file
 
 from spotfit.recipe.schema import Recipe
-from train.diffusion.exported_files import comfyui_file, halved, save_weights
+from train.diffusion.exported_files import halved
 from train.diffusion.families.sd3.blocks import use_lean_blocks
 from train.diffusion.families.sd3.sd3_encoders import Sd3TextEncoders
 from train.diffusion.family import Family
@@ -18,23 +18,25 @@ from train.diffusion.frozen_encoders import Vae
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
-POSITIONS = "pos_embed.pos_embed"
+
+class Sd3Flow(FlowMatching):
+    """Its pipeline leaves the choice of times to the scheduler."""
+
+    def schedule(self, steps: int, tokens: int) -> dict[str, Any]:
+        return {"num_inference_steps": steps, "mu": self.mu(tokens)}
 
 
 class Sd3(Family):
     """A transformer with joint attention over picture and text, trained by flow matching."""
 
+    denoiser_class = SD3Transformer2DModel
     text: Sd3TextEncoders
     lora_targets = ("to_q", "to_k", "to_v", "to_out.0", "add_q_proj", "add_k_proj", "add_v_proj", "to_add_out")
 
     def __init__(self, pipeline: Path, recipe: Recipe, device: Device) -> None:
         super().__init__(pipeline, recipe, device)
-        self.denoiser = SD3Transformer2DModel.from_pretrained(
-            pipeline / "transformer", torch_dtype=self.denoiser_dtype, use_safetensors=True
-        )
         use_lean_blocks(self.denoiser)
-        self.positions = self.denoiser.get_buffer(POSITIONS)  # not trained, but part of an export
-        self.vae, self.objective = Vae(pipeline, device), FlowMatching(pipeline)
+        self.vae, self.objective = Vae(pipeline, device), Sd3Flow(pipeline)
         self.text = Sd3TextEncoders(pipeline, device, self.denoiser.config.joint_attention_dim, recipe.sd3.t5_length)
 
     def blocks(self) -> Sequence[torch.nn.Module]:
@@ -51,17 +53,10 @@ class Sd3(Family):
     def longest_side(self) -> int:
         return self.denoiser.config.pos_embed_max_size * self.patch_size() * self.vae.factor
 
-    def export(self, weights: Tensors, folder: Path) -> None:
+    def comfyui_model(self, weights: Tensors) -> Tensors:
         from train.diffusion.families.sd3.single_file import transformer_to_single_file, vae_to_single_file
 
-        weights = weights | {POSITIONS: self.positions}
-        in_fp16 = halved(weights)
-        (folder / "transformer").mkdir()
-        shutil.copyfile(self.pipeline / "transformer/config.json", folder / "transformer/config.json")
-        stored = weights if self.device.dtype == torch.float32 else in_fp16
-        save_weights(stored, folder / "transformer/diffusion_pytorch_model.safetensors")
         vae: Tensors = {}
         for file in (self.pipeline / "vae").glob("*.safetensors"):
             vae |= load_file(file)
-        single_file = transformer_to_single_file(in_fp16) | vae_to_single_file(halved(vae))
-        save_weights(single_file, folder / comfyui_file(self.recipe))
+        return transformer_to_single_file(weights) | vae_to_single_file(halved(vae))

@@ -10,13 +10,11 @@ from diffusers.loaders.single_file_utils import (
     convert_ldm_vae_checkpoint,
     convert_sd3_transformer_checkpoint_to_diffusers,
 )
-from safetensors import safe_open
-from safetensors.torch import save_file
 
 from spotfit.specs.families.sd3_spec import SINGLE_FILE_PREFIXES
+from train.diffusion.weight_names import DENOISER_PREFIX, read_weights, write_part
 
 Weights = dict[str, torch.Tensor]
-TRANSFORMER_PREFIX = "model.diffusion_model."
 _OUTSIDE_BLOCKS = {
     "pos_embed.pos_embed": "pos_embed",
     "pos_embed.proj": "x_embedder.proj",
@@ -62,7 +60,7 @@ def transformer_to_single_file(weights: Weights) -> Weights:
             target = f"joint_blocks.{block[1]}.{_IN_BLOCKS[block[2]]}.{leaf}"
         else:
             target = _OUTSIDE_BLOCKS.get(name) or f"{_OUTSIDE_BLOCKS.get(module, module)}.{leaf}"
-        pieces[TRANSFORMER_PREFIX + target][module.removesuffix("_proj")[-1]] = tensor
+        pieces[DENOISER_PREFIX + target][module.removesuffix("_proj")[-1]] = tensor
     return {
         name: torch.cat([parts[of] for of in "qkv"]) if len(parts) > 1 else next(iter(parts.values()))
         for name, parts in pieces.items()
@@ -83,16 +81,10 @@ def vae_to_single_file(weights: Weights) -> Weights:
 
 def convert_part(single_file: Path, part: str, config_file: Path, destination: Path) -> None:
     config = json.loads(config_file.read_bytes())
-    with safe_open(single_file, "pt") as file:
-        names = file.keys()
-        others = tuple(SINGLE_FILE_PREFIXES.values())
-        wanted = [
-            name
-            for name in names
-            if (name.startswith(SINGLE_FILE_PREFIXES[part]) if part != "transformer" else not name.startswith(others))
-        ]
-        weights = {name: file.get_tensor(name) for name in wanted}
-    weights = {name: tensor.half() if tensor.dtype.itemsize == 1 else tensor for name, tensor in weights.items()}
+    if part == "transformer":
+        weights = read_weights(single_file, lambda name: not name.startswith(tuple(SINGLE_FILE_PREFIXES.values())))
+    else:
+        weights = read_weights(single_file, lambda name: name.startswith(SINGLE_FILE_PREFIXES[part]))
     if part == "transformer":
         weights = convert_sd3_transformer_checkpoint_to_diffusers(weights)
     elif part == "vae":
@@ -102,4 +94,4 @@ def convert_part(single_file: Path, part: str, config_file: Path, destination: P
         weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
         if part != "text_encoder_3":  # the files leave out a projection that is the identity
             weights.setdefault("text_projection.weight", torch.eye(config["projection_dim"], config["hidden_size"]))
-    save_file({name: tensor.clone().contiguous() for name, tensor in weights.items()}, destination, {"format": "pt"})
+    write_part(weights, destination)
