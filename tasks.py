@@ -139,7 +139,7 @@ def inspect(
         "on": "Rank only this cloud's machines.",
         "params": "A language model's size, as in 7B, in place of a recipe.",
         "method": "full, lora, qlora or head. Default without a recipe: full.",
-        "optimizer": "adamw, adamw8bit or adafactor.",
+        "optimizer": "adamw, adamw8bit, adafactor or prodigy.",
         "precision": "bf16, fp16 or fp32; or, as a what-if, fp8 or pure-bf16.",
         "seq-len": "Tokens in a sample. Default without a recipe: 2048.",
         "micro-batch": "Samples on a GPU at once. Default: as many as fit.",

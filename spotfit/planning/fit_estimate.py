@@ -47,7 +47,7 @@ def fitted(workload: Workload, layout: Layout) -> tuple[Setup, bool]:
     """The first settings that fit, or else the smallest, and whether they fit."""
     shape, setup, policy = workload.shape, workload.setup, fit_policy(workload, layout)
     frozen = sum(count * each for count, each in frozen_weights(shape, setup))
-    state = state_bytes(trained_parameters(shape, setup), frozen, setup.optimizer, setup.master_bytes)
+    state = state_bytes(trained_parameters(shape, setup), frozen, setup.optimizer, setup.master_bytes, setup.has_ema)
     for fit, sharding in policy.plans(state, layout.card.memory_gib * 2**30, partial(_load, workload)):
         setup = replace(
             setup,

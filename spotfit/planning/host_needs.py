@@ -8,7 +8,7 @@ from spotfit.planning.memory import trained_parameters
 from spotfit.planning.speed import Layout
 from spotfit.planning.workloads import Workload
 from spotfit.specs.cost_model import Part, Setup
-from spotfit.specs.fit_policy import OPTIMIZER_BYTES
+from spotfit.specs.fit_policy import optimizer_bytes
 
 # Assumptions.
 LAUNCHER_BYTES = 0.5e9
@@ -93,7 +93,7 @@ def _merges(workload: Workload, setup: Setup) -> bool:
 
 
 def _checkpoint_bytes(workload: Workload, setup: Setup) -> float:
-    each = setup.master_bytes * (1 + OPTIMIZER_BYTES[setup.optimizer] / 4)
+    each = setup.master_bytes + optimizer_bytes(setup.optimizer, setup.has_ema, setup.master_bytes)
     return each * trained_parameters(workload.shape, setup)
 
 

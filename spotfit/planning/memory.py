@@ -2,7 +2,7 @@
 
 from spotfit.console import count_text
 from spotfit.specs.cost_model import Part, Setup, Shape
-from spotfit.specs.fit_policy import OPTIMIZER_BYTES, recomputed_blocks
+from spotfit.specs.fit_policy import optimizer_bytes, recomputed_blocks
 
 FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
 # Shares of a layer's activations.
@@ -40,7 +40,7 @@ def memory_parts(shape: Shape, setup: Setup) -> dict[str, Part]:
     return {
         "weights": weights,
         "gradients": held((trained, master)),
-        "optimizer": held((trained, OPTIMIZER_BYTES[setup.optimizer] * master / 4)),
+        "optimizer": held((trained, optimizer_bytes(setup.optimizer, setup.has_ema, master))),
         "activations": _activations(shape, setup),
     }
 

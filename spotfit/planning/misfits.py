@@ -73,7 +73,8 @@ def _changes(workload: Workload) -> Iterator[tuple[str, Workload]]:
     yield "train.micro_batch: auto", replace(workload, chooses_micro_batch=True)
     yield "train.activation_checkpointing: auto", replace(workload, chooses_checkpointing=True)
     yield "train.sharding: auto", replace(workload, sharding="auto")
-    for optimizer in ("adamw8bit", "adafactor"):
+    yield "train.ema: false", replace(workload, setup=replace(setup, has_ema=False))
+    for optimizer in ("adamw", "adamw8bit", "adafactor"):
         yield f"train.optimizer: {optimizer}", replace(workload, setup=replace(setup, optimizer=optimizer))
     yield "train.method: lora", replace(workload, setup=replace(setup, method="lora"))
     if setup.quantized:

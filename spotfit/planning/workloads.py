@@ -75,6 +75,7 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
     setup = Setup(
         method=train.method,
         optimizer=train.optimizer,
+        has_ema=bool(train.ema),
         precision="bf16" if train.precision == "auto" else train.precision,
         quantized=bool(train.lora.quantize),
         rank=train.lora.rank,

@@ -53,6 +53,13 @@ def _as_width_and_height(value: Any) -> Any:
     return (int(sides[0]), int(sides[-1]))
 
 
+def _decay(value: Any) -> Any:
+    word = str(value).strip().lower()
+    if word in ("true", "yes", "on"):
+        return USUAL_EMA_DECAY
+    return 0 if word in ("false", "no", "off", "none") else value
+
+
 def _not_empty(text: str) -> str:
     if not text:
         raise ValueError("is empty, but must name a place")
@@ -86,6 +93,7 @@ if TYPE_CHECKING:
 else:
     TaskName = Literal[tuple(TASKS)]
 NO_MODEL = "none"
+USUAL_EMA_DECAY = 0.99
 BASE_MODEL_KEY = ("sd3", "base")  # the section and the key that name the base of a single-file model
 
 
@@ -258,10 +266,11 @@ class Train(Section):
     """Recomputes activations to save memory. `auto`: in as many blocks as one sample needs to fit."""
     sharding: Annotated[Literal["auto"] | Sharding, BeforeValidator(_yes_or_no)] = "auto"
     """Splits weights, gradients and optimizer over a node's GPUs, or over all. `auto`: the least that fits."""
-    optimizer: Annotated[Literal["adamw", "adamw8bit", "adafactor"], Folded] = "adamw"
-    """AdamW keeps 8 bytes for each trained parameter, 8-bit AdamW 2, Adafactor almost none."""
+    optimizer: Annotated[Literal["adamw", "adamw8bit", "adafactor", "prodigy"], Folded] = "adamw"
+    """AdamW keeps 8 bytes for each trained parameter, 8-bit AdamW 2, Adafactor almost none. Prodigy keeps 16, and
+    finds its own rate."""
     lr: float = Field(default=1e-4, gt=0)
-    """The rate after warm-up."""
+    """The rate after warm-up. For Prodigy it multiplies the rate that is found, and its default is 1."""
     schedule: Annotated[Literal["constant", "linear", "cosine"], Folded] = "constant"
     """How the rate falls after warm-up."""
     warmup_steps: int = Field(default=10, ge=0)
@@ -270,6 +279,9 @@ class Train(Section):
     """Decoupled weight decay."""
     max_grad_norm: float = Field(default=1.0, ge=0)
     """Gradients are clipped to this norm; 0 turns that off."""
+    ema: Annotated[float, Field(ge=0, lt=1), BeforeValidator(_decay)] = 0
+    """The decay of a moving average of the trained weights, which is then what is previewed, scored and exported.
+    `true` means 0.99, and 0 or `false` keeps none."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Decides the order of samples, the noise and the adapter's start."""
     precision: Annotated[Literal["auto"] | Precision, Folded] = "auto"
@@ -284,6 +296,12 @@ class Train(Section):
     """Times other settings for this long, in place of training. `tune` sets it."""
     log_samples: bool = False
     """Writes `samples-seen.jsonl`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _prodigys_own_lr(cls, settings: Any) -> Any:
+        is_prodigy = isinstance(settings, dict) and _folded(settings.get("optimizer")) == "prodigy"
+        return {"lr": 1.0} | settings if is_prodigy else settings
 
 
 class Sd3(Section):

@@ -13,6 +13,7 @@ class Setup:
 
     method: str = "full"
     optimizer: str = "adamw"
+    has_ema: bool = False
     precision: PlannedPrecision = "bf16"
     """`fp8` and `pure-bf16` are what-ifs, which the trainer does not offer."""
     quantized: bool = False

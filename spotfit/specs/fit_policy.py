@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from spotfit.errors import SpotfitError
-from spotfit.recipe.schema import Recipe, Sharding
+from spotfit.recipe.schema import Recipe, Sharding, Train
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
 
-OPTIMIZER_BYTES = {"adamw": 8, "adamw8bit": 2, "adafactor": 0}  # for each trained parameter
+OPTIMIZER_BYTES = {"adamw": 8, "adamw8bit": 2, "adafactor": 0, "prodigy": 16}  # for each trained parameter
+AVERAGE_BYTES = 4  # for each, with `train.ema`
 STATE_SHARE = 0.75  # of a GPU's memory; activations need the rest
 
 
@@ -54,9 +55,16 @@ class MemoryPlan(NamedTuple):
     sharding: Sharding
 
 
-def state_bytes(trained_parameters: float, frozen_bytes: float, optimizer: str, weight_bytes: int = 4) -> float:
+def optimizer_bytes(optimizer: str, has_ema: bool, weight_bytes: int = 4) -> float:
+    """For each trained parameter: the optimizer's state, and the average that is counted and saved with it."""
+    return (OPTIMIZER_BYTES[optimizer] + (AVERAGE_BYTES if has_ema else 0)) * weight_bytes / 4
+
+
+def state_bytes(
+    trained_parameters: float, frozen_bytes: float, optimizer: str, weight_bytes: int = 4, has_ema: bool = False
+) -> float:
     """The size of what sharding splits: the weights, the gradients and the optimizer's state."""
-    for_each = 2 * weight_bytes + OPTIMIZER_BYTES[optimizer] * weight_bytes / 4
+    for_each = 2 * weight_bytes + optimizer_bytes(optimizer, has_ema, weight_bytes)
     return frozen_bytes + trained_parameters * for_each
 
 
@@ -166,6 +174,15 @@ def halves(size: int) -> Iterator[int]:
         yield size
 
 
+def _smaller_states(train: Train) -> Iterator[tuple[str, int]]:
+    """The settings that keep less for each trained parameter, with the bytes that they save."""
+    if train.ema:
+        yield "train.ema: false", AVERAGE_BYTES
+    for optimizer, size in OPTIMIZER_BYTES.items():
+        if size < OPTIMIZER_BYTES[train.optimizer]:
+            yield f"train.optimizer: {optimizer}", OPTIMIZER_BYTES[train.optimizer] - size
+
+
 def nothing_fits(recipe: Recipe, model: ModelSource, what: str, trained_parameters: int | None = None) -> SpotfitError:
     """The error for a run with nothing left to give up. It lists the settings that would take less memory."""
     train, savings = recipe.train, []
@@ -175,10 +192,10 @@ def nothing_fits(recipe: Recipe, model: ModelSource, what: str, trained_paramete
         savings.append("train.activation_checkpointing: auto")
     if train.precision == "fp32":
         savings.append("train.precision: auto")
-    if train.method == "full" and train.optimizer == "adamw":
-        for optimizer in ("adamw8bit", "adafactor"):
-            saved = (trained_parameters or 0) * (OPTIMIZER_BYTES["adamw"] - OPTIMIZER_BYTES[optimizer])
-            savings.append(f"train.optimizer: {optimizer}" + (f" (saves {saved / 1e9:.1f} GB)" if saved else ""))
+    if train.method == "full":
+        for setting, for_each in _smaller_states(train):
+            saved = (trained_parameters or 0) * for_each
+            savings.append(setting + (f" (saves {saved / 1e9:.1f} GB)" if saved else ""))
     if train.method == "full" and "lora" in spec_of(recipe).methods:
         savings.append("train.method: lora")
     if train.sharding != "full" and not recipe.why_not_sharded:

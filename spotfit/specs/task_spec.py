@@ -13,6 +13,8 @@ from spotfit.specs.host_costs import HostCosts
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 from spotfit.specs.setting_scopes import Ignored, Scope, idle_sentences, ignored_by_every_loop
 
+TINY_PRODIGY_LR = 0.1
+
 
 class TaskSpec(ABC):
     """A task's data, models, rules and costs, and where its trainer is. `task_registry.py` lists each one.
@@ -96,8 +98,15 @@ class TaskSpec(ABC):
             yield f"train.sharding is {train.sharding}, but {recipe.why_not_sharded}. Set it to auto."
 
     def idle_settings(self, recipe: Recipe) -> list[str]:
-        """Sentences on the keys that differ from their defaults and have no effect, as far as the recipe shows."""
-        return idle_sentences(recipe, (Scope.EVERY_TASK, *self.scopes), list(self.ignored_keys(recipe)))
+        """Sentences on the keys that are set and have no effect, or not the one meant, as far as the recipe shows."""
+        sentences = idle_sentences(recipe, (Scope.EVERY_TASK, *self.scopes), list(self.ignored_keys(recipe)))
+        train = recipe.train
+        if train.optimizer == "prodigy" and train.lr <= TINY_PRODIGY_LR and not self.has_own_loop:
+            sentences.append(
+                f"train.lr is {train.lr:g}, but Prodigy finds its own rate and multiplies it by that, "
+                "so this run may learn next to nothing. Set train.lr to 1."
+            )
+        return sentences
 
     def ignored_keys(self, recipe: Recipe) -> Iterator[Ignored]:
         """The keys of its scopes that the recipe's other settings leave with no effect."""

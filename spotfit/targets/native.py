@@ -45,6 +45,8 @@ def missing_modules(recipe: Recipe | None = None) -> list[str]:
         needed.append("openpyxl")
     if recipe and (recipe.train.lora.quantize in ("nf4", "fp4") or recipe.train.optimizer == "adamw8bit"):
         needed.append("bitsandbytes")
+    if recipe and recipe.train.optimizer == "prodigy":
+        needed.append("prodigyopt")
     return [name for name in needed if not find_spec(name)]
 
 

@@ -192,8 +192,9 @@ class CheckpointWriter:
         self, progress: Progress, previews: dict[str, bytes], scores: dict[str, Any], *, is_final: bool
     ) -> None:
         self._collect(MAX_WAITING_SAVES - 1)
-        gathered = ((name, whole(each)) for name, each in self.stepper.parameters.items())
-        weights = {name: each.to("cpu", copy=True) for name, each in gathered if self.ranks.is_first}
+        with self.stepper.exported_weights():
+            gathered = ((name, whole(each)) for name, each in self.stepper.parameters.items())
+            weights = {name: each.to("cpu", copy=True) for name, each in gathered if self.ranks.is_first}
         details = scores | {"position": progress.position, "is_whole": not self.stepper.task.frozen_files()}
         if self.ranks.is_first:
             self._submit(self._write_snapshot, progress.step, weights, previews, details, is_final, is_needed=is_final)

@@ -26,7 +26,7 @@ def put_on_device(
     recipe, each_node = session.recipe, session.processes // session.nodes
     trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
     frozen = sum(each.nbytes for each in model.parameters() if not each.requires_grad)
-    state = state_bytes(trained, frozen, recipe.train.optimizer)
+    state = state_bytes(trained, frozen, recipe.train.optimizer, has_ema=bool(recipe.train.ema))
     smallest_gpu = min((gpu.memory for gpu in session.gpus), default=None)
     sharding = (session.refit or session.fit_policy.first(state, smallest_gpu)).sharding
     if sharding == "none":

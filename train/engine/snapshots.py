@@ -45,7 +45,7 @@ class Snapshots:
     def _evaluating(self) -> Iterator[None]:
         self.task.model.eval()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), self.stepper.exported_weights():
                 yield
         finally:
             self.task.model.train()

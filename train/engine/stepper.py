@@ -3,6 +3,7 @@
 import gc
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,14 +17,16 @@ from train.data.batch_plan import mixed
 from train.engine.fit_keeper import FitKeeper
 from train.engine.gradients import LossScale, ReplicaGradients, ShardGradients
 from train.engine.model_shards import own_part, sharded_like
-from train.engine.optimizers import learning_rate, make_optimizer
+from train.engine.optimizers import learning_rate, make_optimizer, rate_estimates, real_rate
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
+from train.engine.weight_average import WeightAverage
 from train.gpu.device import Device
 from train.gpu.gpu_errors import first_line, is_out_of_memory, is_surely_out_of_memory
 from train.session import Session
 
 MAX_NON_FINITE_STEPS = 5
+AVERAGE = "ema"  # a checkpoint holds a weight's average under this name, among its optimizer's tensors
 
 
 class Signals(NamedTuple):
@@ -64,7 +67,7 @@ class StepResult:
 
 
 class Stepper:
-    """Owns the optimizer, and the fit with which this process passes its share of a batch through the model."""
+    """Owns the optimizer, the weights' average, and the fit with which this process's samples pass the model."""
 
     def __init__(self, task: Task, session: Session, device: Device, ranks: Ranks) -> None:
         self.task, self.session, self.recipe, self.device, self.ranks = task, session, session.recipe, device, ranks
@@ -74,6 +77,7 @@ class Stepper:
         self.size = sum(map(torch.numel, trained))
         self.gradients = (ShardGradients if self.is_sharded else ReplicaGradients)(trained, ranks)
         self.optimizer = make_optimizer(self.recipe.train, trained)
+        self.average = WeightAverage(self.parameters, self.recipe.train.ema) if self.recipe.train.ema else None
         self.scale = LossScale(is_needed=device.dtype == torch.float16)
         self.keeper = FitKeeper(session, device, ranks, task.sharding)
         self.load = Load(0)
@@ -83,6 +87,10 @@ class Stepper:
     @property
     def fit(self) -> Fit:
         return self.keeper.fit
+
+    def exported_weights(self) -> AbstractContextManager[None]:
+        """Within it the model holds the weights that users get: with `train.ema`, the average."""
+        return self.average.in_the_model() if self.average else nullcontext()
 
     def step(self, batch: Batch, step: int, own_signals: Signals) -> StepResult:
         """Trains on the batch. Every process must call it, each with its own share."""
@@ -96,7 +104,9 @@ class Stepper:
         lr = learning_rate(self.recipe.train, step, self.session.frozen.schedule_steps)
         while True:
             sums, signals, faults = self._exchange(self._fitted_gradients(batch, step), own_signals, batch)
-            result = StepResult(None, lr, None, faults, signals, sums.metrics, self._fit_figures())
+            result = StepResult(
+                None, real_rate(self.optimizer, lr), None, faults, signals, sums.metrics, self._fit_figures()
+            )
             if not sums.counted:
                 return result
             # The processes have averaged their gradients, each of which was scaled, and divided by the nominal count.
@@ -125,6 +135,8 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         self.optimizer.step()
+        if self.average:
+            self.average.update()
         self.scale.count_good_step()
         self.non_finite_steps = 0
 
@@ -168,7 +180,7 @@ class Stepper:
         self.gradients.clear()
         # Layer dropout is the only user of the global generator. Seeded by step, it has no state to carry.
         self.device.seed(int(mixed(self.recipe.train.seed, step, self.ranks.rank)[0]))
-        room = self._room_for_optimizer()
+        room = self.room_for_optimizer()
         total, count = torch.zeros((), dtype=torch.float64, device=self.device.place), 0.0
         metrics = dict.fromkeys(self.task.metric_names, 0.0)
         losses, passes = self._padded_losses(batch.samples)
@@ -181,7 +193,7 @@ class Stepper:
         del room
         return _Sums(total.item(), count, metrics)
 
-    def _room_for_optimizer(self) -> torch.Tensor | None:
+    def room_for_optimizer(self) -> torch.Tensor | None:
         """Memory as large as the optimizer's state, held until it has one: running out in its step cannot be undone."""
         if self.optimizer.state or not self.device.is_gpu:
             return None
@@ -219,9 +231,13 @@ class Stepper:
         tensors = {key: own_part(value) for key, value in entries.items() if isinstance(value, torch.Tensor)}
         rest = {
             "optimizer": {key: value for key, value in entries.items() if key not in tensors},
+            "rate_estimates": rate_estimates(self.optimizer),
             "scaler": self.scale.state(),
             **self.keeper.state(),
         }
+        if self.average:
+            tensors |= {f"{name}/{AVERAGE}": each for name, each in self.average.tensors.items()}
+            rest["ema_updates"] = self.average.updates
         return {name: own_part(each) for name, each in self.parameters.items()}, tensors, rest
 
     @torch.no_grad()
@@ -230,6 +246,11 @@ class Stepper:
     ) -> None:
         for name, parameter in self.parameters.items():
             own_part(parameter).copy_(weights[name])
+        if self.average:
+            self.average.updates = rest["ema_updates"]
+            for name, average in self.average.tensors.items():
+                average.copy_(tensors.pop(f"{name}/{AVERAGE}"))
+        self.optimizer.param_groups[0].update(rest.get("rate_estimates", {}))
         for key, value in (rest["optimizer"] | tensors).items():
             name, _, field = key.rpartition("/")
             if isinstance(value, torch.Tensor):

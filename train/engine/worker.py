@@ -99,8 +99,11 @@ def _announce(session: Session, parameters: int, choices: Choices) -> None:
     where = counted(session.processes, "CPU process", "CPU processes")
     if session.gpus:
         where = f"{session.processes} × {session.gpus[0].name}"
-    optimizer = "fused AdamW" if session.recipe.train.optimizer == "adamw" else session.recipe.train.optimizer
+    train = session.recipe.train
+    optimizer = "fused AdamW" if train.optimizer == "adamw" else train.optimizer
     log.info("Training %s on %s: %s, %s.", counted(parameters, "parameter"), where, choices, optimizer)
+    if train.ema:
+        log.info("Previews, scores and exports use the weights' moving average, with a decay of up to %g.", train.ema)
 
 
 def _watch_for_stop(session: Session) -> Callable[[], str | None]:

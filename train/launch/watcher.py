@@ -99,6 +99,8 @@ class Watcher:
             f"{sum(each['samples'] for each in self.recent) / seconds:.1f} samples/s",
             f"data wait {sum(each['data_wait'] for each in self.recent) / seconds:.0%}",
         ]
+        if self.session.recipe.train.optimizer == "prodigy" and "lr" in last:  # no recipe says what it is
+            parts.append(f"lr {last['lr']:.2e}")
         if "gpu_utilization" in last:
             parts.append(f"GPU {last['gpu_utilization']}%")
         parts.append(f"{duration_text(seconds_left)} left")
