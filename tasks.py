@@ -292,7 +292,10 @@ def logs(
 @task(
     iterable=["set_"],
     help=RUN
-    | {"step": "A snapshot's step, best or latest.", "out": "The folder to write. Default: exports/NAME-step-N."},
+    | {
+        "step": "A snapshot's step, latest, or best: the lowest held-out loss. With nothing held out, best is latest.",
+        "out": "The folder to write. Default: exports/NAME-step-N.",
+    },
 )
 def export(
     _: Context,

@@ -1,6 +1,7 @@
 """Which snapshot a `--step` means: a number, `latest` or `best`."""
 
 import math
+from collections.abc import Iterable
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
@@ -8,6 +9,12 @@ from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.manifests import Manifest
 from spotfit.runfolder.soundness import REBUILD_ADVICE, lost_snapshots, recorded_status
+
+NOTHING_HELD_OUT = "--step best cannot choose well: nothing was held out, and the training loss is mostly noise."
+HOW_TO_CHOOSE = (
+    "Compare the previews in the run's report (`spotfit report`), and name a step. "
+    "To have the snapshots scored, set data.holdout or data.validation in a new run."
+)
 
 
 def chosen_snapshot(run: RunFolder, step: str) -> tuple[str, Manifest]:
@@ -25,10 +32,15 @@ def chosen_snapshot(run: RunFolder, step: str) -> tuple[str, Manifest]:
         raise SpotfitError(f"{run.location} has no snapshot yet.\n{fix}")
 
     steps = first_few(map(str, sorted(by_step)), 20)
+    last, best = max(*by_step, *lost, 0), best_step(manifest for _, manifest in by_step.values())
     if step == "latest":
-        chosen = max(*by_step, *lost, 0)
-    elif step == "best":
-        chosen = max(lost) if lost else _best(by_step)  # a lost one may have been the best
+        chosen = last
+    elif step == "best" and best is None:
+        chosen = last
+        if last not in lost:
+            log.warning("%s It takes the last, step %d.\n%s", NOTHING_HELD_OUT, last, HOW_TO_CHOOSE)
+    elif step == "best" and best is not None:
+        chosen = max(lost, default=best)  # a lost one may have been the best
     elif step.isdecimal() and int(step) in (*by_step, *lost):
         chosen = int(step)
     else:
@@ -50,10 +62,15 @@ def _model_or_its_spare(run: RunFolder, model: Manifest, snapshot: tuple[str, Ma
     return "model", model
 
 
-def _best(by_step: dict[int, tuple[str, Manifest]]) -> int:
-    has_validation = any("eval_loss" in manifest.details for _, manifest in by_step.values())
-    score = "eval_loss" if has_validation else "train_loss"
-    if not has_validation:
-        log.info("The run has no validation data, so best means the lowest training loss. See its report too.")
-    losses = {at: manifest.details.get(score, math.inf) for at, (_, manifest) in by_step.items()}
-    return min(by_step, key=lambda at: (losses[at], -at))  # of equals, the later
+def best_step(snapshots: Iterable[Manifest]) -> int | None:
+    """The step with the lowest held-out loss, and of equals the later. None if nothing was held out.
+
+    The training loss is no guide: it goes by the samples and the noise that happened to be drawn.
+    """
+    losses = {each.step: loss for each in snapshots if (loss := held_out_loss(each)) is not None}
+    return min(losses, key=lambda step: (losses[step], -step), default=None)
+
+
+def held_out_loss(snapshot: Manifest) -> float | None:
+    loss = snapshot.details.get("eval_loss")
+    return loss if loss is not None and math.isfinite(loss) else None
