@@ -41,11 +41,13 @@ def write_report(runs: Sequence[FoundRun], out: str | None) -> Path:
         path = folders[0].path / REPORT_PAGE
     else:
         path = Path("-vs-".join(run.name for run in runs)[:LONGEST_NAME] + "-report.html")
-    histories = [History(folder).read() for folder in folders]
+    histories = [
+        History(folder, run.name if run.remote else None).read() for run, folder in zip(runs, folders, strict=True)
+    ]
     for history in histories:
         for fault in history.faults:
             log.warning("%s: %s", history.run.location, fault)
-    page = report_page(histories)
+    page = report_page(histories, warn=log.warning)
     with replacing(path) as partial:
         partial.write_bytes(page)
     return path

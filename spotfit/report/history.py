@@ -1,78 +1,49 @@
 """What a run folder tells of a run, gathered for its report."""
 
-import base64
 import contextlib
-import io
 import json
 import math
-import re
+import os
 from datetime import datetime
-from itertools import pairwise
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
-from PIL import Image
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from spotfit.console import counted
 from spotfit.errors import SpotfitError
-from spotfit.masking import masked
+from spotfit.report.preview_files import PreviewFiles
+from spotfit.report.timeline import Start, Timeline
 from spotfit.runfolder.folder import RunFolder
+from spotfit.runfolder.manifests import Manifest
 from spotfit.runfolder.metrics_log import read_metrics
-from spotfit.runfolder.records import METRICS, QUOTE, Quote, Status
+from spotfit.runfolder.records import METRICS, QUOTE, Claim, Quote, Status
 from spotfit.runfolder.soundness import checked_status
 from spotfit.specs.task_spec import spec_of
 
-STEPS_WITH_PREVIEWS = 8
-PREVIEWS_IN_A_STEP = 6
-THUMBNAIL_SIDE = 320
-
-
-class Stretch(NamedTuple):
-    """A part of the run's timeline."""
-
-    kind: str
-    """`starting`, `training`, or `lost`: steps that were trained again, and the wait for the next start."""
-    seconds: float
-    text: str
-
-
-class _Reply(BaseModel):
-    prompt: str
-    reply: str
-    stopped: bool
-
-
-class _ClassScores(BaseModel):
-    f1: float
-    texts: int
-
-
-class _Confusion(BaseModel):
-    rows: list[list[int]] = []
-
-
-class _Evaluation(BaseModel):
-    classes: dict[str, _ClassScores]
-    confusion: _Confusion
-
-
-# What the page reads of a language model's preview, and of a classifier's.
-_TEXT_PREVIEW: TypeAdapter[_Reply | _Evaluation] = TypeAdapter(_Reply | _Evaluation)
-
 
 class History:
-    """A run's recipe, status, metrics, starts and previews, as of the last `read`.
+    """A run's recipe, status, metrics, starts, snapshots and previews, as of the last `read`.
 
-    It can be read again while the run goes on, and then fetches only the previews that are new.
+    It can be read again while the run goes on, and then fetches only what is new.
     """
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, name: str | None = None) -> None:
+        """`name` is for a run on another machine, whose location may mean nothing on the user's."""
         self.run = run
-        self.fetched: dict[str, dict[str, Any]] = {}
-        """The attempts' claims and the previews, by file name. They never change."""
+        self.reference = name or _short_location(run)
+        """The value of `--run` with which the user reaches it."""
+        self.previews = PreviewFiles(run.store)
+        self.snapshots: dict[int, Manifest] = {}
+        """What `export` can fetch, by step. The finished model is among them."""
+        self._starts: dict[str, Start] = {}
+        self._manifests: dict[str, Manifest | None] = {}
 
-    def read(self, metrics: bytes | None = None, status: Status | None = None) -> "History":
-        """Reads the run folder. A caller that has newer `metrics` and `status` than it holds gives those."""
+    def read(self, metrics: bytes | None = None, status: Status | None = None, seconds: float = math.inf) -> "History":
+        """Reads the run folder. A caller that has newer `metrics` and `status` than it holds gives those.
+
+        Previews that cannot be fetched within `seconds` wait for the next read.
+        """
         run = self.run
         if not (stored := run.read_recipe()):
             if run.exists():
@@ -84,8 +55,11 @@ class History:
         """A sentence on each thing that the page lacks, because it cannot be read."""
         self.steps = self._steps(run.store.read(METRICS) or b"" if metrics is None else metrics)
         self.quote = self._quote()
-        self.starts = [start for start in map(self._start_time, run.store.names("attempts")) if start]
-        self.previews = self._previews()
+        self.starts = [start for start in map(self._start, run.store.names("attempts")) if start]
+        self.model = self._manifest("model")
+        self.snapshots = self._snapshots()
+        self.faults += self.previews.read(seconds, only_last=not spec_of(self.recipe).previews_show_progress)
+        self.stretches = self._timeline().stretches()
         return self
 
     def _steps(self, metrics: bytes) -> list[dict[str, Any]]:
@@ -107,13 +81,39 @@ class History:
                 self.faults.append(f"{QUOTE} cannot be read.")
         return None
 
-    def _start_time(self, name: str) -> float | None:
-        """When an attempt claimed the run. None if its claim cannot be read."""
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            if name not in self.fetched:
-                self.fetched[name] = json.loads(self.run.store.read(f"attempts/{name}") or b"")
-            return datetime.fromisoformat(self.fetched[name]["started"]).timestamp()
+    def _start(self, name: str) -> Start | None:
+        """None if the attempt's claim cannot be read."""
+        if name not in self._starts:
+            with contextlib.suppress(ValueError):
+                claim = Claim.model_validate(json.loads(self.run.store.read(f"attempts/{name}") or b""))
+                self._starts[name] = Start(int(name), datetime.fromisoformat(claim.started).timestamp(), claim.found)
+        return self._starts.get(name)
+
+    def _snapshots(self) -> dict[int, Manifest]:
+        found = []
+        for name in self.run.committed("snapshots"):
+            self._manifests[name] = self._manifests.get(name) or self._manifest(name)
+            if not self._manifests[name]:
+                self.faults.append(f"{name} is damaged.")
+            found.append(self._manifests[name])
+        return {each.step: each for each in (*found, self.model) if each}
+
+    def _manifest(self, name: str) -> Manifest | None:
+        with contextlib.suppress(SpotfitError):  # one that claims a newer format
+            return self.run.read_manifest(name)
         return None
+
+    def _timeline(self) -> Timeline:
+        names = (Path(name).stem for name in self.run.store.names("refits"))
+        return Timeline(
+            starts=self.starts,
+            steps=self.steps,
+            snapshots=self.snapshots,
+            model_step=self.model.step if self.model else None,
+            previewed=self.previews.steps,
+            keeps_snapshots=bool(self.recipe.checkpoint.snapshot_every) and not spec_of(self.recipe).has_own_loop,
+            refitted={int(name) for name in names if name.isdecimal()},
+        )
 
     def series(self, name: str) -> list[tuple[float, float]]:
         """The step and the value of each finite measurement of a metric."""
@@ -127,57 +127,10 @@ class History:
         timed = (step for step in self.steps[1:] if step.get("step_seconds") and "data_wait" in step)
         return [(step["step"], min(100, 100 * step["data_wait"] / step["step_seconds"])) for step in timed]
 
-    def timeline(self) -> list[Stretch]:
-        """Where the time went, start by start."""
-        stretches = []
-        for number, (start, end) in enumerate(pairwise([*self.starts, math.inf]), 1):
-            kept = [step for step in self.steps if start <= step.get("time", 0) < end]
-            lost_from = start
-            when = f"in start {number}, before a save"
-            if kept:
-                first, last = kept[0], kept[-1]
-                begun = max(start, first["time"] - first.get("step_seconds", 0))
-                steps = f"Steps {first['step']:,} to {last['step']:,}"
-                stretches.append(Stretch("starting", begun - start, f"Start {number}"))
-                stretches.append(Stretch("training", last["time"] - begun, steps))
-                lost_from = last["time"]
-                when = f"after step {last['step']:,}"
-            if end < math.inf:
-                stretches.append(Stretch("lost", end - lost_from, f"Evicted or stopped {when}"))
-        return stretches
 
-    def _previews(self) -> dict[int, list[dict[str, Any]]]:
-        """The previews of a few steps, spread evenly over the run and ending with its last."""
-        by_step: dict[int, list[tuple[str, str]]] = {}
-        for name in self.run.store.names("samples"):
-            if found := re.fullmatch(r"step-(\d+)-(\w+)\.(png|json)", name):
-                by_step.setdefault(int(found[1]), []).append((name, found[2]))
-        steps = sorted(by_step)
-        if not spec_of(self.recipe).previews_show_progress:
-            steps = steps[-1:]
-        count = min(len(steps), STEPS_WITH_PREVIEWS)
-        chosen = [steps[(at + 1) * len(steps) // count - 1] for at in range(count)]
-        return {step: [self._preview(*each) for each in by_step[step][:PREVIEWS_IN_A_STEP]] for step in chosen}
-
-    def _preview(self, name: str, number: str) -> dict[str, Any]:
-        """One file of `samples/`, as the page shows it. It is empty if the file cannot be read."""
-        try:
-            if name not in self.fetched:
-                content = self.run.store.read(f"samples/{name}") or b""
-                if name.endswith(".json"):
-                    self.fetched[name] = _TEXT_PREVIEW.validate_json(content).model_dump()
-                else:
-                    self.fetched[name] = self._picture(content, int(number))
-        except (ValueError, OSError, SyntaxError):  # Pillow raises the last for a broken PNG
-            self.faults.append(f"samples/{name} cannot be read.")
-        return self.fetched.get(name, {})
-
-    def _picture(self, content: bytes, number: int) -> dict[str, Any]:
-        picture = Image.open(io.BytesIO(content))
-        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        jpeg = io.BytesIO()
-        picture.convert("RGB").save(jpeg, "JPEG", quality=88)
-        prompts = self.recipe.preview.prompts or self.frozen.preview_prompts
-        caption = prompts[number] if number < len(prompts) else ""
-        # It is masked here, since the page cuts it short.
-        return {"jpeg": base64.b64encode(jpeg.getvalue()).decode(), "caption": masked(caption)}
+def _short_location(run: RunFolder) -> str:
+    """From the current folder if it lies below that. It keeps a slash, or `--run` would take it for a name."""
+    if run.path and run.path.is_relative_to(here := os.getcwd()):
+        relative = run.path.relative_to(here).as_posix()
+        return relative if "/" in relative and not relative.startswith(("-", "~")) else f"./{relative}"
+    return run.location

@@ -1,6 +1,6 @@
 """The page for one run, or for several side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -12,22 +12,32 @@ from spotfit.masking import masked
 from spotfit.recipe.changes import flat_settings
 from spotfit.report.charts import Chart, Points, Series, chart
 from spotfit.report.history import History
+from spotfit.report.picture_budget import fitted
+from spotfit.report.snapshot_grid import snapshot_grid
 
 REPORT_PAGE = "report.html"
 
 
-def report_page(runs: Sequence[History]) -> bytes:
-    """The HTML of the report on these runs."""
-    template = jinja2.Template(
-        Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True, finalize=_public
+def report_page(runs: Sequence[History], warn: Callable[[str], None] = lambda _: None) -> bytes:
+    """The HTML of the report on these runs. If its pictures had to be reduced, `warn` is told so, as the page is."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, finalize=_public
     )
+    pictures = [picture for run in runs for picture in run.previews.pictures()]
+    quality, reduction = fitted(pictures)
+    if reduction:
+        warn(reduction)
     figures = [_figures(run) for run in runs]
     names = dict.fromkeys(name for each in figures for name in each)
-    page = template.render(
+    page = templates.get_template("page.html").render(
         runs=runs,
         figures={name: [each.get(name, "") for each in figures] for name in names} | _differences(runs),
         charts=list(filter(None, _charts(runs))),
         spend=_spend(runs),
+        grid=snapshot_grid(runs),
+        has_pictures=bool(pictures),
+        quality=quality,
+        reduction=reduction,
         duration=duration_text,
     )
     return page.encode(errors="backslashreplace")
@@ -53,7 +63,7 @@ def _figures(run: History) -> dict[str, str]:
     if speeds := [speed for _, speed in run.series("samples_per_second")]:
         figures["Samples a second"] = f"{median(speeds):,.1f}"
     figures["Machine"] = run.quote.machine if run.quote else f"{status.processes or 1} × {run.frozen.gpu or 'CPU'}"
-    figures["Restarts"] = str(max(0, len(run.starts) - 1))
+    figures["Restarts"] = str(sum(each.is_restart for each in run.stretches))
     if run.quote:
         figures["Spent, about"] = f"${status.spend:,.2f}"
     return figures

@@ -13,7 +13,7 @@ from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.commits import Commits, Damaged
 from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.moved_paths import followed_to
-from spotfit.runfolder.records import FORMAT, METRICS, Frozen, Status
+from spotfit.runfolder.records import FORMAT, METRICS, Claim, Frozen, Status
 from spotfit.runfolder.saves import LAST_SAVE, list_checkpoints, read_last_save
 
 LOCK = ".lock"
@@ -125,8 +125,8 @@ class RunFolder(Commits):
         # The claims may have been lost, and checkpoints under a lower number would count as the older ones.
         status, used = self.read_status(), [checkpoint.attempt for checkpoint in list_checkpoints(self.store)]
         attempt = max([*self._claims(), *used, status.attempt if status else 0]) + 1
-        claim = json.dumps({"id": uuid.uuid4().hex, "started": datetime.now(UTC).isoformat()}).encode()
-        while not self.store.create(f"attempts/{attempt:06}", claim):
+        claim = Claim(id=uuid.uuid4().hex, started=datetime.now(UTC).isoformat(), found=status)
+        while not self.store.create(f"attempts/{attempt:06}", json.dumps(claim.model_dump()).encode()):
             attempt += 1
         return attempt
 

@@ -1,6 +1,7 @@
 """`pull`: a copy of a run's results on this machine."""
 
 import contextlib
+import re
 from pathlib import Path
 
 from spotfit.console import log, masked_bytes
@@ -96,7 +97,7 @@ def _pull_records(run: RunFolder, here: RunFolder) -> None:
             continue
         content, earlier = run.store.read(name), here.store.read(name)
         if content is not None and not (earlier and earlier.startswith(content)):  # never a part for the whole
-            here.store.write(name, masked_bytes(content) if name == "report.html" else content)
+            here.store.write(name, _public_page(content) if name == "report.html" else content)
     _pull_recipe(run, here)
     if run.read_status():
         here.store.write("status.json", masked_bytes(run.store.read("status.json") or b""))
@@ -105,6 +106,13 @@ def _pull_records(run: RunFolder, here: RunFolder) -> None:
     status, earlier_status = recorded_status(run), here.read_status()
     if status.step > (earlier_status.step if earlier_status else 0):
         here.write_status(status)
+
+
+def _public_page(page: bytes) -> bytes:
+    """The report without secrets. Its pictures are passed over: they are most of its bytes, and hold no text."""
+    parts = re.split(rb"(data:image/jpeg;base64,[A-Za-z0-9+/=]*)", page)
+    parts[::2] = map(masked_bytes, parts[::2])
+    return b"".join(parts)
 
 
 def _pull_recipe(run: RunFolder, here: RunFolder) -> None:

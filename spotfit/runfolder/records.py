@@ -103,6 +103,15 @@ class Status(BaseModel):
     """A sentence on what limits the run's speed."""
 
 
+class Claim(BaseModel):
+    """`attempts/N`: one start's claim on the run."""
+
+    id: str
+    started: str
+    found: Status | None = None
+    """The status that the start before left behind, which tells how that one ended. Earlier releases kept none."""
+
+
 class Quote(BaseModel):
     """What a cloud launch was expected to cost."""
 

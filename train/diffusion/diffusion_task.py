@@ -11,6 +11,7 @@ import torch
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
 from spotfit.recipe.schema import Data
+from spotfit.runfolder.picture_labels import labelled_png
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.fit_policy import Fit
 from train.data.batch_loader import Batch
@@ -150,7 +151,8 @@ class DiffusionTask(Task):
         negative = encoded[self.recipe.preview.negative_prompt]
         for number, prompt in enumerate(prompts):
             seed = self.recipe.train.seed + number
-            files[f"{number}.png"] = preview_png(self.family, encoded[prompt], negative, seed, steps)
+            png = preview_png(self.family, encoded[prompt], negative, seed, steps)
+            files[f"{number}.png"] = labelled_png(png, prompt)
         if was_parked:
             self.vae.park()
         return files

@@ -24,6 +24,8 @@ from train.session import REPORT, Report, Session
 
 HEARTBEAT_SECONDS = {"folder": 1, "bucket": 10}
 FIRST_PAGE_SECONDS, PAGE_SECONDS = 5, 30
+# The time that one page may spend on fetching previews. A new start has them all to fetch, and heartbeats wait.
+PREVIEW_SECONDS, LAST_PREVIEW_SECONDS = 3, 60
 _SHOWN = {"epoch", "samples", "step_seconds", "data_wait"}
 
 
@@ -59,7 +61,9 @@ class Watcher:
         self.recent: deque[dict[str, Any]] = deque(maxlen=20)
         self.total_steps = session.frozen.schedule_steps
         self.supervisor = Path(named) if (named := os.environ.get("SPOTFIT_SUPERVISOR")) else None
-        self.history, self.page_due = History(run), time.monotonic() + FIRST_PAGE_SECONDS
+        is_remote = self.supervisor or "SLURM_JOB_ID" in os.environ
+        self.history = History(run, session.recipe.name if is_remote else None)
+        self.page_due = time.monotonic() + FIRST_PAGE_SECONDS
         self.told = (-1, -1)
         self.shipped: dict[str, int] = {}
         self.superseded: Superseded | None = None
@@ -162,7 +166,8 @@ class Watcher:
         started = time.monotonic()
         try:
             metrics = self.metrics.read_bytes() if self.metrics.exists() else b""
-            self.run.store.write(REPORT_PAGE, report_page([self.history.read(metrics, self.status)]))
+            seconds = LAST_PREVIEW_SECONDS if self.status.state == "finished" else PREVIEW_SECONDS
+            self.run.store.write(REPORT_PAGE, report_page([self.history.read(metrics, self.status, seconds)]))
         except Exception as error:  # a page is never worth a run
             log.warning("%s cannot be written: %s", REPORT_PAGE, error)
         self.page_due = time.monotonic() + max(PAGE_SECONDS, 50 * (time.monotonic() - started))

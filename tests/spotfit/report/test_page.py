@@ -1,30 +1,17 @@
+import json
 import re
-from html.parser import HTMLParser
 from pathlib import Path
 
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import QUOTE, Quote
 from tests.support import data, runs
+from tests.support.pages import Page
 from tests.support.texts import CLASSIFIER, LANGUAGE, chat, jsonl, labelled
 
 HOSTILE = "</figcaption><script>alert(1)</script><img src=x>"
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.addresses, self.text = [], [], ""
-        self.feed(Path(path).read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, text):
-        self.text += text
-
-
-def test_the_report_is_one_file_with_previews_and_restarts_and_captions_stay_text():
+def test_the_report_is_one_file_with_previews_and_starts_and_captions_stay_text():
     data.shards("shards", [5, 3])
     settings = (
         "preview.steps=1",
@@ -33,11 +20,18 @@ def test_the_report_is_one_file_with_previews_and_restarts_and_captions_stay_tex
         "data.validation=shards",
     )
     runs.train(*settings, "train.steps=2")
-    page = Page((run := runs.train(*settings, "train.steps=4")) / "report.html")
+    page = Page((run := runs.train(*settings, "train.steps=4", "preview.prompts=[a new one]")) / "report.html")
     assert "script" not in page.tags
-    assert [address[:15] for address in page.addresses] == ["data:image/jpeg"] * 2
-    for said in (HOSTILE, "validation", "waiting for data", "Evicted or stopped after step 2", "Bound by the CPU"):
+    assert all(address.startswith(("data:image/jpeg", "#")) for address in page.addresses)
+    assert list(page.pictures)[-2:] == [f"Step 2: {HOSTILE}", "Step 4: a new one"]
+    for said in (HOSTILE, "validation", "waiting for data", "Finished at step 2", "Restarts0", "Bound by the CPU"):
         assert said in page.text
+    assert "vict" not in page.text
+
+    # The first release's claims do not tell how a start ended.
+    claim = json.loads((run / "attempts/000002").read_text())
+    (run / "attempts/000002").write_text(json.dumps({"id": claim["id"], "started": claim["started"]}))
+    assert "Saved its model after step 2, and was trained for longer" in Page.of(run).text
 
     quote = Quote(machine="big", price_per_hour=1, on_demand=3, planned=(2, 4))
     (run / QUOTE).write_text(quote.model_dump_json())
