@@ -15,6 +15,7 @@ from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.moved_paths import followed_to
 from spotfit.runfolder.records import FORMAT, METRICS, Claim, Frozen, Status
 from spotfit.runfolder.saves import LAST_SAVE, list_checkpoints, read_last_save
+from spotfit.runfolder.stored_previews import SAMPLES, has_trained_previews
 
 LOCK = ".lock"
 _WITHOUT_RECIPE = "Restore it, or choose another `name`. `export` and `pull` work without it."
@@ -65,7 +66,9 @@ class RunFolder(Commits):
     def signs_of_progress(self) -> list[str]:
         """The files and folders which show that a step has been trained, whole or not."""
         status, last_save = self.read_status(), read_last_save(self.store)
-        signs = [f"{folder}/" for folder in ("checkpoints", "snapshots", "model", "samples") if self._has_files(folder)]
+        signs = [f"{folder}/" for folder in ("checkpoints", "snapshots", "model") if self._has_files(folder)]
+        if has_trained_previews(self.store):
+            signs.append(f"{SAMPLES}/")
         if status and status.step > 0:
             signs.append(f"status.json (step {status.step:,})")
         if last_save and last_save.checkpoint:

@@ -51,6 +51,8 @@ def draw(objective: Objective, seed: int, shape: Sequence[int]) -> Draw:
 class DiffusionTask(Task):
     """Trains a family's denoiser, or a LoRA on it, on the family's objective."""
 
+    previews_untrained = True
+
     def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
         self.recipe, self.device, spec = session.recipe, device, family_of(session.model)
         self.nominal_count, self.part = float(self.recipe.train.batch_size), spec.denoiser

@@ -17,11 +17,11 @@ from safetensors.torch import save_file
 from spotfit.console import duration_text, log, size_text
 from spotfit.errors import SpotfitError, TransientError, explain_os_error
 from spotfit.inputs.folder_contents import walk
-from spotfit.masking import masked_document
 from spotfit.runfolder.folder import RunFolder, Superseded
 from spotfit.runfolder.manifests import Entry
 from spotfit.runfolder.records import LOGS
 from spotfit.runfolder.saves import Checkpoint
+from spotfit.runfolder.stored_previews import write_previews
 from train.engine.checkpoint_interval import checkpoint_interval
 from train.engine.checkpoint_tensors import part_name
 from train.engine.checkpoints import OPTIMIZER, STATE, WEIGHTS, prune
@@ -54,11 +54,6 @@ class HostCopy:
         if on_gpu:
             torch.cuda.synchronize()
         return {name: self.buffers[name] for name in tensors}
-
-
-def _public(preview: bytes) -> bytes:
-    """A text preview without secrets: its prompt is a setting."""
-    return json.dumps(masked_document(json.loads(preview)), ensure_ascii=False, indent=1).encode()
 
 
 class CheckpointWriter:
@@ -188,6 +183,14 @@ class CheckpointWriter:
                 copy.truncate(length)
         self.run.commit(checkpoint.name, self._staged(), checkpoint.step, {}, self._guard, uploaded)
 
+    def first_previews(self, previews: dict[str, bytes]) -> None:
+        """Stores the previews of step 0, which has no snapshot."""
+        self._submit(self._write_previews, 0, previews)
+
+    def _write_previews(self, step: int, previews: dict[str, bytes]) -> None:
+        self._guard()
+        write_previews(self.run.store, step, previews)
+
     def snapshot(
         self, progress: Progress, previews: dict[str, bytes], scores: dict[str, Any], *, is_final: bool
     ) -> None:
@@ -205,11 +208,7 @@ class CheckpointWriter:
         task, details = self.stepper.task, json.loads(json.dumps(details))
         task.export(weights, self.staging)
         weights.clear()
-        self._guard()
-        for name, content in previews.items():
-            self.run.store.write(
-                f"samples/step-{step:08}-{name}", _public(content) if name.endswith(".json") else content
-            )
+        self._write_previews(step, previews)
         if not is_final and not self.has_base and (frozen := task.frozen_files()):
             self.run.commit("base", frozen, 0, {}, self._guard)
             self.has_base = True

@@ -32,6 +32,7 @@ class Trainer:
 
     def train(self) -> Outcome:
         progress, epochs = self.progress, None if self.settings.steps else self.settings.epochs
+        self.saver.preview_if_new()
         with closing(self.loader.batches(progress.position, epochs, self._enter_window)) as batches:
             while not progress.is_done(self.settings):
                 started, storage_seconds = time.perf_counter(), self.loader.storage_seconds

@@ -1,6 +1,8 @@
-"""Decides what is saved after a step: a snapshot with its scores and previews, a checkpoint, or the final model."""
+"""Decides what is saved at a step: a snapshot with its scores and previews, a checkpoint, or the final model."""
 
+from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.runfolder.stored_previews import has_first_previews
 from train.engine.checkpoint_writer import CheckpointWriter
 from train.engine.compiled_code import CompiledCode
 from train.engine.monitor import Monitor
@@ -21,11 +23,27 @@ class Saver:
         compiled_code: CompiledCode | None = None,
     ) -> None:
         self.stepper, self.monitor, self.progress, self.compiled_code = stepper, monitor, progress, compiled_code
+        self.has_previews = session.recipe.preview.steps > 0
         self.snapshots = Snapshots(session, stepper)
         self.writer = CheckpointWriter(session, stepper) if stepper.ranks.is_first or stepper.is_sharded else None
         self.scores: dict[str, float] | None = None
         """Those of the latest step, if it was scored."""
         self.has_tried_out = False
+
+    def preview_if_new(self) -> None:
+        """Previews the model before a run's first step, unless an earlier start has. Every process must ask."""
+        if self.progress.step or not self.writer or not (self.has_previews and self.stepper.task.previews_untrained):
+            return
+        ranks = self.stepper.ranks
+        are_stored = ranks.is_first and has_first_previews(self.writer.run.store)
+        if ranks.most(are_stored) if self.stepper.is_sharded else are_stored:
+            return
+        if ranks.is_first:
+            log.info("Drawing the previews of step 0, before any training.")
+        previews = self.snapshots.first_previews()
+        if self.monitor:
+            self.monitor.show(previews)
+            self.writer.first_previews(previews)
 
     def score_if_due(self, is_last: bool) -> dict[str, float]:
         """The validation scores for this step's metrics. Most steps have none."""
@@ -40,7 +58,7 @@ class Saver:
         if not self.writer:
             return
         if has_trained and not self.has_tried_out:  # what cannot fit shows now, and not hours in
-            self.snapshots.previews(trial=True)
+            self.snapshots.try_out()
             self.writer.try_out()
             self.has_tried_out = True
         if self.snapshots.is_due(self.progress.step):

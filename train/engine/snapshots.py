@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from train.session import Progress, Session
 
 AUTO_SNAPSHOTS = 5
 FEWEST_AUTO_STEPS = 50
+NO_ROOM = "Training fits in memory, but previews do not.\nSet preview.steps to 0."
 
 
 class Snapshots:
@@ -33,6 +34,8 @@ class Snapshots:
         if every == "auto":
             every = max(FEWEST_AUTO_STEPS, math.ceil(session.frozen.schedule_steps / AUTO_SNAPSHOTS))
         self.every = every
+        self.previews_fit = False
+        """Whether this start has seen them fit beside the optimizer's state."""
         self.is_scored = bool(session.validation or session.recipe.data.holdout) and not session.trial_batches
         self.validation = _validation_samples(session, stepper) if self.is_scored else []
         if self.is_scored and not stepper.ranks.most(len(self.validation)):
@@ -61,18 +64,37 @@ class Snapshots:
             scores |= {"eval_loss": total / weights} | self.task.measures(self.stepper.ranks.total)
         return scores
 
-    def previews(self, trial: bool = False) -> dict[str, bytes]:
+    def first_previews(self) -> dict[str, bytes]:
+        """Those before the first step. They serve as the trial too, if there is room for what that step will add."""
+        # A sharded model has no gradients yet either, and its processes cannot try again.
+        if not self.stepper.is_sharded and (files := self._drawn(beside_optimizer=True)) is not None:
+            self.previews_fit = True
+            return files
+        return self.previews()
+
+    def try_out(self) -> None:
+        """Stops the run if previews cannot fit. Call it once the optimizer has its state."""
+        if not self.previews_fit and self._drawn(trial=True) is None:
+            raise SpotfitError(NO_ROOM)
+
+    def previews(self) -> dict[str, bytes]:
+        if (files := self._drawn()) is not None:
+            return files
+        if self.stepper.is_sharded:
+            raise SpotfitError(NO_ROOM)
+        log.warning("A preview ran out of memory and is left out.")
+        return {}
+
+    def _drawn(self, trial: bool = False, beside_optimizer: bool = False) -> dict[str, bytes] | None:
+        """None if memory ran out."""
         try:
-            with self._evaluating():
+            with self.stepper.room_for_optimizer() if beside_optimizer else nullcontext(), self._evaluating():
                 return self.task.previews(trial)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
         self.stepper.device.release_memory()
-        if trial or self.stepper.is_sharded:
-            raise SpotfitError("Training fits in memory, but previews do not.\nSet preview.steps to 0.")
-        log.warning("A preview ran out of memory and is left out.")
-        return {}
+        return None
 
 
 def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:

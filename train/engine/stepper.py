@@ -3,7 +3,7 @@
 import gc
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -180,26 +180,31 @@ class Stepper:
         self.gradients.clear()
         # Layer dropout is the only user of the global generator. Seeded by step, it has no state to carry.
         self.device.seed(int(mixed(self.recipe.train.seed, step, self.ranks.rank)[0]))
-        room = self.room_for_optimizer()
         total, count = torch.zeros((), dtype=torch.float64, device=self.device.place), 0.0
         metrics = dict.fromkeys(self.task.metric_names, 0.0)
-        losses, passes = self._padded_losses(batch.samples)
-        for number in range(1, passes + 1):
-            loss = self.gradients.backward(losses, self.scale.value / self.task.nominal_count, number == passes)
-            total += loss.total.detach()
-            count += loss.count
-            for name, value in loss.metrics.items():
-                metrics[name] += value
-        del room
+        with self.room_for_optimizer():
+            losses, passes = self._padded_losses(batch.samples)
+            for number in range(1, passes + 1):
+                loss = self.gradients.backward(losses, self.scale.value / self.task.nominal_count, number == passes)
+                total += loss.total.detach()
+                count += loss.count
+                for name, value in loss.metrics.items():
+                    metrics[name] += value
         return _Sums(total.item(), count, metrics)
 
-    def room_for_optimizer(self) -> torch.Tensor | None:
-        """Memory as large as the optimizer's state, held until it has one: running out in its step cannot be undone."""
+    @contextmanager
+    def room_for_optimizer(self) -> Iterator[None]:
+        """Holds as much memory as the optimizer's state, until it has one. Running out in its step cannot be undone."""
         if self.optimizer.state or not self.device.is_gpu:
-            return None
+            yield
+            return
         held = sum(own_part(each).numel() for each in self.parameters.values())
         size = held * OPTIMIZER_BYTES[self.recipe.train.optimizer]
-        return torch.empty(size, dtype=torch.uint8, device=self.device.place)
+        room = torch.empty(size, dtype=torch.uint8, device=self.device.place)
+        try:
+            yield
+        finally:
+            del room
 
     def _exchange(self, own: _Sums, signals: Signals, batch: Batch) -> tuple[_Sums, Signals, dict[int, str]]:
         """Adds up all processes' figures in one message. Only a step with faulty samples takes a second."""

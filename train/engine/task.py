@@ -36,6 +36,8 @@ class Task(ABC):
     """The model's repeated layers, which are compiled one by one."""
     sharding: Sharding = "none"
     metric_names: tuple[str, ...] = ()
+    previews_untrained = False
+    """Whether a new run also has previews at step 0, to compare the later ones with."""
 
     @abstractmethod
     def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:

@@ -13,6 +13,7 @@ from spotfit.paths import scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job, run_id
 from spotfit.runfolder.records import QUOTE, READING, Frozen
+from spotfit.runfolder.stored_previews import remove_first_previews
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.source_accounts import Told, told_of_validation
@@ -70,6 +71,7 @@ class Preparation:
         if not self.frozen:
             if (stored := run.continued_by(recipe)) and stored[1].shards != frozen.shards:
                 raise SpotfitError(f"{run.location} has just been started elsewhere.\nRun this again to take it over.")
+            remove_first_previews(run.store)  # a start that trained no step may have had another model or prompts
             run.write_recipe(recipe, frozen)
         attempt = run.claim_attempt()
         if self.job.quote:

@@ -114,7 +114,7 @@ def test_a_full_fine_tune_stays_compiled_between_previews_and_validation(backend
     data.shards("shards", [8], ((32, 32), (32, 32), (64, 24), (64, 24)))
     between = ("data.validation=shards", "preview.steps=1", "checkpoint.snapshot_every=1")
     run = runs.train("train.compile=true", "train.batch_size=8", "train.steps=3", *between)
-    assert len(list(run.glob("samples/*.png"))) == 3 * 2
+    assert len(list(run.glob("samples/*.png"))) == 4 * 2
     assert whole_graphs() == 2  # the tiny model's first block, and its last
     assert backend.runs == 3 * 2 * 2  # steps, buckets and blocks
 

@@ -222,7 +222,8 @@ def test_export_fetches_any_snapshot_of_an_unfinished_run(after_step):
     folder = export_snapshot(run, "2", None)
     assert (weights(folder) == weights(train("name=two", "train.steps=2") / "model")).all()
     assert StableDiffusion3Pipeline.from_pretrained(folder).text_encoder_3
-    assert sorted(os.listdir("runs/run/samples")) == [f"step-0000000{step}-{n}.png" for step in (2, 4) for n in (0, 1)]
+    previews = [f"step-0000000{step}-{n}.png" for step in (0, 2, 4) for n in (0, 1)]
+    assert sorted(os.listdir("runs/run/samples")) == previews
     assert export_snapshot(run, "latest", None).name == "run-step-4"
     with pytest.raises(SpotfitError, match="one of 2, 4"):
         export_snapshot(run, "3", None)
