@@ -15,6 +15,7 @@ from train.diffusion.families.sd3.sd3_encoders import Sd3TextEncoders
 from train.diffusion.family import Family
 from train.diffusion.flow_matching import FlowMatching
 from train.diffusion.frozen_encoders import Vae
+from train.diffusion.vae_names import vae_to_single_file
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
@@ -54,7 +55,7 @@ class Sd3(Family):
         return self.denoiser.config.pos_embed_max_size * self.patch_size() * self.vae.factor
 
     def comfyui_model(self, weights: Tensors) -> Tensors:
-        from train.diffusion.families.sd3.single_file import transformer_to_single_file, vae_to_single_file
+        from train.diffusion.families.sd3.single_file import transformer_to_single_file
 
         vae: Tensors = {}
         for file in (self.pipeline / "vae").glob("*.safetensors"):

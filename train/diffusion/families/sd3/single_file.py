@@ -37,16 +37,6 @@ _IN_BLOCKS = {
     **{f"{ff}.net.0.proj": f"{block}.mlp.fc1" for ff, block in (("ff", "x_block"), ("ff_context", "context_block"))},
     **{f"{ff}.net.2": f"{block}.mlp.fc2" for ff, block in (("ff", "x_block"), ("ff_context", "context_block"))},
 }
-_VAE_RENAMES = (
-    (r"mid_block\.resnets\.(\d)", lambda match: f"mid.block_{int(match[1]) + 1}"),
-    (r"mid_block\.attentions\.0\.(group_|to_(?=[qkv]))?", "mid.attn_1."),
-    (r"to_out\.0", "proj_out"),
-    (r"down_blocks", "down"),
-    (r"resnets", "block"),
-    (r"(up|down)samplers\.0", r"\1sample"),
-    (r"conv_shortcut", "nin_shortcut"),
-    (r"conv_norm_out", "norm_out"),
-)
 
 
 def transformer_to_single_file(weights: Weights) -> Weights:
@@ -65,18 +55,6 @@ def transformer_to_single_file(weights: Weights) -> Weights:
         name: torch.cat([parts[of] for of in "qkv"]) if len(parts) > 1 else next(iter(parts.values()))
         for name, parts in pieces.items()
     }
-
-
-def vae_to_single_file(weights: Weights) -> Weights:
-    last_up = max(int(name.split(".")[2]) for name in weights if name.startswith("decoder.up_blocks."))
-    converted = {}
-    for name, tensor in weights.items():
-        name = re.sub(r"up_blocks\.(\d+)", lambda match: f"up.{last_up - int(match[1])}", name)
-        for pattern, replacement in _VAE_RENAMES:
-            name = re.sub(pattern, replacement, name)
-        is_projection = "attn_1" in name and tensor.ndim == 2  # a 1×1 convolution there
-        converted[SINGLE_FILE_PREFIXES["vae"] + name] = tensor[:, :, None, None] if is_projection else tensor
-    return converted
 
 
 def convert_part(single_file: Path, part: str, config_file: Path, destination: Path) -> None:
