@@ -15,6 +15,14 @@ def padded_tokens(tokenizer: Any, captions: Sequence[str], length: int, device: 
     return device.send(torch.tensor(tokens.input_ids))
 
 
+def ragged_tokens(tokenizer: Any, texts: Sequence[str], most: int, device: Device) -> tuple[torch.Tensor, list[int]]:
+    """The texts' ids on the device, and their lengths. A decoder needs no mask: no token sees the padding after it."""
+    # Kernels round differently at each length, and a resumed run's captions come in other company.
+    padding = "max_length" if device.deterministic else "longest"
+    tokens = tokenizer(list(texts), padding=padding, padding_side="right", max_length=most, truncation=True)
+    return device.send(torch.tensor(tokens.input_ids)), [sum(mask) for mask in tokens.attention_mask]
+
+
 def through_clip(clip: Any, tokens: torch.Tensor) -> tuple[torch.Tensor, Any]:
     """The second-to-last hidden states, in RAM, and the model's output."""
     layers, states = next(each for each in clip.modules() if isinstance(each, torch.nn.ModuleList)), []

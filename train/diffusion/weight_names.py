@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
+from spotfit.errors import SpotfitError
 from train.models.caches import Tensors
 
 DENOISER_PREFIX = "model.diffusion_model."
@@ -22,17 +23,40 @@ def renamed(weights: Tensors, names: Mapping[str, str], swapped: Collection[str]
     The first pattern that matches counts. Weights that get one name are joined, in the order of their patterns.
     Those of the `swapped` layers have their halves exchanged, where one side's scale and shift are the other's.
     """
-    pieces: dict[str, dict[int, torch.Tensor]] = defaultdict(dict)
-    for name, tensor in weights.items():
-        if name.rpartition(".")[0] in swapped:
-            tensor = torch.cat(tensor.chunk(2)[::-1])
+    weights = _with_halves_swapped(weights, swapped)
+    return {new: _joined([weights[name] for name in old]) for new, old in _pieces(weights, names).items()}
+
+
+def named_back(weights: Tensors, like: Tensors, names: Mapping[str, str], swapped: Collection[str] = ()) -> Tensors:
+    """Undoes `renamed`. `like` gives the names and shapes that are wanted, and needs no data."""
+    restored: Tensors = {}
+    for new, old in _pieces(like, names).items():
+        rows = [len(like[name]) for name in old]
+        if new not in weights or weights[new].shape != (sum(rows), *like[old[0]].shape[1:]):
+            raise SpotfitError(
+                f"model: the file has no {new} of the shape that its base model's config gives.\n"
+                "Set sd3.base to the pipeline that it was made from, and use a file in 16 bits or fp8."
+            )
+        restored |= zip(old, weights[new].split(rows), strict=True)
+    return _with_halves_swapped(restored, swapped)
+
+
+def _pieces(old_names: Iterable[str], names: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each new name, the old names of what it joins."""
+    pieces: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in old_names:
         for order, (pattern, replacement) in enumerate(names.items()):
             if match := re.match(rf"(?:{pattern})(?=\.|$)", name):
-                pieces[match.expand(replacement) + name[match.end() :]][order] = tensor
+                pieces[match.expand(replacement) + name[match.end() :]][order] = name
                 break
         else:
-            pieces[name][0] = tensor
-    return {name: _joined([parts[order] for order in sorted(parts)]) for name, parts in pieces.items()}
+            pieces[name][0] = name
+    return {new: [old[order] for order in sorted(old)] for new, old in pieces.items()}
+
+
+def _with_halves_swapped(weights: Tensors, layers: Collection[str]) -> Tensors:
+    chosen = [name for name in weights if name.rpartition(".")[0] in layers]
+    return weights | {name: torch.cat(weights[name].chunk(2)[::-1]) for name in chosen}
 
 
 def _joined(parts: list[torch.Tensor]) -> torch.Tensor:
@@ -54,10 +78,15 @@ def read_weights(single_file: Path, is_wanted: Callable[[str], bool] = lambda na
     return weights
 
 
+def read_under(single_file: Path, prefix: str) -> Tensors:
+    """The weights whose names start with the prefix, without it."""
+    weights = read_weights(single_file, lambda name: name.startswith(prefix))
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
+
+
 def read_denoiser(single_file: Path) -> Tensors:
     """The denoiser's weights, with no prefix, from a file that holds it alone or beside other parts."""
-    with_prefix = read_weights(single_file, lambda name: name.startswith(DENOISER_PREFIX))
-    return {name.removeprefix(DENOISER_PREFIX): each for name, each in with_prefix.items()} or read_weights(single_file)
+    return read_under(single_file, DENOISER_PREFIX) or read_weights(single_file)
 
 
 def write_part(weights: Tensors, destination: Path) -> None:

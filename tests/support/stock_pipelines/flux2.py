@@ -1,6 +1,6 @@
 import torch
 
-from tests.support.stock_pipelines.stock_pipeline import StockPipeline, dynamic_shift
+from tests.support.stock_pipelines.stock_pipeline import StockPipeline
 
 
 class Stock(StockPipeline):
@@ -12,9 +12,6 @@ class Stock(StockPipeline):
         latents = self.pipe._encode_vae_image(pixels, None)
         torch.randn(latents.shape, generator=generator)
         return latents
-
-    def shift(self, tokens):
-        return dynamic_shift(tokens)
 
     def velocity(self, latents, sigma, caption):
         with torch.no_grad():

@@ -7,14 +7,8 @@ from diffusers import DiffusionPipeline
 from PIL import Image
 
 
-def dynamic_shift(tokens, most_tokens=4096, most=1.15):
-    from diffusers.pipelines.flux.pipeline_flux import calculate_shift
-
-    return math.exp(calculate_shift(tokens, 256, most_tokens, 0.5, most))
-
-
 class StockPipeline:
-    """A subclass gives `latents`, `shift` and `velocity`, or else its own `loss`."""
+    """A subclass gives `latents` and `velocity`, or else its own `loss`."""
 
     part = "transformer"
     settings = ()
@@ -27,6 +21,9 @@ class StockPipeline:
 
     def draw(self, prompt, negative_prompt, guidance, **options):
         return self.pipe(prompt=prompt, negative_prompt=negative_prompt, guidance_scale=guidance, **options).images[0]
+
+    def from_single_file(self, file, folder):
+        return type(self.denoiser).from_single_file(str(file), config=str(folder), subfolder=self.part)
 
     def pixels(self, sample):
         return self.pipe.image_processor.preprocess(Image.fromarray(sample.pixels()))
@@ -49,8 +46,12 @@ class StockPipeline:
         raise NotImplementedError
 
     def shift(self, tokens):
-        """What training shifts the times by."""
-        raise NotImplementedError
+        """What training shifts the times by: the scheduler's dynamic shift, unless a subclass has another."""
+        from diffusers.pipelines.flux.pipeline_flux import calculate_shift
+
+        config = self.pipe.scheduler.config
+        lengths = (config.base_image_seq_len, config.max_image_seq_len)
+        return math.exp(calculate_shift(tokens, *lengths, config.base_shift, config.max_shift))
 
     def velocity(self, latents, sigma, caption):
         raise NotImplementedError

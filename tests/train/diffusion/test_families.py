@@ -69,9 +69,7 @@ def test_a_full_run_has_the_stock_loss_and_gradient_and_exports_what_it_trained(
 
     exported = family.stock(run / "model")
     single_file = run.absolute() / "model/run-comfyui.safetensors"
-    converted = type(exported.denoiser).from_single_file(
-        str(single_file), config=str(family.folder), subfolder=stock.part
-    )
+    converted = exported.from_single_file(single_file, family.folder)
     for name, tensor in exported.denoiser.state_dict().items():
         assert torch.equal(converted.state_dict()[name].half(), tensor.half()), name
     from_file = family.train("name=from-file", f"model={single_file}", f"sd3.base={family.folder}", "train.steps=1")

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from train.diffusion.block_parts import as_turns, attended, in_heads, kept_finite, layer_normed, modulated, rotated
+from train.diffusion.two_streams import Stream, through_both
 
 
 def use_lean_blocks(transformer: Any, text_tokens: int) -> None:
@@ -28,30 +29,15 @@ def _double_stream(
     image_rotary_emb: tuple[Tensor, Tensor],
     joint_attention_kwargs: None = None,
 ) -> tuple[Tensor, Tensor]:
-    picture, text, attention = hidden_states, encoder_hidden_states, block.attn
-    # Each is a shift, a scale and a gate for attention, and then for the feed-forward.
-    own, theirs = (each[:, None].chunk(6, dim=-1) for each in (temb_mod_img, temb_mod_txt))
-    normed = modulated(layer_normed(block.norm1, picture), *own[:2])
-    normed_text = modulated(layer_normed(block.norm1_context, text), *theirs[:2])
-
-    def joined(of_text: Any, of_picture: Any, text_norm: Any = None, picture_norm: Any = None) -> Tensor:
-        text_heads = in_heads(of_text(normed_text), attention.heads, text_norm)
-        return torch.cat([text_heads, in_heads(of_picture(normed), attention.heads, picture_norm)], dim=1)
-
-    turns = as_turns(image_rotary_emb)
-    query = rotated(joined(attention.add_q_proj, attention.to_q, attention.norm_added_q, attention.norm_q), turns)
-    key = rotated(joined(attention.add_k_proj, attention.to_k, attention.norm_added_k, attention.norm_k), turns)
-    result = attended(query, key, joined(attention.add_v_proj, attention.to_v))
-    for_text, for_picture = result.split([text.shape[1], picture.shape[1]], dim=1)
-    picture = torch.addcmul(picture, own[2], attention.to_out[0](for_picture.contiguous()))
-    text = torch.addcmul(text, theirs[2], attention.to_add_out(for_text.contiguous()))
-    text = _fed_forward(text, block.norm2_context, block.ff_context, *theirs[3:])
-    return kept_finite(text), _fed_forward(picture, block.norm2, block.ff, *own[3:])
+    feed_text, feed_picture = (partial(_fed_forward, layers) for layers in (block.ff_context, block.ff))
+    text = Stream(encoder_hidden_states, temb_mod_txt, block.norm1_context, block.norm2_context, feed_text)
+    picture = Stream(hidden_states, temb_mod_img, block.norm1, block.norm2, feed_picture)
+    return through_both(block.attn, text, picture, as_turns(image_rotary_emb))
 
 
-def _fed_forward(tokens: Tensor, norm: Any, layers: Any, shift: Tensor, scale: Tensor, gate: Tensor) -> Tensor:
-    gates, values = layers.linear_in(modulated(layer_normed(norm, tokens), shift, scale)).chunk(2, dim=-1)
-    return torch.addcmul(tokens, gate, layers.linear_out(F.silu(gates) * values))
+def _fed_forward(layers: Any, tokens: Tensor) -> Tensor:
+    gates, values = layers.linear_in(tokens).chunk(2, dim=-1)
+    return layers.linear_out(F.silu(gates) * values)
 
 
 def _single_stream(

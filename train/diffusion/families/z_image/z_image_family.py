@@ -14,7 +14,7 @@ from train.diffusion.family import Family
 from train.diffusion.flow_matching import FlowMatching
 from train.diffusion.frozen_encoders import PromptEncoder, Vae
 from train.diffusion.streamed_models import load_streamed
-from train.diffusion.text_passes import as_chats, hidden_states
+from train.diffusion.text_passes import as_chats, hidden_states, ragged_tokens
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
@@ -28,19 +28,16 @@ class ZImageText(PromptEncoder):
 
     def __init__(self, pipeline: Path, device: Device) -> None:
         self.device = device
-        self.tokenizer = AutoTokenizer.from_pretrained(pipeline / "tokenizer", padding_side="right")
+        self.tokenizer = AutoTokenizer.from_pretrained(pipeline / "tokenizer")
         self.model = load_streamed(Qwen3Model, pipeline / "text_encoder", device)
         self.elements = MOST_TEXT_TOKENS // 2 * self.model.config.hidden_size
 
     @torch.no_grad()
     def encode(self, captions: Sequence[str]) -> list[Tensors]:
-        # Kernels round differently at each length, and a resumed run's captions come in other company.
-        padding = "max_length" if self.device.deterministic else "longest"
         chats = as_chats(self.tokenizer, captions, thinks=True)
-        tokens = self.tokenizer(chats, padding=padding, max_length=MOST_TEXT_TOKENS, truncation=True)
-        # No token sees the padding that follows it, so the encoder needs no mask.
-        (states,) = hidden_states(self.model, [-1], input_ids=self.device.send(torch.tensor(tokens.input_ids)))
-        return [{"text": each[: sum(mask)].clone()} for each, mask in zip(states, tokens.attention_mask, strict=True)]
+        tokens, lengths = ragged_tokens(self.tokenizer, chats, MOST_TEXT_TOKENS, self.device)
+        (states,) = hidden_states(self.model, [-1], input_ids=tokens)
+        return [{"text": each[:length].clone()} for each, length in zip(states, lengths, strict=True)]
 
 
 class ZImageVae(Vae):
