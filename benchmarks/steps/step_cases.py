@@ -63,6 +63,8 @@ def check_comparable(recipe: Recipe) -> None:
         raise SpotfitError("train.activation_checkpointing is auto, which a peer lacks.\nSet it to true or false.")
     if train.optimizer != "adamw" or train.lora.quantize:
         raise SpotfitError("The peers use AdamW, and no 4 bits.\nLeave out train.optimizer and train.lora.quantize.")
+    if train.ema:
+        raise SpotfitError("The peers keep no average of the weights.\nLeave out train.ema.")
 
 
 def batch_text(recipe: Recipe) -> str:

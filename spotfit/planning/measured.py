@@ -35,6 +35,8 @@ class Measured(BaseModel):
 def _work_of(recipe: Recipe) -> str:
     """A digest that is equal for recipes whose samples take equally long."""
     train, own = recipe.train, spec_of(recipe).sample_settings(recipe)
+    if train.optimizer == "prodigy":  # unlike the others, it waits for the GPU at every tensor
+        own = (*own, train.optimizer)
     work = (
         spec_of(recipe).trainer,
         recipe.model,

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -8,6 +9,11 @@ from prodigyopt import Prodigy
 from safetensors.torch import load_file
 
 from spotfit.errors import SpotfitError
+from spotfit.planning.cards import card_named
+from spotfit.planning.host_needs import host_needs
+from spotfit.planning.memory import total_bytes
+from spotfit.planning.speed import Layout
+from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.specs.task_spec import spec_of
 from tests.support import runs
@@ -31,6 +37,21 @@ def test_prodigys_lr_is_1_unless_it_is_set_and_a_tiny_one_is_warned_of(train, lr
     recipe = load_recipe()
     assert recipe.train.lr == lr
     assert ["Set train.lr to 1" in each for each in spec_of(recipe).idle_settings(recipe)] == [True] * is_warned
+
+
+@pytest.mark.parametrize(
+    ("setting", "more_bytes"), [("train.optimizer=prodigy", 8), ("train.ema=true", 4), ("train.ema=false", 0)]
+)
+def test_the_plan_counts_prodigy_and_the_average_on_the_gpu_in_ram_and_on_disk(setting, more_bytes):
+    def needs(*settings):
+        recipe = load_recipe("sd3-full", settings)
+        workload = recipe_workload(recipe, spec_of(recipe).shape(recipe, offline=True), offline=True)
+        host = host_needs(workload, workload.setup, Layout(card_named("H100", "--gpu"), 1))
+        sizes = [total_bytes(workload.shape, workload.setup), host.ram.size, host.scratch.size]
+        return np.array(sizes) / workload.shape.parameters
+
+    # The disk holds two checkpoints: the one that is resumed from, and one on its way.
+    assert needs(setting) - needs() == pytest.approx([more_bytes, more_bytes, 2 * more_bytes])
 
 
 def test_prodigy_is_not_sharded():
