@@ -17,6 +17,11 @@ CARDS = ("T4", "V100", "L4", "A100-40", "A100-80", "H100")
 SEVERAL_GPUS = {
     "sd3-lora": ("4xT4",),
     "sd3-full": ("8xV100", "4xL4", "2xA100-40", "8xH100"),
+    "flux2-klein-lora": (),
+    "z-image-lora": (),
+    "sdxl-lora": (),
+    "flux1-lora": (),
+    "qwen-image-lora": (),
     "lm-7b-lora": ("4xT4", "8xA100-40"),
     "lm-7b-full": ("8xA100-40", "4xA100-80", "8xH100"),
     "lm-125m": ("4xV100",),

@@ -1,6 +1,7 @@
 # Fine-tune all of Stable Diffusion 3's transformer on WebDataset shards, such as `spotfit pack` writes.
 # The model is gated, and its licence limits use: read and accept it at
 # https://huggingface.co/stabilityai/stable-diffusion-3-medium-diffusers, then run `hf auth login`.
+# No real weights of this family have been trained with Spotfit yet, so try a short run first.
 # Paths are relative to this file. docs/recipe.md lists every key.
 name: my-model
 task: text-to-image

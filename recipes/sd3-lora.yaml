@@ -1,6 +1,7 @@
 # Teach Stable Diffusion 3 one subject or style, from about 40 photos.
 # The model is gated, and its licence limits use: read and accept it at
 # https://huggingface.co/stabilityai/stable-diffusion-3-medium-diffusers, then run `hf auth login`.
+# No real weights of this family have been trained with Spotfit yet, so try a short run first.
 # Paths are relative to this file. docs/recipe.md lists every key.
 name: my-lora
 task: text-to-image

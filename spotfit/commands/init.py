@@ -9,6 +9,7 @@ from spotfit.console import log
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.paths import BUNDLE
 from spotfit.recipe.loader import DEFAULT_RECIPE, load_recipe, shipped_recipes
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.raw_names import require_utf8
 
 WORKFLOW = Path(".github/workflows/train.yml")
@@ -32,6 +33,9 @@ def write_recipe(name: str, out: str) -> None:
         log.info("Wrote %s, which runs %s. Start it with: spotfit train%s", path, script, flag)
     else:
         log.info("Wrote %s. Set data.source in it, then see what training will get: spotfit inspect%s", path, flag)
+        recipe = load_recipe(template)
+        for note in spec_of(recipe).plan_notes(recipe, offline=True):
+            log.info("%s", note)
 
 
 def write_workflow(recipe_name: str, out: str, on: str | None) -> None:

@@ -68,7 +68,7 @@ def find_plan(recipe_name: str | None, overrides: Sequence[str], on: str | None,
         options = _with_quotas(options)
     best = next((option for option in options if option.fits and option.has_quota is not False), None)
 
-    notes = list(known.notes)
+    notes = [*(spec_of(recipe).plan_notes(recipe, flags.offline) if recipe else ()), *known.notes]
     for backend in backends:
         if any(option.fits and option.offer.cloud == backend.name for option in options):
             notes += backend.promises.warnings(backend.name)

@@ -1,15 +1,16 @@
 """The hours and dollars that a whole job takes on one kind of machine."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from spotfit.planning.cards import card_in
-from spotfit.planning.fit_estimate import fitted, needed_bytes
+from spotfit.planning.fit_estimate import fitted, lacks_bf16, needed_bytes
 from spotfit.planning.host_needs import HostNeeds, host_needs
 from spotfit.planning.measured import Measured
 from spotfit.planning.memory import memory_parts, trained_parameters
-from spotfit.planning.misfits import Shortage, explained, gpu_shortages, host_shortages
+from spotfit.planning.misfits import Shortage, explained, gpu_shortages, host_shortages, misfit
 from spotfit.planning.offers import Offer
 from spotfit.planning.speed import Layout, step_seconds
 from spotfit.planning.workloads import Workload
@@ -66,7 +67,7 @@ class Option:
     @property
     def overrun(self) -> float:
         """How many times too small the machine is, in what it lacks most. It is 1 if the job fits."""
-        return max((each.needed / each.room for each in self.shortages), default=1)
+        return max((each.needed / each.room for each in self.shortages), default=1 if self.fits else math.inf)
 
     @property
     def hours(self) -> float:
@@ -96,6 +97,8 @@ def option_for(workload: Workload, offer: Offer, measured: Sequence[Measured] = 
             fastest, slowest = (workload.batch_size / speed.samples_per_second * each for each in MEASURED_SPREAD)
             fits, speed_from = True, speed.source
     on_host = host_needs(workload, setup, layout)
+    if lacks_bf16(workload, layout):
+        return Option(offer, layout, setup, needed, on_host, why_not=misfit(workload, layout, setup))
     shortages = [] if fits else gpu_shortages(workload, layout, setup)
     shortages += host_shortages(on_host, offer.host)
     if shortages:
@@ -122,7 +125,7 @@ def _estimate(
 ) -> _Estimate:
     """Adds the start, what evictions lose, and the disks, storage and transfer to the time of the steps."""
     shape, trained = workload.shape, trained_parameters(workload.shape, setup)
-    model_gb = 2 * (shape.parameters + shape.encoder_parameters()) / 1e9
+    model_gb = workload.spec.host_costs.downloaded(shape) / 1e9
     checkpoint_gb = (4 * trained + memory_parts(shape, setup)["optimizer"].size * setup.shards) / 1e9
     result_gb = model_gb if setup.method == "full" else 4 * trained / 1e9
 

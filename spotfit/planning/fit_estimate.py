@@ -17,6 +17,10 @@ def needed_bytes(workload: Workload, setup: Setup) -> float:
     return total_bytes(workload.shape, replace(setup, length=max(length, setup.length)))
 
 
+def lacks_bf16(workload: Workload, layout: Layout) -> bool:
+    return workload.needs_bf16 and workload.setup.precision == "bf16" and layout.card.capability < 8
+
+
 def fit_policy(workload: Workload, layout: Layout) -> FitPolicy:
     """The policy that the trainer would follow on these GPUs, with the what-ifs that no recipe can state."""
     setup, spec = workload.setup, workload.spec
@@ -25,7 +29,7 @@ def fit_policy(workload: Workload, layout: Layout) -> FitPolicy:
         batch_size=workload.batch_size,
         micro_batch="auto" if workload.chooses_micro_batch else setup.micro_batch,
         checkpointing="auto" if is_free else bool(setup.checkpointing),
-        sharding="none" if spec.why_not_sharded(setup.optimizer, setup.quantized) else workload.sharding,
+        sharding="none" if spec.why_not_sharded(setup.optimizer, bool(setup.quantized)) else workload.sharding,
         can_park=spec.has_frozen_encoders,
         each_node=layout.each_node,
         nodes=layout.nodes,
@@ -58,5 +62,5 @@ def fitted(workload: Workload, layout: Layout) -> tuple[Setup, bool]:
             has_flash=layout.card.capability >= 8,
         )
         if needed_bytes(workload, setup) <= layout.card.room:
-            return setup, True
+            return setup, not lacks_bf16(workload, layout)
     return setup, False

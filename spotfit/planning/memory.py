@@ -4,7 +4,6 @@ from spotfit.console import count_text
 from spotfit.specs.cost_model import Part, Setup, Shape
 from spotfit.specs.fit_policy import optimizer_bytes, recomputed_blocks
 
-FOUR_BIT_BYTES = 0.52  # with the scales of its blocks
 # Shares of a layer's activations.
 KEPT_WHEN_COMPILED = 0.85
 KEPT_WITHOUT_GRADIENTS = 0.6
@@ -19,7 +18,8 @@ def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
     if setup.method == "full":
         return []
     unquantized = shape.unquantized_parameters() if setup.quantized else shape.parameters
-    return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, FOUR_BIT_BYTES)]
+    each = 1 if setup.quantized == "fp8" else shape.four_bit_bytes()
+    return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, each)]
 
 
 def memory_parts(shape: Shape, setup: Setup) -> dict[str, Part]:
@@ -77,13 +77,9 @@ def _activations(shape: Shape, setup: Setup) -> Part:
     if setup.method == "head":
         layer *= KEPT_WITHOUT_GRADIENTS
         return Part(tokens * layer, f"{tokens:,.0f} tokens × {layer / 1e3:,.0f} kB, in one layer at a time")
-    if setup.compiled:
-        layer *= KEPT_WHEN_COMPILED
-    # A recomputed layer keeps only its input, and works the rest out again in its backward pass.
-    recomputed = min(shape.layers, recomputed_blocks(setup.checkpointing, shape.layers))
-    kept = layer + (shape.input_of_a_layer(setup) - layer) * recomputed / shape.layers
+    kept, last_layer = _kept_of_a_token(shape, setup)
     # The peak comes with the loss, or in the backward pass through the last layer, whichever takes more.
-    last_layer = (layer if recomputed == shape.layers else 0) + 2 * setup.value_bytes * shape.inner
+    last_layer += 2 * setup.value_bytes * shape.inner
     passing = max(tokens * last_layer, shape.loss_bytes(setup))
     shown = (
         f"{tokens:,.0f} tokens × {shape.layers:.0f} layers × {kept / 1e3:,.1f} kB + {passing / 1e9:.1f} GB in passing"
@@ -92,3 +88,15 @@ def _activations(shape: Shape, setup: Setup) -> Part:
     if setup.shards > 1 and setup.method == "full":
         peaks.append(Part(4 * shape.embedding_parameters, "the embeddings' gradients, in fp32 for their exchange"))
     return max(peaks, key=lambda part: part.size)
+
+
+def _kept_of_a_token(shape: Shape, setup: Setup) -> tuple[float, float]:
+    """The bytes that the mean layer keeps, and what working the last one out again adds to them."""
+    total, last_layer = 0.0, 0.0
+    left = min(shape.layers, recomputed_blocks(setup.checkpointing, shape.layers))  # the first ones
+    for layers in shape.kinds_of_layer(setup):
+        whole, recomputed = layers.kept * (KEPT_WHEN_COMPILED if setup.compiled else 1), min(left, layers.number)
+        total += recomputed * layers.kept_if_recomputed + (layers.number - recomputed) * whole
+        last_layer = whole if recomputed == layers.number else 0
+        left -= recomputed
+    return total / shape.layers, last_layer

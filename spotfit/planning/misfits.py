@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from spotfit.planning.fit_estimate import fitted, needed_bytes
+from spotfit.planning.fit_estimate import fitted, lacks_bf16, needed_bytes
 from spotfit.planning.host_needs import UNKNOWN_HOST, WINDOWS_BYTES, Host, HostNeeds, host_needs
 from spotfit.planning.speed import Layout
 from spotfit.planning.workloads import Workload
@@ -48,6 +48,10 @@ def host_shortages(needs: HostNeeds, host: Host) -> list[Shortage]:
 
 def misfit(workload: Workload, layout: Layout, smallest: Setup) -> str:
     """Why it does not fit these GPUs, in a machine of which nothing else is known."""
+    if lacks_bf16(workload, layout):
+        if workload.shape.needs_bf16:
+            return "It has no bf16, and this model is reported to learn nothing in fp16. Choose a newer GPU."
+        return "It has no bf16. Set train.precision to auto, or choose a newer GPU."
     return explained(gpu_shortages(workload, layout, smallest), workload, layout, UNKNOWN_HOST)
 
 
@@ -79,8 +83,11 @@ def _changes(workload: Workload) -> Iterator[tuple[str, Workload]]:
     yield "train.method: lora", replace(workload, setup=replace(setup, method="lora"))
     if setup.quantized:
         yield _UNQUANTIZED, _unquantized(workload)
-    elif workload.spec.can_quantize:
-        yield "a LoRA in 4 bits", replace(workload, setup=replace(setup, method="lora", quantized=True))
+    lora = "train.lora.quantize" if setup.method == "lora" else "a LoRA with train.lora.quantize"
+    if workload.spec.can_quantize_to_fp8:
+        yield f"{lora}: fp8", replace(workload, setup=replace(setup, method="lora", quantized="fp8"))
+    if workload.spec.can_quantize:
+        yield f"{lora}: nf4 (4 bits)", replace(workload, setup=replace(setup, method="lora", quantized="nf4"))
     shorter = replace(workload, longest=workload.longest / 2, setup=replace(setup, length=setup.length / 2))
     yield workload.spec.half_size(shorter.longest), shorter
     if workload.merges_adapter:
@@ -103,4 +110,4 @@ def _gpus_that_fit(workload: Workload, layout: Layout) -> str:
 
 
 def _unquantized(workload: Workload) -> Workload:
-    return replace(workload, setup=replace(workload.setup, quantized=False))
+    return replace(workload, setup=replace(workload.setup, quantized=None))

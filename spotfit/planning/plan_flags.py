@@ -87,7 +87,7 @@ def with_flags(workload: Workload, flags: PlanFlags) -> Workload:
 def _setup_with_flags(setup: Setup, flags: PlanFlags) -> Setup:
     if flags.method:
         method = _choice("method", flags.method, ("full", "lora", "qlora", "head"))
-        setup = replace(setup, method=method.removeprefix("q"), quantized=method == "qlora")
+        setup = replace(setup, method=method.removeprefix("q"), quantized="nf4" if method == "qlora" else None)
     if flags.optimizer:
         setup = replace(setup, optimizer=_choice("optimizer", flags.optimizer, tuple(OPTIMIZER_BYTES)))
     if flags.precision:

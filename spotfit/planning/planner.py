@@ -88,13 +88,15 @@ def _gigabytes_by_part(shape: Shape, setup: Setup) -> dict[str, float]:
 
 def _alternatives(spec: TaskSpec, setup: Setup) -> dict[str, Setup]:
     """The setups that differ from this one in a single choice, by the name under which they are shown."""
-    others = {method: replace(setup, method=method, quantized=False) for method in spec.methods}
+    others = {method: replace(setup, method=method, quantized=None) for method in spec.methods}
     if spec.can_quantize:
-        others["lora, 4 bits"] = replace(setup, method="lora", quantized=True)
+        others["lora, 4 bits"] = replace(setup, method="lora", quantized="nf4")
+    if spec.can_quantize_to_fp8:
+        others["lora, 8 bits"] = replace(setup, method="lora", quantized="fp8")
     others |= {name: replace(setup, optimizer=name) for name in ("adamw", "adamw8bit", "adafactor")}
     others |= {"fp32": replace(setup, precision="fp32"), "16 bits": replace(setup, precision="bf16")}
     others |= {"fp8, a what-if": replace(setup, precision="fp8"), "checkpointing": replace(setup, checkpointing=True)}
-    if not spec.why_not_sharded("adamw", setup.quantized):
+    if not spec.why_not_sharded("adamw", bool(setup.quantized)):
         others |= {f"sharded over {n}": replace(setup, optimizer="adamw", shards=n) for n in (2, 4, 8)}
     return others
 

@@ -15,7 +15,7 @@ FP8 = 1.3  # times as fast
 # Assumptions.
 PLAIN_KERNELS = 0.5  # the range's low end, against tuned kernels
 WITHOUT_FLASH = 0.85  # times as fast
-FOUR_BITS = 1.3  # times as slow
+QUANTIZED = 1.3  # times as slow
 FP32 = 0.4  # times as fast
 SECONDS_TO_LAUNCH_A_LAYER = 0.0008
 PCIE_GBPS, ETHERNET_GBPS, RDMA_GBPS = 8, 10, 150
@@ -64,7 +64,7 @@ def _operations_a_second(shape: Shape, setup: Setup, card: Card) -> float:
         (FP8, setup.precision == "fp8" and card.capability >= 8.9),
         (FP32, setup.precision == "fp32"),
         (1 / (1 + (CHECKPOINTING - 1) * setup.checkpointing), True),
-        (1 / FOUR_BITS, setup.quantized),
+        (1 / QUANTIZED, bool(setup.quantized)),
     )
     for factor, applies in factors:
         if applies:

@@ -36,6 +36,8 @@ class Workload:
     data_disk_bytes: float | None = None
     """The most that the data may take of the scratch disk. None if the trainer decides."""
     merges_adapter: bool = False
+    needs_bf16: bool = False
+    """Whether a GPU that has no bf16 is of no use."""
     notes: tuple[str, ...] = ()
     """What had to be assumed, for the user."""
 
@@ -77,7 +79,7 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         optimizer=train.optimizer,
         has_ema=bool(train.ema),
         precision="bf16" if train.precision == "auto" else train.precision,
-        quantized=bool(train.lora.quantize),
+        quantized=train.lora.quantize,
         rank=train.lora.rank,
         length=max(1, length),
         micro_batch=train.batch_size if train.micro_batch == "auto" else min(train.micro_batch, train.batch_size),
@@ -97,6 +99,7 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         data_bytes=size,
         data_disk_bytes=None if data.disk_gb == "auto" else data.disk_gb * 1e9,
         merges_adapter=train.lora.merge,
+        needs_bf16=train.precision == "bf16" or shape.needs_bf16,
         notes=tuple(notes),
     )
 

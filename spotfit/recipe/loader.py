@@ -13,7 +13,7 @@ from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.inputs.text_encodings import read_settings_text
 from spotfit.paths import BUNDLE
 from spotfit.recipe.messages import explain, section_at
-from spotfit.recipe.schema import BASE_MODEL_KEY, NO_MODEL, Recipe
+from spotfit.recipe.schema import NO_MODEL, Recipe
 from spotfit.storage.raw_names import require_utf8
 
 DEFAULT_RECIPE = "spotfit.yaml"
@@ -162,13 +162,14 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
 
     settings = recipe.model_dump()
     settings.update(output=place(recipe.output), model=place_model(recipe.model))
+    settings["base"] = recipe.base and place_model(recipe.base)
     for source in settings["data"]["source"] + settings["data"]["validation"]:
         source["path"] = place(source["path"])
     for section, key, resolve in (
         ("data", "metadata", place),
         ("compute", "scratch", place),
         ("compute", "serving", place),
-        (*BASE_MODEL_KEY, place_model),
+        ("sd3", "base", place_model),
     ):
         if settings[section][key]:
             settings[section][key] = resolve(settings[section][key])

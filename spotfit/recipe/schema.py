@@ -94,7 +94,6 @@ else:
     TaskName = Literal[tuple(TASKS)]
 NO_MODEL = "none"
 USUAL_EMA_DECAY = 0.99
-BASE_MODEL_KEY = ("sd3", "base")  # the section and the key that name the base of a single-file model
 
 
 class Section(BaseModel):
@@ -310,7 +309,7 @@ class Sd3(Section):
     t5_length: int = Field(default=256, ge=1, le=512)
     """T5 tokens in a prompt, for training and previews. diffusers draws with 256."""
     base: Location | None = None
-    """For a single-file model: the Hub id or folder that supplies its configs and missing parts."""
+    """The older name of `base`."""
 
 
 class Preview(Section):
@@ -518,6 +517,8 @@ class Recipe(Section):
     """What is trained. `sd3` is another name for `text-to-image`, whose [family](images.md) follows from the model."""
     model: Location
     """A Hub id, a folder, an earlier run's folder, `tiny`, or for SD3 a single `.safetensors` file."""
+    base: Location | None = None
+    """For a single-file model: the Hub id or folder that supplies its configs and missing parts."""
     output: Location = "runs"
     """A folder, or an `az://`, `gs://` or `s3://` address."""
     data: Data
@@ -550,6 +551,8 @@ class Recipe(Section):
         data, conflicts = self.data, list(self.rules.conflicts(self))
         if data.holdout and data.validation:
             conflicts.append("data.holdout and data.validation are both set. Keep one.")
+        if self.base and self.sd3.base:
+            conflicts.append("base and sd3.base are both set. Keep one.")
         if bool(data.prompt) != bool(data.completion):
             conflicts.append("data.prompt and data.completion go together. Set both.")
         if conflicts:
@@ -578,8 +581,7 @@ class Recipe(Section):
 
     @property
     def base_model(self) -> str | None:
-        section, key = BASE_MODEL_KEY
-        return getattr(getattr(self, section), key)
+        return self.base or self.sd3.base
 
     @property
     def preview_size(self) -> tuple[int, int]:

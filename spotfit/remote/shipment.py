@@ -9,7 +9,7 @@ from spotfit.inputs.folder_contents import walk
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.shards import Shard, find_table
 from spotfit.masking import secrets_in
-from spotfit.recipe.schema import BASE_MODEL_KEY, Flavour, Recipe, Source
+from spotfit.recipe.schema import Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
 from spotfit.remote.shipped_names import numbered, picture_shards
@@ -70,8 +70,7 @@ class Shipment:
             settings["data"]["metadata"] = self._table(recipe.data.metadata)
         settings["model"] = self._model(recipe.model)
         if recipe.base_model:
-            section, base_key = BASE_MODEL_KEY
-            settings[section][base_key] = self._model(recipe.base_model)
+            (settings if recipe.base else settings["sd3"])["base"] = self._model(recipe.base_model)
         settings["output"] = remote_output(recipe, self.root)
         settings["compute"] |= {
             "scratch": None,
@@ -208,6 +207,8 @@ class Shipment:
                 f"model: {model} is a LoRA over {found.base.location}, which the remote machine lacks.\n"
                 "Continue it on this machine, or start it from a model on the Hub."
             )
+        if not revision:  # a run that has begun was told then
+            self.spec.told_of_model(self.local, found).show()
         return found
 
 

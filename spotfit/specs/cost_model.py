@@ -1,7 +1,7 @@
 """The terms in which a task tells the planner what its model costs in memory and arithmetic."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 PlannedPrecision = Literal["bf16", "fp16", "fp32", "fp8", "pure-bf16"]
@@ -16,7 +16,7 @@ class Setup:
     has_ema: bool = False
     precision: PlannedPrecision = "bf16"
     """`fp8` and `pure-bf16` are what-ifs, which the trainer does not offer."""
-    quantized: bool = False
+    quantized: Literal["fp8", "nf4", "fp4"] | None = None
     rank: int = 16
     length: float = 2048
     """Tokens in a sample."""
@@ -53,6 +53,14 @@ class Part(NamedTuple):
     arithmetic: str
 
 
+class Layers(NamedTuple):
+    """Layers of one kind that follow each other, and the bytes that each keeps of a token for the backward pass."""
+
+    number: float
+    kept: float
+    kept_if_recomputed: float
+
+
 @dataclass(frozen=True)
 class Shape(ABC):
     """The few sizes of a stack of transformer layers that decide its memory and speed."""
@@ -63,6 +71,8 @@ class Shape(ABC):
     inner: float
     """The feed-forward's width."""
     embedding_parameters: float = 0
+    needs_bf16: bool = field(default=False, kw_only=True)
+    """Whether the model learns nothing in fp16."""
 
     @abstractmethod
     def added_parameters(self, setup: Setup) -> float:
@@ -77,12 +87,16 @@ class Shape(ABC):
         """The bytes that one layer keeps of each token for the backward pass."""
 
     def unquantized_parameters(self) -> float:
-        """The parameters that stay in 16 bits when the model is loaded in 4."""
+        """The parameters that stay in 16 bits when the model is quantized."""
         return self.embedding_parameters
 
-    def input_of_a_layer(self, setup: Setup) -> float:
-        """The bytes that a recomputed layer keeps of each token."""
-        return self.width * setup.stream_bytes
+    def four_bit_bytes(self) -> float:
+        """What a weight in 4 bits takes, with the scales of its blocks."""
+        return 0.52
+
+    def kinds_of_layer(self, setup: Setup) -> list[Layers]:
+        """In the order of a pass. A recomputed layer keeps only its input."""
+        return [Layers(self.layers, self.kept_by_a_layer(setup), self.width * setup.stream_bytes)]
 
     def buffer_bytes(self, setup: Setup) -> float:
         """The model's large tensors that are no weights. Each GPU holds them whole."""

@@ -4,9 +4,10 @@ Weights that stay mapped from their files count as no RAM: the system can drop t
 """
 
 from spotfit.specs.cost_model import Setup, Shape
+from spotfit.specs.families.pipeline_shape import PipelineShape
 from spotfit.specs.text_shape import TextShape
 
-ENCODED_CAPTIONS = 0.6e9  # 256 of SD3's, encoded ahead of their steps
+CAPTIONS_AHEAD = 256  # encoded ahead of their steps
 
 
 class HostCosts:
@@ -73,13 +74,19 @@ class DiffusionHostCosts(HostCosts):
     """A denoiser that is loaded whole, and text encoders that stay mapped from their files."""
 
     def downloaded(self, shape: Shape) -> float:
-        return 2 * (shape.parameters + shape.encoder_parameters())
+        assert isinstance(shape, PipelineShape)
+        rewritten = 2 * shape.parameters if shape.is_converted else 0
+        return shape.stored_bytes * (shape.parameters + shape.encoder_parameters()) + rewritten
 
     def loaded(self, shape: Shape, setup: Setup) -> float:
+        assert isinstance(shape, PipelineShape)
+        if setup.quantized:  # a layer at a time, straight to the GPU
+            return 2 * (shape.parameters if shape.is_converted else shape.embedding_parameters)
         return (4 if setup.method == "full" else setup.value_bytes) * shape.parameters
 
     def kept(self, shape: Shape, setup: Setup) -> float:
-        return ENCODED_CAPTIONS
+        assert isinstance(shape, PipelineShape)
+        return CAPTIONS_AHEAD * 2 * shape.encoders.caption_numbers
 
     def export_copies(self, shape: Shape, setup: Setup) -> float:
         return 2 * 1.25 * shape.parameters  # the single file joins the projections of attention, which copies them

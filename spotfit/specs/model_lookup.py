@@ -21,7 +21,9 @@ def find_model(recipe: Recipe, revision: str | None = None) -> ModelSource:
     spec.program_files(recipe)  # refuses a program that is missing, which would have built the model
     if not spec.models:
         return ModelSource("own", recipe.model)
-    return _find(recipe.model, recipe.base_model, revision, spec.models)
+    found = _find(recipe.model, recipe.base_model, revision, spec.models)
+    spec.models.check(recipe, found)
+    return found
 
 
 def find_named(model: str, models: ModelFormat) -> ModelSource:
@@ -75,7 +77,9 @@ def _find(model: str, base: str | None, revision: str | None, models: ModelForma
     if earlier := _earlier_run(model.rstrip("/").removesuffix("/model"), models):
         return earlier
     if not path.exists():
-        hint = did_you_mean(path.name, ["tiny", *(os.listdir(path.parent) if path.parent.is_dir() else ())])
+        hint = did_you_mean(
+            path.name, [*models.tiny_names(), *(os.listdir(path.parent) if path.parent.is_dir() else ())]
+        )
         raise SpotfitError(f"model: {model} does not exist.{hint}\nName a Hub id, a folder, a file, a run or `tiny`.")
     raise models.wrong_kind(model)
 
@@ -102,6 +106,7 @@ def _on_hub(model: str, frozen_revision: str | None, models: ModelFormat) -> Mod
             info = HfApi().model_info(repository, revision=revision)
             if models.index not in {file.rfilename for file in info.siblings or ()}:
                 raise models.wrong_kind(model, (info.config or {}).get("model_type") or info.pipeline_tag)
+            models.check_listing(model, info.config or {})
             # By its name, so that the cache learns which commit that is, and can answer without the Hub.
             return hf_hub_download(repository, models.index, revision=revision)
         except Exception as error:

@@ -49,6 +49,9 @@ class ModelFormat(ABC):
         """The files of weights that tell one local model from another."""
         return sorted(folder.glob(self.weights))
 
+    def tiny_names(self) -> list[str]:
+        return ["tiny"]
+
     def tiny(self, model: str) -> ModelSource | None:
         """The small model of that name that the trainer builds itself, if there is one."""
         return ModelSource("tiny", model) if model == "tiny" else None
@@ -56,6 +59,14 @@ class ModelFormat(ABC):
     def in_single_file(self, path: Path) -> tuple[str, str]:
         """The family of a model in one file, and the Hub model that supplies what the file lacks."""
         raise self.wrong_kind(str(path))
+
+    def check(self, recipe: Recipe, model: ModelSource) -> None:
+        """Refuses a model that has been found, if more than its index shows that it cannot be trained."""
+        return
+
+    def check_listing(self, model: str, listed: dict[str, Any]) -> None:
+        """Refuses a model by the config that the Hub lists, which it does even for one that is gated."""
+        return
 
     def wrong_kind(self, model: str, what: str | None = None) -> SpotfitError:
         known_as = f" ({what})" if what else ""

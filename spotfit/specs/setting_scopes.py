@@ -42,7 +42,7 @@ KEYS = {
         *("data.min_size", "data.resolution", "data.buckets", "data.crop"),
     ),
     Scope.TEXT: ("data.holdout", "data.max_length", "data.text"),
-    Scope.DIFFUSION: ("sd3", "preview.guidance", "preview.negative_prompt", "preview.size"),
+    Scope.DIFFUSION: ("base", "sd3", "preview.guidance", "preview.negative_prompt", "preview.size"),
     Scope.LANGUAGE_MODELS: (
         *("data.prompt", "data.completion", "data.chat_template"),
         *("train.lora.merge", "preview.tokens"),

@@ -16,7 +16,7 @@ from spotfit.recipe.schema import Recipe, Source
 
 
 class Told(NamedTuple):
-    """What there is to say of a recipe's data."""
+    """What there is to say of a recipe's data, or of its model."""
 
     sources: list[str]
     """A line for each source: its layout, where its captions or texts come from, and its repeats."""

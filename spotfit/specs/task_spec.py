@@ -12,6 +12,7 @@ from spotfit.specs.data_specs import DataSpec
 from spotfit.specs.host_costs import HostCosts
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 from spotfit.specs.setting_scopes import Ignored, Scope, idle_sentences, ignored_by_every_loop
+from spotfit.specs.source_accounts import Told
 
 TINY_PRODIGY_LR = 0.1
 
@@ -44,6 +45,7 @@ class TaskSpec(ABC):
     methods: tuple[str, ...] = ("full", "lora")
     can_shard = False
     can_quantize = False
+    can_quantize_to_fp8 = False
     has_frozen_encoders = False
     """Whether frozen encoders lie on the GPU beside the model, and can be parked to make room."""
     host_costs = HostCosts()
@@ -145,6 +147,14 @@ class TaskSpec(ABC):
         raise SpotfitError(
             f"`task: {recipe.task}` builds its own model, so it cannot be planned.\nUse `plan --params`."
         )
+
+    def told_of_model(self, recipe: Recipe, model: ModelSource) -> Told:
+        """What a user should know of the model before training it."""
+        return Told([], [])
+
+    def plan_notes(self, recipe: Recipe, offline: bool) -> list[str]:
+        """What `told_of_model` would say, for `plan` and `init`. It needs no more than `shape` does."""
+        return []
 
     def sample_settings(self, recipe: Recipe) -> tuple[object, ...]:
         """The settings that decide how long one sample takes. A measured speed holds while they stay."""

@@ -2,80 +2,26 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.pipeline_files import INDEX, chosen_files
-from spotfit.inputs.weight_files import safetensors_header
-from spotfit.recipe.schema import BASE_MODEL_KEY, Recipe
+from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import PictureFiles
+from spotfit.specs.families.diffusers_pipelines import DiffusersPipelines, official_model
 from spotfit.specs.families.family_registry import all_families, family_of
+from spotfit.specs.families.model_remarks import remarks_on
 from spotfit.specs.host_costs import DiffusionHostCosts
 from spotfit.specs.model_lookup import find_model, is_on_hub, original_of, unknown_offline
 from spotfit.specs.model_sources import ModelFormat, ModelSource
-from spotfit.specs.setting_scopes import Ignored, Scope, ignored_for_pictures
+from spotfit.specs.setting_scopes import Ignored, Scope, changed_keys, ignored_for_pictures
+from spotfit.specs.source_accounts import Told
 from spotfit.specs.task_spec import TaskSpec
 
 TINY_RESOLUTION = 1024
-# For the message about a single file that no family claims: a part of a tensor's name, and what it shows.
-_OTHER_MODELS = {
-    "double_blocks.": "FLUX",
-    "conditioner.embedders.": "Stable Diffusion XL",
-    "label_emb.": "Stable Diffusion XL",
-    "input_blocks.": "Stable Diffusion 1 or 2",
-}
-
-
-class DiffusersPipelines(ModelFormat):
-    """diffusers' folders and single files, of any family in the registry."""
-
-    index = INDEX
-    noun = "diffusers pipeline"
-
-    def weights_in(self, folder: Path, family: str | None) -> list[Path]:
-        return sorted(folder.glob(f"{all_families()[str(family)].denoiser}/*.safetensors"))
-
-    @property
-    def advice(self) -> str:
-        families = list(all_families().values())
-        titles, example = ", ".join(each.title for each in families), next(iter(families[0].official_models))
-        return f"`task: sd3` trains {titles}, such as {example}."
-
-    def family_in(self, model: str, index: dict[str, Any]) -> str:
-        class_name = str(index["_class_name"])
-        for name, family in all_families().items():
-            if family.claims_pipeline(class_name):
-                return name
-        raise self._not_trained(model, f"a {class_name}")
-
-    def files_used(self, recipe: Recipe, model: ModelSource, names: list[str]) -> list[str]:
-        return chosen_files(names, family_of(model).parts_used(recipe))
-
-    def tiny(self, model: str) -> ModelSource | None:
-        named = (name for name, family in all_families().items() if family.tiny_name == model)
-        return next((ModelSource("tiny", model, family=name) for name in named), None)
-
-    def in_single_file(self, path: Path) -> tuple[str, str]:
-        header = safetensors_header(path)
-        if any("lora_" in key for key in header):
-            raise self._not_trained(str(path), "a LoRA")
-        for name, family in all_families().items():
-            if base := family.base_of_single_file(header):
-                return name, base
-        others = (title for part, title in _OTHER_MODELS.items() if any(part in key for key in header))
-        raise self._not_trained(str(path), next(others, "not a known diffusion model"))
-
-    def _not_trained(self, model: str, what: str) -> SpotfitError:
-        return SpotfitError(f"model: {model} is {what}, which Spotfit does not train.\n{self.advice}")
-
-
-def official_model(recipe: Recipe) -> ModelSource | None:
-    """The recipe's model, if its family is known from its name alone. That takes no network and no login."""
-    repository = recipe.model.partition("@")[0]
-    named = (name for name, family in all_families().items() if repository in family.official_models)
-    return next((ModelSource("hub", repository, family=name) for name in named), None)
+SMALLER_BASE = {None: "fp8, or nf4", "fp8": "nf4"}
 
 
 class TextToImage(TaskSpec):
@@ -89,6 +35,7 @@ class TextToImage(TaskSpec):
     scopes = (Scope.LOOP, Scope.PICTURES, Scope.DIFFUSION, Scope.PREVIEWS)
     can_shard = True
     can_quantize = True
+    can_quantize_to_fp8 = True
     has_frozen_encoders = True
     host_costs = DiffusionHostCosts()
     validation_samples = 64
@@ -109,14 +56,32 @@ class TextToImage(TaskSpec):
         if recipe.data.crop == "random" and recipe.data.tags.vary:
             yield Ignored(("data.cache",), "random crops and varied tags turn both caches off")
         if not (recipe.model.endswith(".safetensors") or os.path.isfile(recipe.model)):
-            yield Ignored((".".join(BASE_MODEL_KEY),), "model is not a single file")
+            yield Ignored(("base", "sd3.base"), "model is not a single file")
+        yield from _keys_of_other_families(recipe)
 
     def shape(self, recipe: Recipe, offline: bool = False) -> Shape:
-        if not (model := official_model(recipe)):
-            if offline and is_on_hub(recipe.model, self.models):
-                raise unknown_offline(recipe.model)
-            model = original_of(find_model(recipe))
-        return family_of(model).shape(recipe, model)
+        model = self.planned_model(recipe, offline)
+        shape = family_of(model).shape(recipe, original_of(model))
+        return replace(shape, is_converted=model.kind == "file")
+
+    def planned_model(self, recipe: Recipe, offline: bool = False) -> ModelSource:
+        if official := official_model(recipe.model):
+            return official
+        if os.path.isfile(recipe.model):  # a plan needs no login to the file's base either
+            family, base = self.models.in_single_file(Path(recipe.model))
+            if official := official_model(recipe.base_model or base):
+                self.models.check(recipe, model := ModelSource("file", recipe.model, base=official, family=family))
+                return model
+        if offline and is_on_hub(recipe.model, self.models):
+            raise unknown_offline(recipe.model)
+        return find_model(recipe)
+
+    def told_of_model(self, recipe: Recipe, model: ModelSource) -> Told:
+        return remarks_on(recipe, model)
+
+    def plan_notes(self, recipe: Recipe, offline: bool) -> list[str]:
+        told = remarks_on(recipe, self.planned_model(recipe, offline))
+        return [*told.warnings, *told.sources]
 
     def sample_settings(self, recipe: Recipe) -> tuple[object, ...]:
         own = (setting for family in all_families().values() for setting in family.sample_settings(recipe))
@@ -124,9 +89,21 @@ class TextToImage(TaskSpec):
 
     def memory_savings(self, recipe: Recipe, model: ModelSource) -> list[str]:
         savings, resolution = family_of(model).memory_savings(recipe), recipe.data.resolution
+        if recipe.train.method == "lora" and (smaller := SMALLER_BASE.get(recipe.train.lora.quantize)):
+            savings.append(f"train.lora.quantize: {smaller}")
         if resolution > 256:
             savings.append(f"data.resolution: {resolution * 3 // 4 // 16 * 16}")
         return savings
 
     def half_size(self, tokens: float) -> str:
         return "half the pixels"
+
+
+def _keys_of_other_families(recipe: Recipe) -> Iterator[Ignored]:
+    changed = set(changed_keys(recipe))
+    for owner in all_families().values():
+        if changed & set(owner.own_keys):
+            with suppress(SpotfitError):  # a model that cannot be found is refused elsewhere
+                family = family_of(official_model(recipe.model) or find_model(recipe))
+                if not isinstance(family, type(owner)):
+                    yield Ignored(owner.own_keys, f"the model is {family.title}")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from spotfit.recipe.schema import Recipe
+from spotfit.specs.families.diffusers_pipelines import official_model
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.model_lookup import find_model
-from spotfit.specs.text_to_image import official_model
 from spotfit.storage.temporary import temporary_folder
 from train.diffusion.pipeline_folder import assemble
 
@@ -21,7 +21,7 @@ class FamilyTokenizers:
     @cached_property
     def encoders(self) -> dict[str, tuple[str, int]]:
         """Each encoder's tokenizer folder and limit."""
-        return family_of(official_model(self.recipe) or find_model(self.recipe)).caption_limits(self.recipe)
+        return family_of(official_model(self.recipe.model) or find_model(self.recipe)).caption_limits(self.recipe)
 
     def limits(self) -> dict[str, int]:
         return {encoder: limit for encoder, (_, limit) in self.encoders.items()}

@@ -60,6 +60,8 @@ class Preparation:
     def session(self) -> Session:
         """Freezes the data at a first start, claims the run, and fetches the checkpoint to resume from."""
         recipe, run = self.recipe, self.run
+        if not self.frozen:
+            self.spec.told_of_model(recipe, self.model).show()
         if self.model.kind == "hub" and self.spec.fetcher:
             # It downloads while the data is staged. The workers report any fault.
             self.cleanup.enter_context(ThreadPool(1)).submit(

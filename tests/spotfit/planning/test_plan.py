@@ -20,9 +20,9 @@ from spotfit.planning.speed import Layout
 from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.specs.cost_model import Setup
-from spotfit.specs.families import sd3_spec
 from spotfit.specs.fit_policy import FitPolicy, Load
 from spotfit.specs.task_spec import spec_of
+from spotfit.specs.text_to_image import TextToImage
 from tests.support import data, runs
 from tests.support.clouds import CLOUDS
 from tests.support.texts import LANGUAGE, chats, jsonl
@@ -76,7 +76,7 @@ def test_memory_is_within_20_percent_of_each_published_peak(name, shape, setup, 
 
 
 def test_sd3_fits_where_others_report_that_it_does():
-    medium = sd3_spec.KNOWN_SHAPES[sd3_spec.MEDIUM]
+    medium = TextToImage().shape(load_recipe("sd3-full"))
     setup = Setup(length=medium.fixed_length(), checkpointing=True, parks_frozen=True)
     assert total_bytes(medium, replace(setup, optimizer="adafactor")) < CARDS["RTX4090"].room
     assert total_bytes(medium, replace(setup, method="lora", optimizer="adamw8bit")) < CARDS["T4"].room

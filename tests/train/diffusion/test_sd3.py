@@ -122,14 +122,14 @@ def test_it_starts_from_the_hub_at_a_frozen_revision_and_fetches_only_what_it_us
     settings = ("model=me/sd3", "sd3.t5=false", *LORA)
     train(*settings, "train.steps=1")
     assert not [path for path in web.downloads() if any(part in path for part in ("fp16", "sd3.safe", "encoder_3"))]
-    web.publish("models/me/sd3", {"model_index.json": b'{"_class_name": "FluxPipeline"}'})
+    web.publish("models/me/sd3", {"model_index.json": b'{"_class_name": "WanPipeline"}'})
     shutil.rmtree(web.hub_home)
     assert history(train(*settings, "train.steps=2")) == history(train(*settings[1:], "name=same", "train.steps=2"))
 
 
 @pytest.mark.parametrize(
     ("index", "is_gated", "said"),
-    [("FluxPipeline", False, "is a FluxPipeline"), ("StableDiffusion3Pipeline", True, "(?s)gated.*hf auth login")],
+    [("WanPipeline", False, "is a WanPipeline"), ("StableDiffusion3Pipeline", True, "(?s)gated.*hf auth login")],
 )
 def test_a_model_that_cannot_be_trained_is_refused_before_any_weights(web, index, is_gated, said):
     contents = {"model_index.json": json.dumps({"_class_name": index}).encode(), "transformer/a.safetensors": b"x"}
