@@ -221,7 +221,14 @@ def _backend_checks(recipe: Recipe, name: str) -> list[Check]:
 def _tokens(recipe: Recipe, kind: type[Backend]) -> None:
     """Refuses a recipe that needs a token, or a login for a store, which this machine has not got to send."""
     sources = [source.path for source in (*recipe.data.source, *recipe.data.validation)]
-    named = (*sources, recipe.data.metadata, recipe.model, recipe.output, recipe.compute.serving)
+    named = (
+        *sources,
+        recipe.data.metadata,
+        recipe.model,
+        recipe.train.lora.init,
+        recipe.output,
+        recipe.compute.serving,
+    )
     gather_secrets(recipe, {scheme_of(each) for each in named if each and scheme_of(each) != kind.scheme})
 
 

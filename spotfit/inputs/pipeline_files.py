@@ -6,6 +6,7 @@ from collections.abc import Collection
 INDEX = "model_index.json"
 CONFIG = "config.json"
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
+COMFYUI_ENDING = "-comfyui.safetensors"
 VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja")
 _SAFETENSORS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")

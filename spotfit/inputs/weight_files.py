@@ -28,6 +28,11 @@ def safetensors_header(path: Path) -> dict[str, Any]:
     return header
 
 
+def metadata_in(header: dict[str, Any]) -> dict[str, str]:
+    found = header.get("__metadata__")
+    return {key: str(value) for key, value in found.items()} if isinstance(found, dict) else {}
+
+
 def stamp_of(files: list[Path]) -> str:
     """A digest that tells one local model from another: of its files' sizes, and a slice from the end of each."""
     digest = xxhash.xxh3_64()

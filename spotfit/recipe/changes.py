@@ -51,6 +51,8 @@ def public_settings(recipe: Recipe) -> dict[str, Any]:
             public["path"] = masked_address(without_secrets(source.path))
     if recipe.data.metadata:
         settings["data"]["metadata"] = masked_address(without_secrets(recipe.data.metadata))
+    if recipe.train.lora.init:
+        settings["train"]["lora"]["init"] = masked_address(recipe.train.lora.init)
     settings["script"]["args"] = masked_arguments(recipe.script.args)
     settings["compute"]["webhook"] = None  # its path is its password
     try:
@@ -80,7 +82,7 @@ def altering_changes(before: Recipe, after: Recipe, also_free: Sequence[str] = (
     if same_task(before.task, after.task):
         free.append("task")
     if before.train.method == after.train.method != "lora":
-        free.append("train.lora")  # neither run uses it
+        free += [key for key in old if key.startswith("train.lora.") and key != "train.lora.init"]  # both ignore them
     return [
         f"{key} was {old[key]} and is now {new[key]}"
         for key in old

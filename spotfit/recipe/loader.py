@@ -160,7 +160,14 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
         is_local = os.path.exists(place(model)) or os.path.dirname(place(model)) == place(recipe.output)
         return model if _HUB_ID.fullmatch(model) and not is_file and not is_local else place(model)
 
+    def place_lora(lora: str) -> str:
+        # A run resumes without it, so what it means may not depend on its still being there.
+        is_local = lora.startswith("exports/") or os.path.isdir(os.path.dirname(place(lora)))
+        return place(lora) if is_local else place_model(lora)
+
     settings = recipe.model_dump()
+    if recipe.train.lora.init:
+        settings["train"]["lora"]["init"] = place_lora(recipe.train.lora.init)
     settings.update(output=place(recipe.output), model=place_model(recipe.model))
     settings["base"] = recipe.base and place_model(recipe.base)
     for source in settings["data"]["source"] + settings["data"]["validation"]:

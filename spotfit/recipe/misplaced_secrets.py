@@ -13,7 +13,7 @@ def refuse_misplaced_secrets(recipe: Recipe, is_native: bool) -> None:
     """Raises an error that names the first such key. A native run uses none of the settings for other machines."""
     data, compute = recipe.data, recipe.compute
     written = [("output", recipe.output), ("compute.serving", compute.serving), ("compute.scratch", compute.scratch)]
-    read = [("model", recipe.model), ("data.metadata", data.metadata)]
+    read = [("model", recipe.model), ("train.lora.init", recipe.train.lora.init), ("data.metadata", data.metadata)]
     read += [(f"data.{key}", source.path) for key in ("source", "validation") for source in getattr(data, key)]
     in_stores = [(key, location) for key, location in read if scheme_of(location or "") in ("s3", "gs", "az", "hf")]
     for key, location in [*written, *in_stores]:

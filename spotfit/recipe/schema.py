@@ -243,6 +243,9 @@ class Lora(Section):
     """Dropout on the adapter's input."""
     targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
     """Endings of the names of the layers to adapt. `auto`: SD3's attention, or every linear layer of a text model."""
+    init: Location | None = None
+    """For diffusion models: a LoRA to start from, as a file, a folder, a run, a snapshot, an address or a Hub id. Its
+    ranks and layers are kept, unless `rank` or `targets` ask for more. With `method: full` it is merged in."""
     quantize: Annotated[Literal["fp8", "nf4", "fp4"] | None, BeforeValidator(_four_bits)] = None
     """Keeps the frozen weights in 8 or 4 bits. `4bit` means `nf4`. `fp8` is for diffusion models, on any GPU."""
     merge: bool = False

@@ -1,20 +1,27 @@
 """All that a run needs on another machine: its recipe, its local files, and the job for its supervisor."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import xxhash
+
+from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
-from spotfit.inputs.pipeline_files import CONFIG
+from spotfit.inputs.pipeline_files import COMFYUI_ENDING, CONFIG
 from spotfit.inputs.shards import Shard, find_table
 from spotfit.masking import secrets_in
 from spotfit.recipe.schema import Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
 from spotfit.remote.shipped_names import numbered, picture_shards
+from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.runfolder.records import Quote
+from spotfit.specs.initial_lora import checked_init
+from spotfit.specs.lora_lookup import fetch_lora
 from spotfit.specs.model_lookup import find_model, find_named
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
@@ -51,6 +58,8 @@ class Shipment:
         self.parcels: list[Parcel] = []
         self.fetched: list[Download] = []
         """The files that are read from the scratch disk, and not from the store."""
+        self.initial_lora: dict[str, Path] = {}
+        """The files of a local `train.lora.init`, by their names in the store."""
         self.has_paths_of_its_own = False
         """Whether the recipe names a path in `theirs`."""
         self.recipe = self._remote_recipe()
@@ -71,6 +80,8 @@ class Shipment:
         settings["model"] = self._model(recipe.model)
         if recipe.base_model:
             (settings if recipe.base else settings["sd3"])["base"] = self._model(recipe.base_model)
+        if recipe.train.lora.init:
+            settings["train"]["lora"]["init"] = self._initial_lora(recipe.train.lora.init)
         settings["output"] = remote_output(recipe, self.root)
         settings["compute"] |= {
             "scratch": None,
@@ -140,9 +151,11 @@ class Shipment:
         if not path.is_absolute() or self._is_theirs(model):
             return _with_azure_account(model)
         if not path.exists():  # an earlier run, whose folder is over there
-            return f"{self.root}/runs/{path.name}" if str(path.parent) == self.local.output else model
+            return self._among_runs(path) or model
         if path.name == "model" and (path.parent / "recipe.yaml").exists() and not (path / index).exists():
             return self._model(str(path.parent))
+        if models and (export := models.find_export(model)):
+            return self._export(export)
         if path.is_file():
             files = {path.name: path}
         elif (path / "recipe.yaml").exists():
@@ -154,6 +167,46 @@ class Shipment:
             files = {name: path / name for name in names}
         folder = self._fetch(files)
         return f"{folder}/{path.name}" if path.is_file() else folder
+
+    def _among_runs(self, path: Path) -> str | None:
+        """The remote place of a path under `output`."""
+        output = self.local.output
+        return f"{self.root}/runs/{path.relative_to(output)}" if path.is_relative_to(output) else None
+
+    def _export(self, export: ModelSource) -> str:
+        """The remote name of an exported LoRA, or of a snapshot, which needs its run's frozen parts."""
+        if not export.snapshot:
+            return self._fetch(fetch_lora(export.location).by_usual_name)
+        run = RunFolder(export.location)
+        names = [
+            f"{folder}/{name}" for folder in (run.frozen_parts(), export.snapshot) for name in run.store.names(folder)
+        ]
+        used = {name: Path(run.location, name) for name in names if not name.endswith(COMFYUI_ENDING)}
+        return f"{self._fetch(used)}/{export.snapshot}"
+
+    def _initial_lora(self, location: str) -> str:
+        """The remote name of `train.lora.init`. It follows from the path alone, so a resume can do without the file."""
+        path, output = Path(location), self.local.output
+        if not path.is_absolute() or self._is_theirs(location):
+            return _with_azure_account(location)
+        if not path.exists() and (remote := self._among_runs(path)):
+            return remote
+        in_project = location if scheme_of(output) else os.path.relpath(location, output)  # which may move
+        folder = f"uploads/init-{xxhash.xxh3_64_hexdigest(ascii((self.local.name, in_project)).encode())}"
+        with contextlib.suppress(SpotfitError):  # `check_initial_lora` tells, if the run needs it
+            files = fetch_lora(location)
+            self.initial_lora = {f"{folder}/{name}": file for name, file in files.by_usual_name.items()}
+        return f"{self.root}/{folder}"
+
+    def check_initial_lora(self, model: ModelSource) -> None:
+        """Refuses a `train.lora.init` that the run's first start would, and warns of what that would leave out."""
+        location = self.local.train.lora.init
+        if not location or location.startswith(self.theirs):
+            return
+        if os.path.isabs(location) and not os.path.exists(location) and (remote := self._among_runs(Path(location))):
+            location = remote.replace(self.root, self.root_from_here, 1)
+        for warning in checked_init(location, model)[1]:
+            log.warning("%s", warning)
 
     def _fetch(self, files: dict[str, Path]) -> str:
         """Adds a parcel that is on the scratch disk when the container starts, and returns its folder there."""
@@ -167,6 +220,7 @@ class Shipment:
         data = self.recipe.data
         sources = (source.path for source in (*data.source, *data.validation))
         named = (*sources, data.metadata or "", self.recipe.model, self.recipe.base_model or "")
+        named += (self.recipe.train.lora.init or "",)
         return [
             each for each in named if scheme_of(each) in ("s3", "gs", "az") and not each.startswith(f"{self.root}/")
         ]
@@ -175,6 +229,10 @@ class Shipment:
         """Uploads the parcels that the store lacks."""
         for parcel in self.parcels:
             parcel.send(store, self.root)
+        for folder in {name.rpartition("/")[0] for name in self.initial_lora}:
+            store.remove(folder)  # what the same path held before
+        for name, path in self.initial_lora.items():
+            store.upload(path, name)
 
     def job(
         self,

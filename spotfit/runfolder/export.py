@@ -1,18 +1,20 @@
 """`export`: one snapshot, with the frozen parts that make it loadable."""
 
 import os
+import shutil
 import stat
 from pathlib import Path
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
+from spotfit.inputs.pipeline_files import COMFYUI_ENDING
 from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.layouts import contents
 from spotfit.runfolder.manifests import Entry, Manifest
 from spotfit.runfolder.snapshot_choice import chosen_snapshot
 from spotfit.runfolder.soundness import REBUILD_ADVICE, noting_damage, recorded_status
-from spotfit.storage.store import clear_partials
+from spotfit.storage.store import clear_partials, replacing
 
 
 def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
@@ -37,10 +39,14 @@ def _export(run: RunFolder, name: str, manifest: Manifest, folder: Path) -> None
         if not frozen:
             raise run.without_manifest("model" if recorded_status(run).state == "finished" else "base")
     wanted = {file: entry for each in (*frozen.values(), manifest) for file, entry in each.files.items()}
+    numbered = _numbered_names(manifest)
+    wanted |= {new: manifest.files[file] for file, new in numbered.items()}
     _refuse_other_files(folder, wanted, manifest.layout.links if manifest.layout else {})
     clear_partials(folder)
     with noting_damage(run, name):
         run.fetch(name, folder, copy=True)
+    for file, new in numbered.items():
+        _give_second_name(folder / file, folder / new)
     if frozen:
         try:
             run.fetch(next(reversed(frozen)), folder, copy=True, leave_out=manifest.files)
@@ -49,6 +55,22 @@ def _export(run: RunFolder, name: str, manifest: Manifest, folder: Path) -> None
                 raise
             with noting_damage(run, "model"):  # the run may have finished meanwhile
                 run.fetch("model", folder, copy=True, leave_out=manifest.files)
+
+
+def _numbered_names(manifest: Manifest) -> dict[str, str]:
+    """A name with the step for ComfyUI's file, since users gather several snapshots in one folder there."""
+    files = [] if manifest.layout else [file for file in manifest.files if file.endswith(COMFYUI_ENDING)]
+    return {file: f"{file.removesuffix('.safetensors')}-step-{manifest.step}.safetensors" for file in files}
+
+
+def _give_second_name(file: Path, name: Path) -> None:
+    if name.exists():  # from an earlier export, and checked since
+        return
+    try:
+        name.hardlink_to(file)
+    except OSError:  # a disk without links
+        with replacing(name) as partial:
+            shutil.copyfile(file, partial)
 
 
 def _refuse_other_files(folder: Path, files: dict[str, Entry], links: dict[str, str]) -> None:

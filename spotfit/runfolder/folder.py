@@ -59,6 +59,10 @@ class RunFolder(Commits):
             return True
         return bool(self._claims() or list_checkpoints(self.store) or self.committed("snapshots"))
 
+    def frozen_parts(self) -> str:
+        """The folder that completes a snapshot: `base` until the run has finished, and `model` afterwards."""
+        return "model" if self.read_manifest("model") else "base"
+
     def lost_recipe(self) -> Damaged:
         """The error for a run that exists without its recipe."""
         return Damaged(f"{self.location} holds a run whose recipe.yaml is missing.\n{_WITHOUT_RECIPE}")

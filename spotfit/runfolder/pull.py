@@ -11,7 +11,7 @@ from spotfit.runfolder.commits import Damaged, beside, damage_note
 from spotfit.runfolder.folder import LOCK, RunFolder
 from spotfit.runfolder.layouts import unlinked
 from spotfit.runfolder.manifests import Manifest
-from spotfit.runfolder.records import COMPILED
+from spotfit.runfolder.records import COMPILED, INIT
 from spotfit.runfolder.soundness import (
     REBUILD_ADVICE,
     expected_checkpoints,
@@ -23,7 +23,7 @@ from spotfit.runfolder.soundness import (
 from spotfit.storage.store import clear_partials
 from spotfit.storage.temporary import temporary_folder
 
-_BY_MANIFEST = ("checkpoints", "snapshots", "base", "model", beside("model"))
+_BY_MANIFEST = ("checkpoints", "snapshots", "base", INIT, "model", beside("model"))
 _NOT_COPIED = (damage_note("model"), "index", COMPILED, LOCK)
 _CHECKED = ("recipe.yaml", "status.json")
 
@@ -64,7 +64,7 @@ def _saves(run: RunFolder) -> list[str]:
     """The checkpoints and snapshots that the run should have, with the frozen parts that go with them."""
     checkpoints = [checkpoint.name for checkpoint in expected_checkpoints(run)]
     snapshots = sorted({*run.committed("snapshots"), *lost_snapshots(run).values()})
-    return [*checkpoints, *snapshots, *(["base"] if run.has_manifest("base") else [])]
+    return [*checkpoints, *snapshots, *filter(run.has_manifest, ("base", INIT))]
 
 
 def _refuse_another_run(run: RunFolder, here: RunFolder) -> None:

@@ -17,6 +17,7 @@ SKIPPED = "skipped.jsonl"
 QUOTE = "quote.json"
 TUNING = "tuning.json"
 COMPILED = "compiled"
+INIT = "init"  # the run's copy of `train.lora.init`
 FIRST_CLAIM = "attempts/000001"  # its random id tells one run from another
 LOGS = (METRICS, SAMPLES_SEEN, SKIPPED)
 State = Literal["running", "interrupted", "finished", "failed"]

@@ -9,6 +9,7 @@ from spotfit.errors import SpotfitError, TransientError, did_you_mean
 from spotfit.inputs.weight_files import stamp_of
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
+from spotfit.specs.lora_lookup import is_lora_here
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import login_advice, scheme_of
@@ -31,6 +32,13 @@ def find_named(model: str, models: ModelFormat) -> ModelSource:
     return _find(model, None, None, models)
 
 
+def find_whole(model: str, base: str | None, revision: str | None, models: ModelFormat) -> ModelSource:
+    """The model that a file's metadata names. A LoRA is refused there, since it might name itself."""
+    if any(is_lora_here(name) for name in (model, base) if name and os.path.isabs(name)):
+        raise SpotfitError("that is a LoRA too.")
+    return _find(model, base, revision, models)
+
+
 def is_on_hub(model: str, models: ModelFormat) -> bool:
     return not (models.tiny(model) or scheme_of(model) or os.path.isabs(model))
 
@@ -42,7 +50,7 @@ def original_of(source: ModelSource) -> ModelSource:
 
 def folder_of(source: ModelSource) -> Path:
     """Where a local model's files are. The path of a remote one is not absolute."""
-    return Path(source.location, "model") if source.kind == "run" else Path(source.location)
+    return Path(source.location, source.snapshot or "model") if source.kind == "run" else Path(source.location)
 
 
 def read_config(source: ModelSource, name: str) -> dict[str, Any]:
@@ -54,8 +62,10 @@ def read_config(source: ModelSource, name: str) -> dict[str, Any]:
             return hf_hub_download(source.location, name, revision=source.revision)
 
         return json.loads(Path(with_retries(f"hf://{source.location}", download)).read_bytes())
-    stored_as = f"model/{name}" if source.kind == "run" else name
-    return json.loads(RunFolder(source.location).store.read(stored_as) or "{}")
+    folder = RunFolder(source.location)
+    stored_as = f"{folder.frozen_parts()}/{name}" if source.kind == "run" else name
+    content = folder.store.read(f"{source.snapshot}/{name}") if source.snapshot else None
+    return json.loads(content or folder.store.read(stored_as) or "{}")
 
 
 def unknown_offline(model: str) -> SpotfitError:
@@ -69,12 +79,14 @@ def _find(model: str, base: str | None, revision: str | None, models: ModelForma
     if is_on_hub(model, models):
         return _on_hub(model, revision, models)
     if path.is_file():
+        if export := models.find_export(model):
+            return export
         family, official_base = models.in_single_file(path)
         return ModelSource("file", model, stamp_of([path]), _find(base or official_base, None, None, models), family)
     if (index := path / models.index).exists():
         family_name = _checked_family(model, index, models)
         return ModelSource("folder", model, stamp_of(models.weights_in(path, family_name)), family=family_name)
-    if earlier := _earlier_run(model.rstrip("/").removesuffix("/model"), models):
+    if earlier := _earlier_run(model.rstrip("/").removesuffix("/model"), models) or models.find_export(model):
         return earlier
     if not path.exists():
         hint = did_you_mean(
@@ -144,7 +156,9 @@ def _earlier_run(location: str, models: ModelFormat) -> ModelSource | None:
         return None
     recipe, frozen = stored
     if not (manifest := run.read_manifest("model")):
-        raise SpotfitError(f"model: the run {location} has not finished.\nFinish it, or name an `export` of it.")
+        raise SpotfitError(
+            f"model: the run {location} has not finished.\nFinish it, or name a snapshot or an `export` of it."
+        )
     if fault := run.quick_fault("model"):
         raise SpotfitError(f"model: {fault}\nRun that run's `train` again: it rebuilds the model from a checkpoint.")
     theirs = spec_of(recipe).models

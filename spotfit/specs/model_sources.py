@@ -14,12 +14,14 @@ class ModelSource:
     """A model that has been found and checked, but not downloaded."""
 
     kind: Literal["tiny", "hub", "folder", "file", "run", "adapter", "own"]
-    """`run` is an earlier run's whole model, and `adapter` its LoRA over `base`. An `own` one is left to its task."""
+    """`run` is an earlier run's whole model, and `adapter` a LoRA over `base`. An `own` one is left to its task."""
     location: str
     revision: str | None = None
     base: "ModelSource | None" = None
     family: str | None = None
     """For a task that has several: the model's name in its registry."""
+    snapshot: str | None = None
+    """Of a `run`: the folder whose trained weights are meant, if not the finished model's."""
 
 
 class ModelFormat(ABC):
@@ -67,6 +69,10 @@ class ModelFormat(ABC):
     def check_listing(self, model: str, listed: dict[str, Any]) -> None:
         """Refuses a model by the config that the Hub lists, which it does even for one that is gated."""
         return
+
+    def find_export(self, model: str) -> ModelSource | None:
+        """A snapshot or an export that is only a part of a model, with what completes it."""
+        return None
 
     def wrong_kind(self, model: str, what: str | None = None) -> SpotfitError:
         known_as = f" ({what})" if what else ""

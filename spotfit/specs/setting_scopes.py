@@ -85,7 +85,8 @@ def ignored_by_every_loop(recipe: Recipe) -> Iterator[Ignored]:
     """The keys that the recipe's other settings leave with no effect, whatever is trained."""
     data, train = recipe.data, recipe.train
     if train.method != "lora":
-        yield Ignored(("train.lora",), f"train.method is {train.method}")
+        keys = tuple(f"train.lora.{key}" for key in type(train.lora).model_fields if key != "init")  # it is merged in
+        yield Ignored(keys, f"train.method is {train.method}")
     if train.steps:
         yield Ignored(("train.epochs",), "train.steps is set, and decides the run's length")
     if not (data.validation or data.holdout):

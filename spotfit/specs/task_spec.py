@@ -46,6 +46,7 @@ class TaskSpec(ABC):
     can_shard = False
     can_quantize = False
     can_quantize_to_fp8 = False
+    takes_initial_lora = False
     has_frozen_encoders = False
     """Whether frozen encoders lie on the GPU beside the model, and can be parked to make room."""
     host_costs = HostCosts()
@@ -96,6 +97,8 @@ class TaskSpec(ABC):
             yield "train.lora.quantize is for language models and diffusion models. Remove it."
         elif train.lora.quantize and train.method != "lora":
             yield "train.lora.quantize is for the frozen weights under `method: lora`. Remove it."
+        if train.lora.init and not self.takes_initial_lora:
+            yield "train.lora.init is for diffusion models. Remove it, and name the earlier run in `model`."
         if train.sharding in ("node", "full") and recipe.why_not_sharded:
             yield f"train.sharding is {train.sharding}, but {recipe.why_not_sharded}. Set it to auto."
 

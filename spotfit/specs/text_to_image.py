@@ -36,6 +36,7 @@ class TextToImage(TaskSpec):
     can_shard = True
     can_quantize = True
     can_quantize_to_fp8 = True
+    takes_initial_lora = True
     has_frozen_encoders = True
     host_costs = DiffusionHostCosts()
     validation_samples = 64

@@ -9,6 +9,7 @@ from spotfit.inputs.folder_contents import walk
 from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Inspection
+from spotfit.specs.lora_lookup import PEFT_CONFIG, PEFT_FILE
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
@@ -110,6 +111,8 @@ def read_paths(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
         if os.path.isabs(model.location):
             models.append(Path(model.location))
         model = model.base
+    if os.path.isabs(init := recipe.train.lora.init or ""):
+        models += [Path(init), *([Path(init).with_name(PEFT_CONFIG)] if init.endswith(PEFT_FILE) else [])]
     for root in filter(Path.exists, models):
         roots.append(root)
         if root.is_dir():
@@ -142,7 +145,8 @@ def _link_targets(path: Path) -> Iterator[Path]:
 
 def _logins(recipe: Recipe) -> dict[Path, _Mount]:
     """The mounts of the user's login folders, only for the stores that the recipe names."""
-    schemes = {scheme_of(location) for location in (*_locations(recipe), recipe.output, recipe.model)}
+    named = (*_locations(recipe), recipe.output, recipe.model, recipe.train.lora.init or "")
+    schemes = {scheme_of(location) for location in named}
     logins = {}
     for scheme, name in _LOGIN_FOLDERS.items():
         if scheme in schemes and (Path.home() / name).is_dir():

@@ -126,7 +126,7 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
         recipe, storage.address_on_machine, storage.scratch, storage.address, as_first_read=as_first_read
     )
     revision, done = None, 0.0
-    if may_have_begun and (stored := folder.continued_by(shipment.recipe)):
+    if stored := folder.continued_by(shipment.recipe) if may_have_begun else None:
         stored_recipe, frozen = stored
         if has_finished(folder, stored_recipe, shipment.recipe):
             return None
@@ -138,6 +138,8 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
     secrets = gather_secrets(recipe, grants.foreign_schemes)
     check_serving(recipe, grants.foreign_schemes)
     model = shipment.find_model(revision)
+    if not stored:
+        shipment.check_initial_lora(model)
     alike = [other.found for other in others if other.recipe.data == recipe.data]
     found = alike[0] if alike else check_sample(recipe, as_first_read)
     return Order(recipe, shipment, model, secrets, grants, earlier, found, MachineChoice.of(recipe, found), done)

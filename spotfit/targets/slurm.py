@@ -123,7 +123,9 @@ class Slurm:
         if paths.is_a4 and not stored:
             self._check_no_run_in_home(earlier[-1].run_location if earlier else paths.location)
         if shipment:
-            shipment.find_model(stored[1].model_revision if stored else None)
+            model = shipment.find_model(stored[1].model_revision if stored else None)
+            if not stored:
+                shipment.check_initial_lora(model)
         else:
             check_inputs(recipe, self.tasks)
         # On the login node, the job inherits the user's logins. An A4 cluster's nodes have their own for gs://.

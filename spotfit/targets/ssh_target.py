@@ -144,6 +144,8 @@ class Ssh:
         if stored and has_finished(run_folder, stored[0], shipment.recipe):
             return None
         model = shipment.find_model(stored[1].model_revision if stored else None)
+        if not stored:
+            shipment.check_initial_lora(model)
         secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
         _ = self.flavour
         if self.node == 0:

@@ -20,6 +20,7 @@ from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
+from spotfit.specs.initial_lora import checked_init
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary
@@ -153,7 +154,9 @@ def check_run_and_model(recipe: Recipe) -> None:
     with contextlib.suppress(MissingLibrary):
         stored = RunFolder(recipe.run_location).continued_by(recipe)
     with contextlib.suppress(MissingLibrary):
-        find_model(recipe, stored[1].model_revision if stored else None)
+        model = find_model(recipe, stored[1].model_revision if stored else None)
+        if recipe.train.lora.init and not stored:
+            checked_init(recipe.train.lora.init, model)
 
 
 def gpus_for(recipe: Recipe, tasks: Collection[str]) -> list[Gpu]:

@@ -12,17 +12,20 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
 from spotfit.recipe.schema import Data
 from spotfit.runfolder.picture_labels import labelled_png
+from spotfit.specs.exported_models import export_metadata
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.fit_policy import Fit
 from train.data.batch_loader import Batch
 from train.data.pictures.framing import Framing
 from train.data.pictures.picture_samples import PictureReader, PictureSample, caption_of
-from train.diffusion.adapter import add_adapter, export_adapter, merge_adapter
+from train.diffusion.adapter import add_adapter, earlier_changes, export_adapter, merge_adapter
 from train.diffusion.encoded_samples import EncodedSamples, chunks
+from train.diffusion.exported_files import write_metadata
 from train.diffusion.family import Family
+from train.diffusion.lora_reading import Changes
 from train.diffusion.objective import Objective
 from train.diffusion.picture_previews import preview_png
-from train.diffusion.pipeline_folder import assemble, earlier_adapter
+from train.diffusion.pipeline_folder import assemble
 from train.diffusion.quantized_base import quantize_base
 from train.engine.model_shards import put_on_device
 from train.engine.ranks import Ranks
@@ -60,7 +63,8 @@ class DiffusionTask(Task):
         assemble(session.model, spec.parts_used(self.recipe), self.pipeline, session.scratch)
         self.family: Family = resolve_name(spec.trainer)(self.pipeline, self.recipe, device)
         self.model, self.vae, self.text = self.family.denoiser, self.family.vae, self.family.text
-        self._choose_trained(earlier_adapter(session.model, session.scratch))
+        self._choose_trained(earlier_changes(session, self.model))
+        self.source = session.model
         if kind := self.recipe.train.lora.quantize:
             quantize_base(self.model, self.family.blocks(), kind, device)
         speed_up(self.model, device)
@@ -72,14 +76,14 @@ class DiffusionTask(Task):
         self.blocks = self.family.blocks()
         self.sharding = put_on_device(self.model.train(), self.blocks, session, device)
 
-    def _choose_trained(self, earlier: Path | None) -> None:
-        """Adds the adapter, if there is to be one. `earlier` is the adapter of a run that this one starts from."""
+    def _choose_trained(self, earlier: Changes) -> None:
+        """Adds the adapter, if there is to be one. `earlier` is the LoRA that the run starts from."""
         train = self.recipe.train
         torch.manual_seed(train.seed)
         if train.method == "lora":
-            add_adapter(self.model.requires_grad_(False), self.part, train.lora, self.family.lora_targets, earlier)
-        elif earlier:
-            merge_adapter(self.model, self.part, earlier)
+            add_adapter(self.model.requires_grad_(False), train.lora, self.family.lora_targets, earlier)
+        else:
+            merge_adapter(self.model, earlier)
 
     def sample_reader(self, data: Data) -> PictureReader:
         def pinned(pixels: Any) -> torch.Tensor:
@@ -161,9 +165,13 @@ class DiffusionTask(Task):
 
     def export(self, weights: Tensors, folder: Path) -> None:
         if self.recipe.train.method == "lora":
-            export_adapter(weights, self.part, self.recipe, folder)
+            export_adapter(weights, self.part, self.recipe, folder, self.family.comfyui_adapter)
         else:
             self.family.export(weights, folder)
+
+    def label_export(self, folder: Path, step: int) -> None:
+        for file in folder.rglob("*.safetensors"):
+            write_metadata(file, export_metadata(self.recipe, self.source, step))
 
     def frozen_files(self) -> dict[str, Path]:
         names = walk(str(self.pipeline)) if self.recipe.train.method == "full" else ()

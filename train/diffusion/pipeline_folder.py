@@ -8,9 +8,10 @@ from pkgutil import resolve_name
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
-from spotfit.inputs.pipeline_files import ADAPTER_FILE, INDEX, VARIANT, chosen_files
+from spotfit.inputs.pipeline_files import INDEX, VARIANT, chosen_files
 from spotfit.inputs.weight_files import safetensors_header
 from spotfit.recipe.schema import Recipe
+from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.model_sources import ModelSource
 from spotfit.storage.locks import locked
@@ -68,6 +69,8 @@ def model_files(
     if source.kind == "adapter":
         assert source.base
         return model_files(source.base, parts, scratch, without_weights)
+    if source.snapshot:
+        return _from_snapshot(source, parts, scratch)
     if source.kind == "file":
         return _from_single_file(source, parts, scratch)
     if source.kind == "tiny":
@@ -78,8 +81,18 @@ def model_files(
     return {name: root / name for name in chosen_files(list(walk(str(root))), parts, without_weights)}
 
 
-def earlier_adapter(source: ModelSource, scratch: Path) -> Path | None:
-    return run_output(source, scratch) / ADAPTER_FILE if source.kind == "adapter" else None
+def _from_snapshot(source: ModelSource, parts: Collection[str], scratch: Path) -> dict[str, Path]:
+    """A full run's frozen parts, with the denoiser of one of its snapshots."""
+    run, into, files = RunFolder(source.location), scratch / "models" / str(source.revision), {}
+    frozen = [part for part in parts if part != family_of(source).denoiser]
+    for name, wanted in ((run.frozen_parts(), frozen), (str(source.snapshot), parts)):
+        if not (manifest := run.read_manifest(name)):
+            raise run.without_manifest(name)
+        chosen = chosen_files(list(manifest.files), wanted)
+        with locked(into.with_suffix(".lock")):
+            _, folder = run.fetch(name, into, leave_out=manifest.files.keys() - chosen)
+        files |= {file: under_utf8_name(folder, scratch) / file for file in chosen}
+    return files
 
 
 def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path) -> dict[str, Path]:

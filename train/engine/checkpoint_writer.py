@@ -207,6 +207,7 @@ class CheckpointWriter:
     ) -> None:
         task, details = self.stepper.task, json.loads(json.dumps(details))
         task.export(weights, self.staging)
+        task.label_export(self.staging, step)
         weights.clear()
         self._write_previews(step, previews)
         if not is_final and not self.has_base and (frozen := task.frozen_files()):

@@ -82,6 +82,10 @@ class Task(ABC):
     def export(self, weights: dict[str, torch.Tensor], folder: Path) -> None:
         """Writes the trained part in the form that users load. It runs beside training, on a copy of the weights."""
 
+    def label_export(self, folder: Path, step: int) -> None:
+        """Has the files that `export` has just written say what they are."""
+        return
+
     def finish_export(self, folder: Path) -> None:
         """Makes the last export into the run's model, once training has stopped."""
         return

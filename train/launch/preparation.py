@@ -24,6 +24,7 @@ from train.data.data_kind import DataKind, kind_of
 from train.engine.checkpoints import fetch_newest, restore_logs
 from train.gpu.preflight import find_hardware
 from train.launch.frozen_data import freeze, warn_if_short
+from train.launch.kept_lora import keep_lora, lora_to_keep
 from train.launch.refits import Refits
 from train.launch.run_state import RunState
 from train.session import Session
@@ -44,6 +45,7 @@ class Preparation:
         self.account = DataAccount(self.recipe, state.listings)
         self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)
         self.model = self._find_model()
+        self.init = lora_to_keep(self.recipe.train.lora.init, self.model, self.run, is_resumed=bool(self.frozen))
         self.refits = Refits(self.run, self.recipe, self.hardware)
         self.work = take_work_folder(self.recipe, self.scratch, cleanup)
         self.bytes_read = 0
@@ -75,6 +77,8 @@ class Preparation:
                 raise SpotfitError(f"{run.location} has just been started elsewhere.\nRun this again to take it over.")
             remove_first_previews(run.store)  # a start that trained no step may have had another model or prompts
             run.write_recipe(recipe, frozen)
+        if self.init:
+            keep_lora(self.init, run, self.work)
         attempt = run.claim_attempt()
         if self.job.quote:
             run.store.write(QUOTE, self.job.quote.model_dump_json().encode())

@@ -14,13 +14,21 @@ def inject_lora(model: Any, lora: Lora, layers: Sequence[str], usual: Sequence[s
 
     `layers` names all linear layers, and `usual` the endings that `targets: auto` means.
     """
-    from peft import LoraConfig, inject_adapter_in_model
+    return wrap_layers(model, lora, targeted_layers(lora, layers, usual), **settings)
 
+
+def targeted_layers(lora: Lora, layers: Sequence[str], usual: Sequence[str]) -> list[str]:
     targets = usual
     if lora.targets != "auto":
         targets = lora.targets
         _check_targets(targets, layers, usual)
-    chosen = [name for name in layers if f".{name}".endswith(tuple(f".{target}" for target in targets))]
+    return [name for name in layers if f".{name}".endswith(tuple(f".{target}" for target in targets))]
+
+
+def wrap_layers(model: Any, lora: Lora, chosen: list[str] | str, **settings: Any) -> Any:
+    """`inject_lora` for layers that are already chosen, as a list of names or as a pattern."""
+    from peft import LoraConfig, inject_adapter_in_model
+
     config = LoraConfig(
         r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=chosen, **settings
     )

@@ -8,6 +8,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.pipeline_files import INDEX, chosen_files
 from spotfit.inputs.weight_files import safetensors_header
 from spotfit.recipe.schema import Recipe
+from spotfit.specs.exported_models import find_export
 from spotfit.specs.families.family_registry import all_families, family_of
 from spotfit.specs.families.family_spec import Shapes
 from spotfit.specs.families.other_models import named_pipeline, named_single_file
@@ -49,10 +50,11 @@ class DiffusersPipelines(ModelFormat):
         named = (name for name, family in all_families().items() if family.tiny_name == model)
         return next((ModelSource("tiny", model, family=name) for name in named), None)
 
+    def find_export(self, model: str) -> ModelSource | None:
+        return find_export(model, self)
+
     def in_single_file(self, path: Path) -> tuple[str, str]:
         tensors = _tensors_in(path)
-        if any("lora_" in key for key in tensors):
-            raise self._not_trained(str(path), "a LoRA")
         if any(map(_PACKED.search, tensors)):
             raise _already_quantized(str(path))
         for name, family in all_families().items():

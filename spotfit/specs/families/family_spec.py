@@ -11,6 +11,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.pipeline_files import CONFIG
 from spotfit.inputs.weight_files import count_parameters
 from spotfit.recipe.schema import Recipe
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import TINY_ENCODERS, Encoders, PipelineShape
 from spotfit.specs.model_lookup import folder_of, read_config
 from spotfit.specs.model_sources import ModelSource
@@ -36,6 +37,7 @@ class FamilySpec(ABC):
 
     title: str
     """Its name, for users."""
+    lora_names: LoraNames
     trainer: str
     """Its `Family` class in the trainer, as `module:class`."""
     pipeline: str

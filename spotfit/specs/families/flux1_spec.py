@@ -2,6 +2,7 @@
 
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes, width_of
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import Blocks, Encoders, PipelineShape
 from spotfit.specs.model_sources import ModelSource
 
@@ -35,6 +36,9 @@ class Flux1Spec(FamilySpec):
     """The parts, sizes and single files of FLUX.1 dev and schnell."""
 
     title = "FLUX.1"
+    lora_names = LoraNames(
+        "flux-1-dev", "flux1", ("transformer_blocks", "single_transformer_blocks", "double_blocks", "single_blocks")
+    )
     trainer = "train.diffusion.families.flux1.flux1_family:Flux1"
     pipeline = "FluxPipeline"
     parts = (*FamilySpec.parts, "text_encoder_2", "tokenizer_2")

@@ -3,6 +3,7 @@
 from spotfit.inputs.pipeline_files import INDEX
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes, width_of
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import Blocks, Encoders, PipelineShape
 from spotfit.specs.model_lookup import read_config
 from spotfit.specs.model_sources import ModelSource
@@ -32,6 +33,11 @@ class Flux2Spec(FamilySpec):
     """The parts, sizes and single files of FLUX.2 klein."""
 
     title = "FLUX.2 klein"
+    lora_names = LoraNames(
+        "Flux.2-klein",
+        "flux_2_klein",
+        ("transformer_blocks", "single_transformer_blocks", "double_blocks", "single_blocks"),
+    )
     trainer = "train.diffusion.families.flux2.flux2_family:Flux2Klein"
     pipeline = "Flux2KleinPipeline"
     tiny_name = "tiny-flux2"

@@ -4,6 +4,7 @@ import re
 
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes, width_of
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import Blocks, Encoders, PipelineShape
 
 BASE = "Qwen/Qwen-Image"
@@ -18,6 +19,7 @@ class QwenImageSpec(FamilySpec):
     """The parts, sizes and single files of Qwen-Image."""
 
     title = "Qwen-Image"
+    lora_names = LoraNames("Qwen-Image", "qwen_image", ("transformer_blocks",))
     trainer = "train.diffusion.families.qwen_image.qwen_image_family:QwenImage"
     pipeline = "QwenImagePipeline"
     tiny_name = "tiny-qwen-image"

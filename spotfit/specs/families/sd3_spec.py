@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes, width_of
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import Blocks, Encoders, PipelineShape, picture_tokens
 
 MEDIUM = "stabilityai/stable-diffusion-3-medium-diffusers"
@@ -37,6 +38,12 @@ class Sd3Spec(FamilySpec):
     """The parts, sizes and single files of SD3 and SD3.5."""
 
     title = "Stable Diffusion 3 and 3.5"
+    lora_names = LoraNames(
+        "stable-diffusion-3",
+        "sd3",
+        ("transformer_blocks", "joint_blocks"),
+        "train.diffusion.families.sd3.single_file:lora_to_diffusers",
+    )
     trainer = "train.diffusion.families.sd3.sd3_family:Sd3"
     pipeline = "StableDiffusion3Pipeline"
     parts = (

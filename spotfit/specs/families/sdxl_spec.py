@@ -3,6 +3,7 @@
 from spotfit.inputs.pipeline_files import INDEX
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import Encoders, PipelineShape
 from spotfit.specs.families.sdxl_shape import unet_shape
 from spotfit.specs.model_lookup import read_config
@@ -40,6 +41,9 @@ class SdxlSpec(FamilySpec):
     """The parts, sizes and single files of SDXL, and of the many models that are fine-tuned from it."""
 
     title = "Stable Diffusion XL"
+    lora_names = LoraNames(
+        "stable-diffusion-xl-v1-base", "sdxl_base_v1-0", ("down_blocks", "up_blocks", "input_blocks", "output_blocks")
+    )
     trainer = "train.diffusion.families.sdxl.sdxl_family:Sdxl"
     pipeline = "StableDiffusionXLPipeline"
     denoiser = "unet"

@@ -2,6 +2,7 @@
 
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes
+from spotfit.specs.families.lora_names import LoraNames
 from spotfit.specs.families.pipeline_shape import Blocks, Encoders, PipelineShape, picture_tokens
 
 BASE = "Tongyi-MAI/Z-Image"
@@ -20,6 +21,7 @@ class ZImageSpec(FamilySpec):
     """The parts, sizes and single files of Z-Image."""
 
     title = "Z-Image"
+    lora_names = LoraNames("Z-Image", "z_image", ("layers", "noise_refiner", "context_refiner"))
     trainer = "train.diffusion.families.z_image.z_image_family:ZImage"
     pipeline = "ZImagePipeline"
     tiny_name = "tiny-z-image"

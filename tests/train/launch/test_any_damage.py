@@ -32,7 +32,8 @@ REWRITTEN = ("report.html", ".lock", "attempts/")  # they hold no work
 
 
 def weights_and_settings(folder):
-    return {name: content for name, content in files_in(folder).items() if name != "manifest.json"}
+    files = files_in(folder).items()  # an export has ComfyUI's file under a second name too
+    return {name: content for name, content in files if name != "manifest.json" and "-comfyui-step-" not in name}
 
 
 @dataclass

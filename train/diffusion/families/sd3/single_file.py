@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from diffusers.loaders.single_file_utils import (
@@ -11,7 +12,9 @@ from diffusers.loaders.single_file_utils import (
     convert_sd3_transformer_checkpoint_to_diffusers,
 )
 
+from spotfit.inputs.lora_headers import flat
 from spotfit.specs.families.sd3_spec import SINGLE_FILE_PREFIXES
+from train.diffusion.lora_reading import Change, Changes
 from train.diffusion.weight_names import DENOISER_PREFIX, read_weights, write_part
 
 Weights = dict[str, torch.Tensor]
@@ -44,8 +47,8 @@ def transformer_to_single_file(weights: Weights) -> Weights:
     pieces: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
     for name, tensor in weights.items():
         module, _, leaf = name.rpartition(".")
-        if module in ("norm_out.linear", f"transformer_blocks.{last_block}.norm1_context.linear"):
-            tensor = torch.cat(tensor.chunk(2)[::-1])  # (scale, shift) there is (shift, scale) here
+        if module in _swapped_modules(last_block):
+            tensor = torch.cat(tensor.chunk(2)[::-1])
         if block := re.fullmatch(r"transformer_blocks\.(\d+)\.(.+)", module):
             target = f"joint_blocks.{block[1]}.{_IN_BLOCKS[block[2]]}.{leaf}"
         else:
@@ -55,6 +58,23 @@ def transformer_to_single_file(weights: Weights) -> Weights:
         name: torch.cat([parts[of] for of in "qkv"]) if len(parts) > 1 else next(iter(parts.values()))
         for name, parts in pieces.items()
     }
+
+
+def lora_to_diffusers(transformer: Any, layer: str, change: Change) -> Changes:
+    """A LoRA's change to a single file's layer, as changes to diffusers' layers. Empty if there is no such layer."""
+    names, prefix, layer = _OUTSIDE_BLOCKS, "", flat(layer)
+    if block := re.fullmatch(r"joint_blocks_(\d+)_(.+)", layer):
+        names, prefix, layer = _IN_BLOCKS, f"transformer_blocks.{block[1]}.", block[2]
+    modules, up = [prefix + ours for ours, theirs in names.items() if flat(theirs) == layer], change.up
+    if set(modules) & _swapped_modules(transformer.config.num_layers - 1):
+        up = torch.cat(up.chunk(2)[::-1])
+    parts = up.chunk(max(1, len(modules)))  # q, k and v
+    return {module: Change(change.down, part) for module, part in zip(modules, parts, strict=False)}
+
+
+def _swapped_modules(last_block: int) -> set[str]:
+    """Those that give a scale and a shift in diffusers, and a shift and a scale in a single file."""
+    return {"norm_out.linear", f"transformer_blocks.{last_block}.norm1_context.linear"}
 
 
 def convert_part(single_file: Path, part: str, config_file: Path, destination: Path) -> None:
