@@ -29,7 +29,7 @@ from tests.support.dataless_gpu.runs_on_it import train, watch_passes
 from train.libraries import forbid_hub_kernels, importing
 
 TOLERANCE = 0.10
-SHORT = ("train.steps=3", "preview.steps=2", "compute.gpu=any")
+SHORT = ("train.steps=3", "preview.steps=1", "preview.prompts=[a]", "compute.gpu=any")
 
 
 class Case(NamedTuple):
