@@ -65,6 +65,7 @@ def doctor(
         "quality": "Of re-encoded pictures, from 1 to 100. Default: 95.",
         "first-line": "Keep only the first line of each caption.",
         "encoding": "Of caption files that are not Unicode, such as gbk. Default: a guess, and a warning.",
+        "masks": "A folder of masks that are named like the pictures. Masks among the pictures are always packed.",
         "shard-mb": "A shard's size. Default: 256.",
         "shard-samples": "The most samples in a shard. Default: 10000.",
         "workers": "Default: one for each core.",
@@ -83,6 +84,7 @@ def pack(
     workers: str | None = None,
     json: bool = False,
     encoding: str | None = None,
+    masks: str | None = None,
 ) -> None:
     """Pack a folder of pictures and captions into WebDataset shards."""
     from spotfit.commands.pack import pack_folder
@@ -99,6 +101,7 @@ def pack(
         shard_samples=shard_samples,
         workers=workers,
         as_json=json,
+        masks=masks,
     )
 
 

@@ -106,6 +106,13 @@ def _picture_lines(found: Findings) -> list[str]:
         lines.append(
             f"{counted(found.scaled_up, 'picture is', 'pictures are')} smaller than the bucket, and scaled up."
         )
+    for count, what in (
+        (found.regularisation, "for regularisation, without the trigger"),
+        (found.masked, "masked"),
+        (found.held_out, "held out for validation"),
+    ):
+        if count:
+            lines.append(f"{counted(count, 'usable picture is', 'usable pictures are')} {what}.")
     for encoder, cut in (found.captions_cut or {}).items():
         examples = f": {first_few(cut.first_keys)}" if cut.captions else "."
         lines.append(f"{encoder} cuts {counted(cut.captions, 'caption')} at {cut.tokens} tokens{examples}")

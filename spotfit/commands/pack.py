@@ -22,6 +22,7 @@ def pack_folder(
     shard_samples: str,
     workers: str | None,
     as_json: bool,
+    masks: str | None = None,
 ) -> None:
     """The arguments are the flags as they were typed."""
     packed = pack_whole_folder(
@@ -39,6 +40,7 @@ def pack_folder(
             workers=count_flag("workers", workers) if workers else None,
         ),
         _encoding_flag(text_encoding) if text_encoding else None,
+        path_flag("masks", masks) if masks else None,
     )
     if as_json:
         print_json(asdict(packed))

@@ -11,7 +11,11 @@ from spotfit.inputs.remarks import Remark
 _TO_USE = "To train on them, name their folder as a source."
 MASKS = Remark("Masks, control pictures and thumbnails are left out", "picture", "If they are photos, rename them.")
 PREVIEWS = Remark("Previews and outputs of an earlier run are left out", "picture", _TO_USE)
-REGULARISATION = Remark("Regularisation pictures are left out, since they would get the trigger", "picture", _TO_USE)
+REGULARISATION = Remark(
+    "Regularisation pictures are left out",
+    "picture",
+    "To train on them, name their folder as a source with `trigger: false`.",
+)
 
 _KINDS = r"masks?|alpha|mattes?|depth|canny|openpose|seg|segmentations?|control|conditioning|thumbs?|thumbnails?"
 _ANY_KIND = re.compile(f"{_KINDS}|condlabel")
@@ -26,7 +30,7 @@ _EXPORTED = re.compile(r"sample-\d{8}\.png")
 
 
 def by_products(pictures: Sequence[str], files: Sequence[str]) -> Iterator[tuple[str, Remark]]:
-    """Each of these pictures that is no photo, with the reason. `files` are all that the folder holds."""
+    """Each of these pictures that is no photo of the subject, with the reason. `files` are all that the folder has."""
     project = find_project({name.rpartition("/")[0] for name in files})
     run_folders = {posixpath.dirname(name).lower() for name in files if name.endswith(_RUN_FILES)}
     exports = {posixpath.dirname(name) for name in files if name.endswith("/samples.jsonl")}
@@ -37,10 +41,10 @@ def by_products(pictures: Sequence[str], files: Sequence[str]) -> Iterator[tuple
         is_exported = folder in exports and _EXPORTED.fullmatch(name)
         if is_exported or (project and picture.startswith(project.outputs)) or _is_preview(picture, run_folders):
             yield picture, PREVIEWS
-        elif project and picture.startswith(project.regularisation):
-            yield picture, REGULARISATION
         elif picture in masks:
             yield picture, MASKS
+        elif project and picture.startswith(project.regularisation):
+            yield picture, REGULARISATION
 
 
 def _is_preview(picture: str, run_folders: set[str]) -> bool:

@@ -33,19 +33,28 @@ class FolderSample:
     """The `name` of the `10_name` folder that it lies in, whose number is its `repeats`."""
     namesake: str | None = field(default=None, repr=False)  # a stored run has a checksum of the repr
     """If other pictures of the folder have its name, the one whose path ends most like its own."""
+    is_regularisation: bool = field(default=False, repr=False)
+    mask: str | None = field(default=None, repr=False)
+    """Its mask file, if those are wanted. One in the folder that `data.masks` names has its whole path."""
 
     @property
     def files(self) -> list[str]:
-        return [name for name in (self.picture, self.caption, self.json) if name]
+        return [name for name in (self.picture, self.caption, self.json, self.mask) if name]
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What decides the sample, beside its files' content. Uploads of stored runs are named by a hash of it."""
+        first = (self.key, self.picture, self.caption, self.json, self.repeats, self.folder_caption, self.namesake)
+        return (*first, self.is_regularisation, bool(self.mask)) if self.is_regularisation or self.mask else first
 
     def under(self, folder: str) -> "FolderSample":
         """The same sample, seen from a folder further up."""
 
         def moved(name: str | None) -> Any:
-            return name and os.path.normpath(f"{folder}/{name}")
+            return name and os.path.normpath(os.path.join(folder, name))
 
         key = self.key if folder == "." else f"{printable(folder)}/{self.key}"
-        paths = {name: moved(getattr(self, name)) for name in ("picture", "caption", "json", "namesake")}
+        paths = {name: moved(getattr(self, name)) for name in ("picture", "caption", "json", "namesake", "mask")}
         return replace(self, key=key, **paths)
 
 

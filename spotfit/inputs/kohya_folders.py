@@ -67,6 +67,12 @@ def find_project(folders: Iterable[str]) -> Project | None:
     return Project(named(_OUTPUTS), named(_REGULARISATION))
 
 
+def is_named_for_regularisation(source: str) -> bool:
+    """Whether a source is a folder such as `reg` or `reg/1_dog`, or a zip of one."""
+    parent, name = posixpath.split(source.removesuffix(".zip"))
+    return bool(_REGULARISATION.fullmatch(posixpath.basename(parent) if _NUMBERED.fullmatch(name) else name))
+
+
 def _with_parents(folder: str) -> Iterator[str]:
     while folder.strip("/"):
         yield folder

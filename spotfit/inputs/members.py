@@ -9,8 +9,8 @@ from spotfit.errors import BadSample
 from spotfit.inputs.limits import MAX_CAPTION_BYTES, MAX_JSON_BYTES, MAX_PICTURE_BYTES
 from spotfit.inputs.text_encodings import TextDecoder
 
-Role = Literal["picture", "caption", "JSON"]
-LIMITS = {"picture": MAX_PICTURE_BYTES, "caption": MAX_CAPTION_BYTES, "JSON": MAX_JSON_BYTES}
+Role = Literal["picture", "mask", "caption", "JSON"]
+LIMITS = {"picture": MAX_PICTURE_BYTES, "mask": MAX_PICTURE_BYTES, "caption": MAX_CAPTION_BYTES, "JSON": MAX_JSON_BYTES}
 
 
 def check_size(size: int, role: Role) -> None:

@@ -24,6 +24,7 @@ class Origin(BaseModel):
     namesake: str | None = None
     """As `FolderSample.namesake`."""
     folder_caption: str | None = None
+    is_regularisation: bool = False
     has_own_caption: bool = True
     """Without one, a `txt` member is only a copy of `folder_caption`, for other tools."""
     class_names: dict[str, str] = {}
@@ -38,6 +39,7 @@ class Origin(BaseModel):
             source=printable(source),
             namesake=sample.namesake and printable(sample.namesake),
             folder_caption=sample.folder_caption,
+            is_regularisation=sample.is_regularisation,
         )
 
     @classmethod

@@ -9,6 +9,8 @@ from PIL import Image
 
 from spotfit.errors import BadSample
 from spotfit.inputs.folder_contents import FolderSample, printable
+from spotfit.inputs.mask_files import ALPHA_MEMBER, MASK_MEMBER
+from spotfit.inputs.mask_pixels import decode_alpha, decode_mask, has_alpha
 from spotfit.inputs.members import parse_json, read_limited
 from spotfit.inputs.origins import DAMAGED_JSON_MEMBER, ORIGIN_MEMBER, Origin
 from spotfit.inputs.picture_files import EXTENSIONS, decode_upright, read_header
@@ -48,9 +50,9 @@ class SamplePacker:
     def members(self, sample: FolderSample, remarks: Remarks) -> dict[str, bytes]:
         """The sample's members, by extension. It raises `BadSample` if the sample cannot be read."""
         decoder = TextDecoder(self.text_encoding, remarks, self.as_first_read)
-        content = read_limited(self.root / sample.picture, "picture")
-        extension, content = _converted(content, Path(sample.picture).suffix[1:].lower(), self.conversion)
-        members = {extension: content}
+        original = read_limited(self.root / sample.picture, "picture")
+        extension, content = _converted(original, Path(sample.picture).suffix[1:].lower(), self.conversion)
+        members = {extension: content, **self._mask_member(sample, original, content)}
         caption = self._caption(sample.caption, decoder) if sample.caption else ""
         if text := caption or sample.folder_caption:
             members["txt"] = text.encode()
@@ -63,6 +65,26 @@ class SamplePacker:
             origin.has_own_caption = bool(caption)
             members[ORIGIN_MEMBER] = origin.to_member()
         return members
+
+    def _mask_member(self, sample: FolderSample, original: bytes, packed: bytes) -> dict[str, bytes]:
+        """The sample's mask file. Converting a picture loses its turn and alpha, which the mask makes up for."""
+        mask = read_limited(self.root / sample.mask, "mask") if sample.mask else None
+        if packed is original:
+            extension = Path(sample.mask or "").suffix[1:].lower()
+            return {} if mask is None else {f"{MASK_MEMBER}.{extension if extension in EXTENSIONS else 'png'}": mask}
+        header = read_header(io.BytesIO(original))
+        if mask is not None:
+            name, values = MASK_MEMBER, decode_mask(mask, header)
+        elif has_alpha(io.BytesIO(original)):
+            name, values = ALPHA_MEMBER, decode_alpha(original, header)
+            if values.getextrema()[0] == 255:
+                return {}
+        else:
+            return {}
+        size = read_header(io.BytesIO(packed))[:2]
+        values.info.clear()
+        values.resize(size, Image.Resampling.BOX).save(encoded := io.BytesIO(), "PNG")
+        return {f"{name}.png": encoded.getvalue()}
 
     def _caption(self, name: str, decoder: TextDecoder) -> str:
         """The caption file's text. Its lines stay apart, since the recipe decides what they mean."""

@@ -13,9 +13,10 @@ from typing import Any
 from spotfit.console import counted, live_line, log, size_text
 from spotfit.errors import BadSample, SpotfitError, first_few
 from spotfit.inputs.folder_contents import FolderSample, first_bytes_in, walk
+from spotfit.inputs.mask_files import outside_of, with_masks_of_folder
 from spotfit.inputs.pack_folder import PackFolder, packing_into
 from spotfit.inputs.packed_samples import ENCODINGS, Conversion, SamplePacker
-from spotfit.inputs.picture_layouts import FolderContents, sort_out
+from spotfit.inputs.picture_layouts import FolderContents, Wanted, sort_out
 from spotfit.inputs.picture_sources import has_photos, kind_of_shard
 from spotfit.inputs.remarks import Remarks
 from spotfit.paths import usable_cores
@@ -62,9 +63,14 @@ def pack(
 
 
 def pack_whole_folder(
-    source: Path, out: Path, conversion: Conversion, sizes: PackSizes, text_encoding: str | None = None
+    source: Path,
+    out: Path,
+    conversion: Conversion,
+    sizes: PackSizes,
+    text_encoding: str | None = None,
+    masks: Path | None = None,
 ) -> Packed:
-    """Packs all that a run would train on, if `source` were its `data.source`."""
+    """Packs all that a run would train on, if `source` were its `data.source`. `masks` is a folder of its masks."""
     if conversion.encoding and conversion.encoding not in ENCODINGS:
         raise SpotfitError(f"--format is {conversion.encoding}.\nUse jpg, png or webp.")
     if conversion.quality > 100:
@@ -72,13 +78,18 @@ def pack_whole_folder(
     if not source.is_dir():
         raise SpotfitError(f"--source: {source} is not a folder.\nName the folder that holds the pictures.")
     folder = str(source.absolute())
-    names = list(walk(folder))
+    if masks and not masks.is_dir():
+        raise SpotfitError(f"--masks: {masks} is not a folder.\nName the folder that holds the masks.")
+    mask_folder = str(masks.absolute()) if masks else None
+    names = outside_of(mask_folder, folder, walk(folder))
     if any(map(kind_of_shard, names)) and not has_photos(names):
         raise SpotfitError(
             f"--source: {source} holds no pictures to pack, only shards such as tars, zips or Parquet files.\n"
             "Name it in data.source as it is."
         )
-    contents = sort_out(names, folder, "train", first_bytes_in(folder))
+    contents = sort_out(names, folder, "train", first_bytes_in(folder), Wanted(mask_files=True))
+    if mask_folder:
+        contents.samples = with_masks_of_folder(contents.samples, folder, mask_folder, contents.remarks)
     if not contents.samples:
         found = "".join(f"\n  {sentence}" for sentence in contents.remarks.sentences())
         raise SpotfitError(f"--source: {source} holds no pictures.{found}\nName the folder that does.")
@@ -92,7 +103,7 @@ def pack_whole_folder(
 def _source_path(source: Path, contents: FolderContents) -> str | None:
     """The folder's name if its samples need their origins. All get one or none, as `datasets` wants them alike."""
     has_tables = contents.tables or contents.other_tables
-    if has_tables or any(sample.folder_caption or sample.namesake for sample in contents.samples):
+    if has_tables or any(each.folder_caption or each.namesake or each.is_regularisation for each in contents.samples):
         return source.absolute().name
     return None
 

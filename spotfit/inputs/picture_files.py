@@ -66,7 +66,7 @@ def _register_formats() -> None:
 
 
 @contextmanager
-def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+def opened(file: IO[bytes]) -> Iterator[Image.Image]:
     """The file as Pillow opens it. Any fault in decoding it within the block becomes a `BadSample`."""
     _register_formats()
     try:
@@ -102,7 +102,7 @@ def read_header(file: IO[bytes]) -> Header:
     if is_jpeg_xl(head):  # its plug-in decodes the whole picture on opening
         return _checked(*jpeg_xl_size(file))
     file.seek(0)
-    with _opened(file) as image:
+    with opened(file) as image:
         profile = image.info.get("icc_profile")
         is_plain = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L") and not _to_srgb(profile, image.mode)
         # Pillow turns a TIFF itself, and reports its upright size.
@@ -136,17 +136,19 @@ def _late_png_exif(file: IO[bytes]) -> bytes | None:
     return None
 
 
-def decode_upright(content: bytes, header: Header, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """The picture, upright, as 8-bit sRGB on white.
+def decode_upright(
+    content: bytes, header: Header, at_least: tuple[int, int] | None = None, *, on_white: bool = True
+) -> Image.Image:
+    """The picture, upright, as 8-bit sRGB. Unless it is `on_white`, transparent pixels keep their own colours.
 
     A JPEG may come smaller than it is stored, down to the size `at_least`, which is much faster. A file that
     lacks only its last bytes is decoded too.
     """
     try:
-        return _decoded(content, header, at_least)
+        return _decoded(content, header, at_least, on_white)
     except BadSample:
         if whole := made_whole(content):
-            return _decoded(whole, header, at_least)
+            return _decoded(whole, header, at_least, on_white)
         raise
 
 
@@ -164,20 +166,24 @@ def needs_an_end(file: IO[bytes], header: Header) -> bool:
     return False
 
 
-def _decoded(content: bytes, header: Header, at_least: tuple[int, int] | None) -> Image.Image:
-    with _opened(io.BytesIO(content)) as image:
+def _decoded(content: bytes, header: Header, at_least: tuple[int, int] | None, on_white: bool = True) -> Image.Image:
+    with opened(io.BytesIO(content)) as image:
         if at_least:
             image.draft(None, (at_least[1], at_least[0]) if header.orientation > 4 else at_least)
         image.load()
-        flat = _flattened(image)
-        return flat.transpose(_TURNS[header.orientation]) if header.orientation in _TURNS else flat
+        return turned(_flattened(image, on_white), header)
 
 
-def _flattened(image: Image.Image) -> Image.Image:
-    """The picture as 8-bit sRGB, with any transparency blended on white."""
+def turned(image: Image.Image, header: Header) -> Image.Image:
+    """The image as it is stored, turned upright."""
+    return image.transpose(_TURNS[header.orientation]) if header.orientation in _TURNS else image
+
+
+def _flattened(image: Image.Image, on_white: bool) -> Image.Image:
+    """The picture as 8-bit sRGB, with any transparency blended on white or else dropped."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
-        image = _eight_bit_grey(image)
+        image = eight_bit_grey(image)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
@@ -190,10 +196,10 @@ def _flattened(image: Image.Image) -> Image.Image:
         image = transform.apply(image)
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha and on_white else image
 
 
-def _eight_bit_grey(image: Image.Image) -> Image.Image:
+def eight_bit_grey(image: Image.Image) -> Image.Image:
     """A deep grey picture in 8 bits. Pillow's own conversion clips at 255, which turns a 16-bit one white."""
     values = np.asarray(image)
     top = float(values.max())

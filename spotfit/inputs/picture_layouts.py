@@ -4,8 +4,9 @@ import posixpath
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from spotfit.inputs.by_products import by_products
+from spotfit.inputs.by_products import MASKS, REGULARISATION, by_products
 from spotfit.inputs.dataset_folders import CARD
 from spotfit.inputs.folder_contents import (
     RAW_EXTENSIONS,
@@ -18,6 +19,7 @@ from spotfit.inputs.folder_contents import (
 )
 from spotfit.inputs.kohya_folders import find_project, numbered_folder
 from spotfit.inputs.leftovers import RAW_FILES, name_leftovers
+from spotfit.inputs.mask_files import UNUSED_MASKS, pair_masks
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.splits import Split, names_if_split
 from spotfit.inputs.stray_captions import with_stray_captions
@@ -29,6 +31,28 @@ _TWICE = Remark(
     "Pictures that differ only in their extension are all trained", "picture", "Remove any that are copies."
 )
 _ONLY_BY_PRODUCTS = Remark("Every picture looks like a mask or a preview, but there are no others, so they are trained")
+
+
+class Wanted(NamedTuple):
+    """What is taken from a folder beside the photos of its subject."""
+
+    regularisation: bool = True
+    mask_files: bool = False
+    mask_folder: str | None = None
+    """A folder whose masks come before those among the pictures."""
+
+
+USUALLY_WANTED = Wanted()
+
+
+class Photos(NamedTuple):
+    """The pictures to train on."""
+
+    names: list[str]
+    regularisation: set[str]
+    """Those of them that lie in a kohya project's `reg/`."""
+    masks: dict[str, str]
+    """The mask file of each that has one, if those are wanted."""
 
 
 @dataclass
@@ -54,7 +78,11 @@ def is_metadata(name: str) -> bool:
 
 
 def sort_out(
-    names: Sequence[str], folder: str, split: Split | None, first_bytes: Callable[[str], bytes]
+    names: Sequence[str],
+    folder: str,
+    split: Split | None,
+    first_bytes: Callable[[str], bytes],
+    wanted: Wanted = USUALLY_WANTED,
 ) -> FolderContents:
     """Sorts out the files of a folder or a zip, given their paths in it. With no `split`, all splits are taken.
 
@@ -62,13 +90,16 @@ def sort_out(
     """
     remarks = Remarks()
     pictures = [name for name in names if not is_raw(name) and is_picture(name, first_bytes)]
-    photos = _photos(pictures, names, split, remarks)
+    photos, regularisation, masks = _photos(pictures, names, split, remarks, wanted)
     samples = with_stray_captions(with_sidecars(photos, names), names, remarks)
     samples = _with_repeats(samples, printable(folder), remarks)
     namesakes = find_namesakes(photos)
-    samples = [
-        replace(each, namesake=namesakes[each.picture]) if each.picture in namesakes else each for each in samples
-    ]
+    for at, sample in enumerate(samples):
+        if (name := sample.picture) in namesakes or name in regularisation or name in masks:
+            samples[at] = replace(
+                sample, namesake=namesakes.get(name), is_regularisation=name in regularisation, mask=masks.get(name)
+            )
+    _remark_on_regularisation(samples, remarks)
     for sample in samples:
         if sample.namesake and posixpath.splitext(sample.namesake)[0] == posixpath.splitext(sample.picture)[0]:
             remarks.add(_TWICE, printable(sample.picture))
@@ -83,13 +114,15 @@ def sort_out(
     return FolderContents(samples, tables, other_tables, _layout(samples, tables), remarks)
 
 
-def not_photos(names: Sequence[str], split: Split, remarks: Remarks) -> set[str]:
-    """The pictures among a tar's members that would be left out of a folder. They are remarked on."""
+def not_photos(names: Sequence[str], split: Split, remarks: Remarks, *, takes_masks: bool = False) -> set[str]:
+    """The pictures among a tar's members that are not trained on. Those that serve as no mask are remarked on."""
     raw = list(filter(is_raw, names))
     for name in raw:
         remarks.add(RAW_FILES, name)
     pictures = list(filter(has_picture_name, names))
-    return {*raw, *pictures}.difference(_photos(pictures, names, split, remarks))
+    # A tar's folders give no repeats and no captions, and regularisation pictures rely on both.
+    wanted = Wanted(regularisation=False, mask_files=takes_masks)
+    return {*raw, *pictures}.difference(_photos(pictures, names, split, remarks, wanted).names)
 
 
 def tables_over(names: Sequence[str], pictures: Sequence[str]) -> list[str]:
@@ -105,17 +138,30 @@ def is_raw(name: str) -> bool:
     return name.rpartition(".")[2].lower() in RAW_EXTENSIONS
 
 
-def _photos(pictures: list[str], names: Sequence[str], split: Split | None, remarks: Remarks) -> list[str]:
+def _photos(pictures: list[str], names: Sequence[str], split: Split | None, remarks: Remarks, wanted: Wanted) -> Photos:
     """The pictures to train on: those of the split, without masks and previews."""
-    others = dict(by_products(pictures, names))
+    others, regularisation = dict(by_products(pictures, names)), set()
+    if wanted.regularisation and split != "validation":
+        regularisation = {picture for picture, remark in others.items() if remark == REGULARISATION}
+        others = {picture: remark for picture, remark in others.items() if picture not in regularisation}
     if others and len(others) == len(pictures):
         remarks.add(_ONLY_BY_PRODUCTS)
         others = {}
-    for picture, remark in others.items():
-        remarks.add(remark, printable(picture))
     photos = [picture for picture in pictures if picture not in others]
-    if not split:
-        return photos
+    suspects = [picture for picture, remark in others.items() if remark == MASKS]
+    masks = pair_masks(photos, suspects, last_choice=regularisation) if suspects else {}
+    paired = set(masks.values())
+    for picture, remark in others.items():
+        if not (picture in paired and wanted.mask_files):
+            remarks.add(UNUSED_MASKS if picture in paired else remark, printable(picture))
+    if split:  # regularisation pictures belong to no split
+        own = _of_split([picture for picture in photos if picture not in regularisation], names, split, remarks)
+        kept = regularisation.union(own)
+        photos = [picture for picture in photos if picture in kept]
+    return Photos(photos, regularisation, masks if wanted.mask_files else {})
+
+
+def _of_split(photos: list[str], names: Sequence[str], split: Split, remarks: Remarks) -> list[str]:
     has_table = any(map(is_metadata, names))
     is_dataset = (has_table or CARD in names) and any(
         picture.lower().startswith(("train/", "data/train/")) for picture in photos
@@ -138,6 +184,19 @@ def _with_repeats(samples: list[FolderSample], own_folder: str, remarks: Remarks
                 remarks.add(Remark(fact, "picture", "If that is not meant, rename it."), printable(folder.name))
         repeated.append(sample)
     return repeated
+
+
+def _remark_on_regularisation(samples: list[FolderSample], remarks: Remarks) -> None:
+    if not (pictures := [sample for sample in samples if sample.is_regularisation]):
+        return
+    theirs, in_all = (sum(sample.repeats for sample in some) for some in (pictures, samples))
+    balance = (
+        f"With repeats, an epoch holds {theirs:,} of them beside {in_all - theirs:,} others. "
+        "kohya's scripts would make the two equal; here the numbers in the folders' names decide."
+    )
+    remark = Remark("Regularisation pictures are trained without the trigger", "picture", balance)
+    for sample in pictures:
+        remarks.add(remark, printable(sample.picture))
 
 
 def _layout(samples: list[FolderSample], tables: list[str]) -> str:

@@ -11,7 +11,8 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.dataset_folders import CARD, MOST_RECORD_BYTES, declared_files, is_dataset_record
 from spotfit.inputs.folder_contents import first_bytes_in, has_picture_name, is_litter, walk
 from spotfit.inputs.leftovers import UNUSED_TABLE, name_leftovers
-from spotfit.inputs.picture_layouts import is_metadata, sort_out
+from spotfit.inputs.mask_files import outside_of, with_masks_beside, with_masks_of_folder
+from spotfit.inputs.picture_layouts import USUALLY_WANTED, Wanted, is_metadata, sort_out
 from spotfit.inputs.remarks import Remarks
 from spotfit.inputs.shards import FolderTable, Listing, Shard, folder_parts, is_named_outright, is_tar_name
 from spotfit.inputs.splits import Split, find_splits, names_if_split, split_for
@@ -48,7 +49,9 @@ class _Tree:
         return self.read(CARD) if CARD in self.names else b""
 
 
-def list_pictures(location: str, revisions: dict[str, str], key: str, *, own_name_counts: bool = True) -> Listing:
+def list_pictures(
+    location: str, revisions: dict[str, str], key: str, *, own_name_counts: bool = True, wanted: Wanted = USUALLY_WANTED
+) -> Listing:
     """The shards at a location: archives, Parquet or Arrow files, or the parts of a folder of pictures.
 
     With `own_name_counts`, a folder that is itself called `10_name` has its pictures repeated.
@@ -63,7 +66,7 @@ def list_pictures(location: str, revisions: dict[str, str], key: str, *, own_nam
         return Listing([Shard(files[0], 0)], kind_of_shard(files[0].name) or "one shard")
     else:
         tree = _remote_tree(location, files, split_for(key))
-    listing = _listing_of(tree, tree.root if own_name_counts else "")
+    listing = _listing_of(tree, tree.root if own_name_counts else "", wanted)
     if not listing.shards and tree.names:
         raise _nothing_to_train_on(listing, without_secrets(location), key)
     return listing
@@ -106,7 +109,7 @@ def _remote_tree(location: str, files: list[File], split: Split) -> _Tree:
     return _Tree(without_secrets(location), list(by_name), by_name.__getitem__, split if is_folder else None)
 
 
-def _listing_of(tree: _Tree, own_folder: str) -> Listing:
+def _listing_of(tree: _Tree, own_folder: str, wanted: Wanted) -> Listing:
     """What a dataset declares, if it does. Then its shards, unless its loose pictures are what is meant."""
     remarks, names, split = Remarks(), tree.names, tree.split
     declared = declared_files(names, tree.read, split, remarks, tree.root) if split else None
@@ -120,7 +123,7 @@ def _listing_of(tree: _Tree, own_folder: str) -> Listing:
     elif scheme_of(tree.root):
         listing = Listing([])
     else:
-        listing = _folder_listing(tree, names, own_folder, split)
+        listing = _folder_listing(tree, names, own_folder, split, wanted)
     if declared:
         listing.layout, listing.is_inferred = declared.layout, True
     remarks.update(listing.remarks)
@@ -180,8 +183,13 @@ def _shards_listing(tree: _Tree, kind: str, chosen: list[str], others: set[str])
     return listing
 
 
-def _folder_listing(tree: _Tree, names: list[str], own_folder: str, split: Split | None) -> Listing:
-    contents = sort_out(names, own_folder, split, first_bytes_in(tree.root))
+def _folder_listing(tree: _Tree, names: list[str], own_folder: str, split: Split | None, wanted: Wanted) -> Listing:
+    names = outside_of(wanted.mask_folder, tree.root, names)
+    contents = sort_out(names, own_folder, split, first_bytes_in(tree.root), wanted)
+    if wanted.mask_files and not tree.split:
+        contents.samples = with_masks_beside(contents.samples, tree.root)
+    if wanted.mask_folder:
+        contents.samples = with_masks_of_folder(contents.samples, tree.root, wanted.mask_folder, contents.remarks)
     shards = folder_parts(tree.root, contents.samples, _folder_tables(tree, contents.tables))
     if not contents.tables and not any(sample.caption for sample in contents.samples):
         # The source may be an image folder's `images/`, whose table lies one folder up.

@@ -53,6 +53,8 @@ class Shard:
     """The split that is wanted, should the file hold several."""
     as_first_read: bool = False
     """Whether its run began with the first release. Such a run keeps its samples, and meets no new refusal."""
+    skips_regularisation: bool = False
+    """Whether its run began when a kohya project's `reg/` was left out."""
 
     @property
     def name(self) -> str:
@@ -62,8 +64,9 @@ class Shard:
     def reading(self) -> tuple[object, ...]:
         """What decides its samples, beside its bytes and the recipe. It is the same on every machine."""
         tables = [(table.file.name, table.file.size) for table in self.tables]
-        samples = ascii([tuple(vars(sample).values()) for sample in self.pictures])
-        return self.split, self.as_first_read, tables, xxhash.xxh3_64_hexdigest(samples.encode())
+        samples = ascii([(sample.identity, sample.mask) for sample in self.pictures])
+        digest = xxhash.xxh3_64_hexdigest(samples.encode())
+        return self.split, self.as_first_read, self.skips_regularisation, tables, digest
 
     def local_paths(self) -> list[Path]:
         """The files on this machine that hold the shard's samples."""
@@ -89,12 +92,21 @@ class Listing:
 ListLocation = Callable[[str, dict[str, str], str], Listing]
 
 
-def number_sources(listings: list[Listing], key: str, *, as_first_read: bool = False) -> None:
+def number_sources(
+    listings: list[Listing], key: str, *, as_first_read: bool = False, skips_regularisation: bool = False
+) -> None:
     """Marks each shard with its source and how it is to be read. It refuses one that is listed twice."""
     seen = set()
     for number, listing in enumerate(listings):
         listing.shards = [
-            replace(shard, source=number, split=split_for(key), as_first_read=as_first_read) for shard in listing.shards
+            replace(
+                shard,
+                source=number,
+                split=split_for(key),
+                as_first_read=as_first_read,
+                skips_regularisation=skips_regularisation,
+            )
+            for shard in listing.shards
         ]
         for shard in listing.shards:
             identity = (shard.file.url, shard.part, shard.pictures[0].key if shard.pictures else "")

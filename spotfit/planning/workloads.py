@@ -122,4 +122,5 @@ def _survey(recipe: Recipe, offline: bool) -> _Survey:
         samples += source.repeats * source_bytes / sample_bytes
         rows += source_bytes / sample_bytes
         text_bytes += source_bytes * expansion
-    return _Survey(samples * (1 - recipe.data.holdout), text_bytes / max(1, rows) / BYTES_A_TOKEN, data_bytes)
+    sizes = 1 if recipe.reads_text else len(recipe.data.resolutions)
+    return _Survey(samples * (1 - recipe.data.holdout) * sizes, text_bytes / max(1, rows) / BYTES_A_TOKEN, data_bytes)

@@ -172,6 +172,8 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
     settings["base"] = recipe.base and place_model(recipe.base)
     for source in settings["data"]["source"] + settings["data"]["validation"]:
         source["path"] = place(source["path"])
+    if recipe.data.mask_folder:
+        settings["data"]["masks"] = place(recipe.data.mask_folder)
     for section, key, resolve in (
         ("data", "metadata", place),
         ("compute", "scratch", place),

@@ -10,7 +10,16 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from spotfit.masking import remember, secrets_in
 from spotfit.recipe.filters import parse_filter
@@ -60,6 +69,17 @@ def _decay(value: Any) -> Any:
     return 0 if word in ("false", "no", "off", "none") else value
 
 
+def _mask_setting(value: Any) -> Any:
+    word = str(value).strip().lower()
+    if "://" in word.removeprefix("file://"):
+        raise ValueError("must be a folder on this machine. Download the masks, or put them in the shards")
+    if word in ("alpha", "files"):
+        return word
+    if word in ("true", "yes", "on"):
+        return True
+    return False if word in ("false", "no", "off", "none") else value
+
+
 def _not_empty(text: str) -> str:
     if not text:
         raise ValueError("is empty, but must name a place")
@@ -80,6 +100,7 @@ Auto = Annotated[Literal["auto"], Folded]
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=16, le=3072, multiple_of=16)]
+Resolution = Annotated[int, Field(ge=16, le=3072, multiple_of=16)]
 Text = Annotated[str, Field(min_length=1)]
 Words = Annotated[list[Text], BeforeValidator(_as_list)]
 Location = Annotated[str, AfterValidator(_not_empty)]  # min_length would refuse a file name that is not UTF-8
@@ -111,6 +132,8 @@ class Source(Section):
     """The caption of its pictures that have none."""
     weight: float = Field(default=1.0, gt=0)
     """Multiplies the loss of its samples."""
+    trigger: bool = True
+    """`false` makes its pictures regularisation pictures, whose captions do not get `data.trigger`."""
 
     @property
     def takes_folder_name(self) -> bool:
@@ -149,11 +172,11 @@ class Data(Section):
     source: Sources
     """One source or a list. Each is a path, or a mapping with the keys below."""
     validation: Sources = []
-    """Held-out data, scored at each snapshot. For text, a share such as 0.05 sets `data.holdout`."""
+    """Held-out data, scored at each snapshot. A share such as 0.05 sets `data.holdout`."""
     validation_samples: Auto | Count = "auto"
     """The most that are scored. `auto`: 64 pictures, 1,000 rows for a language model, 20,000 for a classifier."""
     holdout: float = Field(default=0, ge=0, le=0.5)
-    """For text with no `data.validation`: the share of rows that are scored and never trained on."""
+    """With no `data.validation`: the share of pictures or rows that are scored and never trained on."""
     metadata: Location | None = None
     """A table (CSV, gzipped CSV, TSV, JSONL, Parquet) with a row for each sample."""
     key: Text = "id"
@@ -179,12 +202,18 @@ class Data(Section):
     """Leaves out pictures whose shorter side has fewer pixels."""
     max_skipped: Share = 0.25
     """The share of bad samples past which the run stops. Filtered samples do not count."""
-    resolution: int = Field(default=1024, ge=16, le=3072, multiple_of=16)
-    """A bucket's area is at most its square. Small pictures are scaled up."""
+    resolution: Resolution = 1024
+    """A bucket's area is at most its square. Small pictures are scaled up. With a list, an epoch holds each size."""
+    smaller_resolutions: Annotated[list[Resolution], BeforeValidator(_as_list)] = []
+    """Those that are trained beside `data.resolution`. A list there sets this, and keeps its largest."""
     buckets: bool = True
     """Keeps each picture's aspect ratio. With `false`, all are cropped square."""
     crop: Annotated[Literal["center", "random"], Folded] = "center"
     """`random` turns off the latent cache."""
+    flip: bool = False
+    """Mirrors each sample from left to right, with a chance of one half."""
+    masks: Annotated[bool | Location, BeforeValidator(_mask_setting)] = False
+    """Weights the loss by masks: `files`, `alpha`, `true` for a file or else the alpha, or a folder of masks."""
     workers: Auto | Annotated[int, Field(ge=0, le=256)] = "auto"
     """Decoding threads in each process."""
     cache: Annotated[Literal["auto", "gpu", "ram", "disk", "none"], Folded] = "auto"
@@ -211,6 +240,42 @@ class Data(Section):
     """For classifiers: every label, in order. Default: those in the data, which is then all read before step 1."""
     multi_label: Auto | bool = "auto"
     """For classifiers: a text may have several labels. `true` also splits a cell at commas, semicolons and bars."""
+
+    @property
+    def resolutions(self) -> list[int]:
+        """All that are trained, from the smallest."""
+        return sorted({*self.smaller_resolutions, self.resolution})
+
+    @property
+    def mask_folder(self) -> str | None:
+        return self.masks if isinstance(self.masks, str) and self.masks not in ("alpha", "files") else None
+
+    @property
+    def takes_mask_files(self) -> bool:
+        return self.masks not in (False, "alpha")
+
+    @property
+    def takes_alpha(self) -> bool:
+        return self.masks in (True, "alpha")
+
+    def as_scored(self) -> Self:
+        """The settings for validation samples, which are the same at each snapshot."""
+        fixed = {"crop": "center", "caption_dropout": 0.0, "flip": False, "smaller_resolutions": []}
+        return self.model_copy(update=fixed)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _several_resolutions(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict) or not isinstance(listed := settings.get("resolution"), list) or not listed:
+            return settings
+        sizes = set()
+        for each in listed:
+            try:
+                sizes.add(TypeAdapter(Resolution).validate_python(each))
+            except ValueError:
+                return settings | {"resolution": each}  # so that the error names the key as it was typed
+        *smaller, largest = sorted(sizes)
+        return settings | {"resolution": largest, "smaller_resolutions": smaller}
 
     @model_validator(mode="before")
     @classmethod
@@ -556,6 +621,10 @@ class Recipe(Section):
             conflicts.append("data.holdout and data.validation are both set. Keep one.")
         if self.base and self.sd3.base:
             conflicts.append("base and sd3.base are both set. Keep one.")
+        if data.resolutions[-1] > data.resolution:
+            conflicts.append(
+                "data.smaller_resolutions has one above data.resolution. List them all in data.resolution."
+            )
         if bool(data.prompt) != bool(data.completion):
             conflicts.append("data.prompt and data.completion go together. Set both.")
         if conflicts:

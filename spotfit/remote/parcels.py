@@ -40,7 +40,7 @@ class PictureFolder(NamedTuple):
         """What decides its shards, beside its files. The project may move, so that is not its whole path."""
         if self.as_first_read:
             return True  # a run's stored recipe has the key that the first release made with this
-        samples = [tuple(vars(sample).values()) for sample in self.samples]
+        samples = [sample.identity for sample in self.samples]
         return PACKING_VERSION, samples, self.text_encoding, self.root.name if self.has_table else None
 
     def pack_into(self, out: Path) -> dict[str, Path]:

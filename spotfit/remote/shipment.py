@@ -9,7 +9,7 @@ import xxhash
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
-from spotfit.inputs.folder_contents import walk
+from spotfit.inputs.folder_contents import FolderSample, walk
 from spotfit.inputs.pipeline_files import COMFYUI_ENDING, CONFIG
 from spotfit.inputs.shards import Shard, find_table
 from spotfit.masking import secrets_in
@@ -37,6 +37,7 @@ class Shipment:
     `root` is that machine's name for the store that gets the files, and `root_from_here` is this machine's, if it
     differs. `scratch` is that machine's fast disk. Paths in the folders `theirs` are its own, and stay as they are.
     `as_first_read` gives the parcels and the recipe of the first release, for a run that began with it.
+    `skips_regularisation` does so for one that began without a kohya project's `reg/`.
     """
 
     def __init__(
@@ -48,8 +49,9 @@ class Shipment:
         theirs: tuple[str, ...] = (),
         *,
         as_first_read: bool = False,
+        skips_regularisation: bool = False,
     ) -> None:
-        self.as_first_read = as_first_read
+        self.as_first_read, self.skips_regularisation = as_first_read, skips_regularisation
         self.root, self.root_from_here, self.scratch = root, root_from_here or root, scratch
         self.theirs = tuple(f"{folder}/" for folder in theirs)
         self.spec = spec_of(recipe)
@@ -77,6 +79,8 @@ class Shipment:
             settings["script"] |= {"file": f"{folder}/{name}", "requirements": self.spec.requirements(recipe)}
         if recipe.data.metadata:
             settings["data"]["metadata"] = self._table(recipe.data.metadata)
+        if recipe.data.mask_folder and not self._is_theirs(recipe.data.mask_folder):
+            settings["data"]["masks"] = "files"  # each is packed with its picture
         settings["model"] = self._model(recipe.model)
         if recipe.base_model:
             (settings if recipe.base else settings["sd3"])["base"] = self._model(recipe.base_model)
@@ -107,10 +111,18 @@ class Shipment:
 
     def _source(self, source: Source, key: str) -> str:
         """The remote path of one data source. `key` is the recipe's key that names it."""
-        path = source.path
+        path, data = source.path, self.local.data
+        if data.mask_folder and source.trigger and self._is_theirs(path) and not self._is_theirs(data.mask_folder):
+            raise SpotfitError(f"data.masks is on this machine, but {path} is not.\nPut the masks there too.")
         if scheme_of(path) or self._is_theirs(path):
             return _with_azure_account(path)
-        shards = self.spec.data.shards([source], key=key, as_first_read=self.as_first_read)
+        shards = self.spec.data.shards(
+            [source],
+            key=key,
+            as_first_read=self.as_first_read,
+            skips_regularisation=self.skips_regularisation,
+            data=data,
+        )
         if self.spec.data.keeps_file_names:
             top = os.path.commonpath([path if os.path.isdir(path) else os.path.dirname(each.name) for each in shards])
             named = {os.path.relpath(shard.name, top): Path(shard.name) for shard in shards}
@@ -132,10 +144,10 @@ class Shipment:
         samples = [sample.under(os.path.relpath(part.file.url, root)) for part in parts for sample in part.pictures]
         found = (table for part in parts for table in part.tables)
         tables = list(dict.fromkeys(os.path.relpath(table.file.url, root) for table in found))
-        names = [*(name for sample in samples for name in sample.files), *tables]
+        files = dict(entry for sample in samples for entry in _files_of(sample, root))
         data = self.local.data
         folder = PictureFolder(root, samples, tables, data.encoding, bool(tables or data.metadata), self.as_first_read)
-        return self._add({name: root / name for name in names}, folder)
+        return self._add(files | {name: root / name for name in tables}, folder)
 
     def _table(self, table: str) -> str:
         """The remote path of `data.metadata`."""
@@ -268,6 +280,12 @@ class Shipment:
         if not revision:  # a run that has begun was told then
             self.spec.told_of_model(self.local, found).show()
         return found
+
+
+def _files_of(sample: FolderSample, root: Path) -> Iterator[tuple[str, Path]]:
+    """Its files, by their names in an upload's key. A mask goes by its picture's, as its own may be a whole path."""
+    for name in sample.files:
+        yield f"{sample.picture}/mask" if name == sample.mask else name, root / name
 
 
 def remote_run_location(recipe: Recipe, root: str) -> str:

@@ -51,11 +51,15 @@ class Findings(BaseModel):
     skipped_by_reason: dict[str, int] = {}
     """Faults come first, and then what the recipe leaves out on purpose."""
     buckets: dict[str, int] = {}
-    """Usable samples by `WIDTHxHEIGHT`, from tall to wide."""
+    """Usable samples by `WIDTHxHEIGHT`, from tall to wide. A picture counts once at each of its resolutions."""
     crop_loss: float = 0.0
     """The mean share of a picture that its bucket crops away."""
     worst_crop_loss: float = 0.0
     scaled_up: int = 0
+    held_out: int = 0
+    """The usable pictures that `data.holdout` keeps for validation."""
+    regularisation: int = 0
+    masked: int = 0
     captions_cut: dict[str, Cut] | None = None
     """None if the tokenizers were out of reach."""
     table: TableMatch | None = None

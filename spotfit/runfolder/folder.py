@@ -109,6 +109,11 @@ class RunFolder(Commits):
         stored = self.read_recipe()
         return bool(stored and stored[1].as_first_read and self._has_begun())
 
+    def skips_regularisation(self) -> bool:
+        """Whether a run here began without a kohya project's `reg/`, and so goes on without it."""
+        stored = self.read_recipe()
+        return bool(stored and stored[1].skips_regularisation and self._has_begun())
+
     def _has_begun(self) -> bool:
         """Whether the stored recipe binds later starts. That of a start which never trained a step does not."""
         status = self.read_status()

@@ -29,6 +29,8 @@ class Inspection(BaseModel):
     """Reads one shard of each source, and decodes only a few pictures of it."""
     as_first_read: bool = False
     """Reads the data as a run does that began with the first release."""
+    skips_regularisation: bool = False
+    """Reads it as a run does that began without a kohya project's `reg/`."""
 
 
 class Job(BaseModel):

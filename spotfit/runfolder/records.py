@@ -10,7 +10,8 @@ from spotfit.masking import masked, without_secrets
 from spotfit.storage.locations import scheme_of
 
 FORMAT = 1
-FIRST_READING, READING = 1, 2
+FIRST_READING, READING = 1, 3
+READING_WITHOUT_REGULARISATION = 2
 METRICS = "metrics.jsonl"
 SAMPLES_SEEN = "samples-seen.jsonl"
 SKIPPED = "skipped.jsonl"
@@ -56,6 +57,8 @@ class Frozen(BaseModel):
     """How often an epoch holds a sample, on average."""
     alternatives: float = 1.0
     """How many captions a picture has, on average."""
+    sizes: float = 1.0
+    """How many resolutions a picture is trained at, on average. `repeats` counts each."""
     preview_prompts: list[Public] = []
     preview_rows: list[dict[str, Any]] = []
     labels: list[str] = []
@@ -71,6 +74,11 @@ class Frozen(BaseModel):
     @property
     def as_first_read(self) -> bool:
         return self.reading == FIRST_READING
+
+    @property
+    def skips_regularisation(self) -> bool:
+        """Whether the run began when a kohya project's `reg/` was left out."""
+        return self.reading == READING_WITHOUT_REGULARISATION
 
     @property
     def free_keys(self) -> list[str]:

@@ -1,23 +1,25 @@
 """Kinds of data as the user's side knows them: which files a source means, and what their first bytes show."""
 
 import io
+import os
 import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.inputs.demo import DEMO_SOURCE, demo_shards
 from spotfit.inputs.first_reading import first_listing, first_pictures, first_texts
 from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
+from spotfit.inputs.picture_layouts import Wanted
 from spotfit.inputs.picture_sources import list_pictures
 from spotfit.inputs.shards import Listing, ListLocation, Shard, list_source, number_sources, shards_in
 from spotfit.inputs.text_files import list_any_files, list_texts
-from spotfit.recipe.schema import Source
+from spotfit.recipe.schema import Data, Source
 from spotfit.storage.transfers import read_head
 
 CHECKED_BYTES = 32 << 20
@@ -52,7 +54,7 @@ class DataSpec(ABC):
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         """What lies at one path, glob or address. `key` is the recipe's key, which decides the split."""
 
-    def lister(self, source: Source, as_first_read: bool) -> ListLocation:
+    def lister(self, source: Source, as_first_read: bool, wanted: Wanted) -> ListLocation:
         """The function that lists this source's locations."""
         return self.listing_at
 
@@ -63,17 +65,26 @@ class DataSpec(ABC):
         key: str = "data.source",
         *,
         as_first_read: bool = False,
+        skips_regularisation: bool = False,
+        data: Data | None = None,
     ) -> list[Listing]:
         """What lies at each source. `revisions` pins the Hub's datasets, and receives those that it lacks.
 
         `as_first_read` is for a run that began with the first release, and keeps the files that it began with.
+        `skips_regularisation` does so for one that began without kohya's `reg/`. With `data`, its masks are listed too.
         """
         revisions = {} if revisions is None else revisions
         listings = []
         for source in sources:
+            wanted = Wanted(
+                regularisation=not skips_regularisation,
+                mask_files=bool(data and data.takes_mask_files),
+                mask_folder=data.mask_folder if data and source.trigger else None,
+            )
             path = str(demo_shards()) if source.path == DEMO_SOURCE else source.path
-            listings.append(list_source(path, revisions, key, self.lister(source, as_first_read)))
-        number_sources(listings, key, as_first_read=as_first_read)
+            listings.append(list_source(path, revisions, key, self.lister(source, as_first_read, wanted)))
+        number_sources(listings, key, as_first_read=as_first_read, skips_regularisation=skips_regularisation)
+        _refuse_shared_masks(shards_in(listings))
         return listings
 
     def shards(
@@ -81,11 +92,10 @@ class DataSpec(ABC):
         sources: Sequence[Source],
         revisions: dict[str, str] | None = None,
         key: str = "data.source",
-        *,
-        as_first_read: bool = False,
+        **reading: Any,
     ) -> list[Shard]:
-        """Every shard of the sources."""
-        return shards_in(self.listings(sources, revisions, key, as_first_read=as_first_read))
+        """Every shard of the sources. `reading` is as for `listings`."""
+        return shards_in(self.listings(sources, revisions, key, **reading))
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         """Refuses files that are plainly of another kind. It serves where the trainer is not installed."""
@@ -101,8 +111,12 @@ class PictureFiles(DataSpec):
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         return list_pictures(location, revisions, key)
 
-    def lister(self, source: Source, as_first_read: bool) -> ListLocation:
-        now = partial(list_pictures, own_name_counts=source.takes_folder_name)
+    def lister(self, source: Source, as_first_read: bool, wanted: Wanted) -> ListLocation:
+        if wanted.mask_folder and not os.path.isdir(wanted.mask_folder):
+            raise SpotfitError(
+                f"data.masks: {wanted.mask_folder} is not a folder.\nName one, or use true, alpha or files."
+            )
+        now = partial(list_pictures, own_name_counts=source.takes_folder_name, wanted=wanted)
         return partial(first_listing, first_pictures, now) if as_first_read else now
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
@@ -127,7 +141,7 @@ class TextFiles(DataSpec):
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         return list_texts(location, revisions, key)
 
-    def lister(self, source: Source, as_first_read: bool) -> ListLocation:
+    def lister(self, source: Source, as_first_read: bool, wanted: Wanted) -> ListLocation:
         return partial(first_listing, first_texts, list_texts) if as_first_read else list_texts
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
@@ -153,6 +167,18 @@ class AnyFiles(DataSpec):
 
     def listing_at(self, location: str, revisions: dict[str, str], key: str) -> Listing:
         return list_any_files(location, revisions, key)
+
+
+def _refuse_shared_masks(shards: Sequence[Shard]) -> None:
+    """Refuses a file of the folder `data.masks` that pictures of two sources would take."""
+    sources: dict[str, int] = {}
+    for shard in shards:
+        for mask in (sample.mask for sample in shard.pictures if sample.mask and os.path.isabs(sample.mask)):
+            if sources.setdefault(mask, shard.source) != shard.source:
+                raise SpotfitError(
+                    f"data.masks: {mask} fits a picture in each of two sources.\n"
+                    "Put each source's masks in a subfolder that is named like the source."
+                )
 
 
 def _is_tar(head: bytes) -> bool:

@@ -33,16 +33,17 @@ KEYS = {
     Scope.LOOP: (
         *("train", "checkpoint", "log"),
         *("data.source.repeats", "data.source.weight", "data.validation.repeats", "data.validation.weight"),
-        *("data.validation_samples", "data.encoding", "data.filter", "data.max_skipped"),
+        *("data.holdout", "data.validation_samples", "data.encoding", "data.filter", "data.max_skipped"),
         *("data.workers", "data.cache", "data.disk_gb", "data.window"),
     ),
     Scope.PICTURES: (
         *("data.source.caption", "data.validation.caption", "data.metadata", "data.key", "data.image"),
         *("data.caption", "data.caption_lines", "data.trigger", "data.caption_dropout", "data.tags", "data.blocklist"),
         *("data.min_size", "data.resolution", "data.buckets", "data.crop"),
+        *("data.source.trigger", "data.validation.trigger", "data.smaller_resolutions", "data.flip", "data.masks"),
     ),
-    Scope.TEXT: ("data.holdout", "data.max_length", "data.text"),
     Scope.DIFFUSION: ("base", "sd3", "preview.guidance", "preview.negative_prompt", "preview.size"),
+    Scope.TEXT: ("data.max_length", "data.text"),
     Scope.LANGUAGE_MODELS: (
         *("data.prompt", "data.completion", "data.chat_template"),
         *("train.lora.merge", "preview.tokens"),

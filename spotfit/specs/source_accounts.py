@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from spotfit.console import counted, log
-from spotfit.errors import first_few
-from spotfit.inputs.folder_contents import printable
+from spotfit.errors import SpotfitError, first_few
+from spotfit.inputs.folder_contents import FolderSample, printable
+from spotfit.inputs.kohya_folders import is_named_for_regularisation
 from spotfit.inputs.leftovers import UNUSED_TABLE
-from spotfit.inputs.remarks import Remarks
-from spotfit.inputs.shards import Listing
+from spotfit.inputs.remarks import Remark, Remarks
+from spotfit.inputs.shards import Listing, Shard
 from spotfit.masking import without_secrets
-from spotfit.recipe.schema import Recipe, Source
+from spotfit.recipe.schema import Data, Recipe, Source
+
+_GETS_THE_TRIGGER = Remark(
+    "It is named like regularisation pictures, but they get the trigger", "", "If they are, give it `trigger: false`."
+)
 
 
 class Told(NamedTuple):
@@ -45,6 +50,8 @@ class SourceAccount:
         for table in listing.other_tables:
             if table != metadata:
                 self.remarks.add(UNUSED_TABLE, printable(table.removeprefix(f"{source.path}/")))
+        if recipe.data.trigger and source.trigger and is_named_for_regularisation(source.path):
+            self.remarks.add(_GETS_THE_TRIGGER)
         self.shards_read = 0
         self.repeats: Counter[int] = Counter()
         """The usable samples of those shards, by how often their own folder repeats them."""
@@ -62,6 +69,8 @@ class SourceAccount:
             listed = first_few(f"{origin.fact} ({self.remarks.count(origin):,})" for origin in origins)
             sentences.append(f"{self.origin_word}: {listed}")
         sentences.append(self._repeats_sentence())
+        if not self.source.trigger:
+            sentences.append("They are regularisation pictures, without the trigger")
         if self.shards_read and not self.is_whole:
             sentences.append(f"What is counted within shards comes from {self.shards_read:,} of its {len(shards):,}")
         return ". ".join(sentences) + "."
@@ -104,12 +113,34 @@ def told_of_validation(recipe: Recipe, listings: Sequence[Listing], training: Se
     return warnings
 
 
+def check_may_have_masks(data: Data, shards: Sequence[Shard]) -> None:
+    """Refuses `data.masks` if the files' names show that no picture has one."""
+
+    def may_have_one(sample: FolderSample) -> bool:
+        return bool(sample.mask) or (data.takes_alpha and not sample.picture.lower().endswith((".jpg", ".jpeg")))
+
+    if data.masks and shards and all(shard.pictures and not any(map(may_have_one, shard.pictures)) for shard in shards):
+        raise no_mask_error(data)
+
+
+def no_mask_error(data: Data) -> SpotfitError:
+    if data.mask_folder:
+        fix = "Name each mask like its picture. A folder of masks serves only loose pictures, not archives."
+    else:
+        files = ["put a mask such as a-masklabel.png or masks/a.png with each picture"] if data.takes_mask_files else []
+        alpha = ["save the pictures with an alpha channel"] if data.takes_alpha else []
+        fix = f"Set it to false, or {', or '.join([*files, *alpha])}."
+    setting = "true" if data.masks is True else data.masks
+    return SpotfitError(f"data.masks is {setting}, but no picture has a mask.\n{fix}")
+
+
 def _files_of(listings: Sequence[Listing]) -> set[str]:
     """The shards and loose pictures. An archive may hold two splits, and so is not counted."""
     files: set[str] = set()
     for shard in (shard for listing in listings for shard in listing.shards):
         if shard.pictures:
             files.update(os.path.join(shard.name, sample.picture) for sample in shard.pictures)
+            files.update(os.path.join(shard.name, sample.mask) for sample in shard.pictures if sample.mask)
         elif not shard.name.lower().endswith(".zip"):
             files.add(shard.name)
     return files

@@ -48,8 +48,6 @@ class TextToImage(TaskSpec):
         yield from super().conflicts(recipe)
         if self.models.tiny(recipe.model) and recipe.data.resolution > TINY_RESOLUTION:
             yield f"data.resolution is above {TINY_RESOLUTION}, the most that the tiny model takes. Lower it."
-        if recipe.data.holdout:
-            yield "data.holdout is for text. Name held-out pictures in data.validation."
 
     def ignored_keys(self, recipe: Recipe) -> Iterator[Ignored]:
         yield from super().ignored_keys(recipe)

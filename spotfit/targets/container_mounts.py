@@ -86,7 +86,7 @@ def _fewest_mounts(wanted: dict[Path, bool]) -> dict[Path, _Mount]:
 def _locations(recipe: Recipe) -> list[str]:
     """Where the recipe's data is."""
     sources = [source.path for source in (*recipe.data.source, *recipe.data.validation)]
-    return [*sources, *filter(None, [recipe.data.metadata])]
+    return [*sources, *filter(None, [recipe.data.metadata, recipe.data.mask_folder])]
 
 
 def _data_files(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]:
@@ -95,7 +95,7 @@ def _data_files(recipe: Recipe, inspection: Inspection | None) -> Iterator[Path]
     for key, sources in (("data.source", recipe.data.source), ("data.validation", recipe.data.validation)):
         for source in sources:
             if not scheme_of(source.path):
-                shards = spec_of(recipe).data.shards([source], key=key, as_first_read=as_first_read)
+                shards = spec_of(recipe).data.shards([source], key=key, as_first_read=as_first_read, data=recipe.data)
                 yield from (path for shard in shards for path in shard.local_paths())
                 yield from {Path(table.file.url) for shard in shards for table in shard.tables}
 

@@ -13,7 +13,7 @@ from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Inspection
 from spotfit.runfolder.soundness import check_resumable, model_fault, recorded_status
-from spotfit.specs.source_accounts import accounts_of, told_of
+from spotfit.specs.source_accounts import accounts_of, check_may_have_masks, told_of
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary, scheme_of
 from spotfit.storage.store import NoBucket, open_store
@@ -22,7 +22,7 @@ from spotfit.targets.native import Native
 from spotfit.targets.target import Options
 
 
-def glance_at(recipe: Recipe, as_first_read: bool = False) -> Findings | None:
+def glance_at(recipe: Recipe, as_first_read: bool = False, skips_regularisation: bool = False) -> Findings | None:
     """What the training loader finds in one shard of each source.
 
     It is None if this interpreter lacks the trainer, since installing that only for a glance would take gigabytes.
@@ -32,25 +32,36 @@ def glance_at(recipe: Recipe, as_first_read: bool = False) -> Findings | None:
         return None
     with temporary_folder(cache_folder()) as folder:
         result, sheet = folder / "found.json", folder / "sheet.html"
-        native.run(Inspection(result=str(result), sheet=str(sheet), glance=True, as_first_read=as_first_read))
+        native.run(
+            Inspection(
+                result=str(result),
+                sheet=str(sheet),
+                glance=True,
+                as_first_read=as_first_read,
+                skips_regularisation=skips_regularisation,
+            )
+        )
         return Findings.model_validate(json.loads(result.read_bytes()))
 
 
-def check_sample(recipe: Recipe, as_first_read: bool = False) -> Findings | None:
+def check_sample(recipe: Recipe, as_first_read: bool = False, skips_regularisation: bool = False) -> Findings | None:
     """Gives the account of the data, and refuses data that would stop the run.
 
     That takes a glance. Without the trainer, it goes by the files' names and by the start of one.
     """
     spec = spec_of(recipe)
-    if not spec.has_own_loop and (found := glance_at(recipe, as_first_read)):
+    if not spec.has_own_loop and (found := glance_at(recipe, as_first_read, skips_regularisation)):
         if found.refusal:
             raise SpotfitError("The data would stop the run, as the warning above says.\nSee `spotfit inspect`.")
         return found
-    listings = spec.data.listings(recipe.data.source, as_first_read=as_first_read)
+    listings = spec.data.listings(
+        recipe.data.source, as_first_read=as_first_read, skips_regularisation=skips_regularisation, data=recipe.data
+    )
     accounts = [] if spec.has_own_loop else accounts_of(recipe, recipe.data.source, listings)
     told = told_of(accounts)
     told.warnings.extend([*spec.idle_settings(recipe), *(change for each in accounts for change in each.changes())])
     told.show()
+    check_may_have_masks(recipe.data, shards_in(listings))
     spec.data.check_roughly(shards_in(listings))
     return None
 

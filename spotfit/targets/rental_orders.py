@@ -122,8 +122,14 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
     folder = RunFolder(remote_run_location(recipe, storage.address))
     may_have_begun = bool(storage.exists or earlier or scheme_of(recipe.output))
     as_first_read = may_have_begun and folder.is_as_first_read()
+    skips_regularisation = may_have_begun and folder.skips_regularisation()
     shipment = Shipment(
-        recipe, storage.address_on_machine, storage.scratch, storage.address, as_first_read=as_first_read
+        recipe,
+        storage.address_on_machine,
+        storage.scratch,
+        storage.address,
+        as_first_read=as_first_read,
+        skips_regularisation=skips_regularisation,
     )
     revision, done = None, 0.0
     if stored := folder.continued_by(shipment.recipe) if may_have_begun else None:
@@ -141,7 +147,7 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
     if not stored:
         shipment.check_initial_lora(model)
     alike = [other.found for other in others if other.recipe.data == recipe.data]
-    found = alike[0] if alike else check_sample(recipe, as_first_read)
+    found = alike[0] if alike else check_sample(recipe, as_first_read, skips_regularisation)
     return Order(recipe, shipment, model, secrets, grants, earlier, found, MachineChoice.of(recipe, found), done)
 
 

@@ -114,8 +114,9 @@ class Slurm:
 
     def _checked_order(self, earlier: list[Launch]) -> SlurmOrder | None:
         folder = RunFolder(self.paths.location)
-        if as_first_read := folder.is_as_first_read():
-            self.paths = find_paths(self.recipe, self.login, self.is_dry_run, as_first_read)
+        as_first_read, skips_regularisation = folder.is_as_first_read(), folder.skips_regularisation()
+        if as_first_read or skips_regularisation:
+            self.paths = find_paths(self.recipe, self.login, self.is_dry_run, as_first_read, skips_regularisation)
         recipe, paths, shipment = self.recipe, self.paths, self.paths.shipment
         stored = folder.continued_by(paths.recipe)
         if stored and has_finished(folder, stored[0], paths.recipe):
@@ -135,7 +136,7 @@ class Slurm:
             schemes.discard("gs")
         order = SlurmOrder(earlier, gather_secrets(recipe, schemes))
         if not (shipment and shipment.has_paths_of_its_own):  # only the nodes have all of those mounts
-            check_sample(recipe, as_first_read)
+            check_sample(recipe, as_first_read, skips_regularisation)
         return order
 
     def _check_no_run_in_home(self, before: str) -> None:

@@ -137,9 +137,16 @@ class Ssh:
             )
         location = remote_run_location(recipe, self.host.address + folder.path)
         run_folder = RunFolder(location)
-        as_first_read = run_folder.is_as_first_read()
+        as_first_read, skips_regularisation = run_folder.is_as_first_read(), run_folder.skips_regularisation()
         scratch = self._scratch(folder.path)
-        shipment = Shipment(recipe, folder.path, scratch, folder.store.location, as_first_read=as_first_read)
+        shipment = Shipment(
+            recipe,
+            folder.path,
+            scratch,
+            folder.store.location,
+            as_first_read=as_first_read,
+            skips_regularisation=skips_regularisation,
+        )
         stored = run_folder.continued_by(shipment.recipe)
         if stored and has_finished(run_folder, stored[0], shipment.recipe):
             return None
@@ -149,7 +156,7 @@ class Ssh:
         secrets = gather_secrets(recipe, map(scheme_of, (*shipment.stores(), recipe.output)))
         _ = self.flavour
         if self.node == 0:
-            check_sample(recipe, as_first_read)
+            check_sample(recipe, as_first_read, skips_regularisation)
         return SshOrder(earlier, shipment, location, model, secrets)
 
     def build(self) -> None:

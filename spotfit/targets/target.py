@@ -141,8 +141,10 @@ def check_data(recipe: Recipe, as_first_read: bool = False) -> tuple[list[Listin
     with contextlib.suppress(MissingLibrary):
         revisions: dict[str, str] = {}
         data = spec_of(recipe).data
-        training = data.listings(recipe.data.source, revisions, as_first_read=as_first_read)
-        validation = data.listings(recipe.data.validation, revisions, "data.validation", as_first_read=as_first_read)
+        training = data.listings(recipe.data.source, revisions, as_first_read=as_first_read, data=recipe.data)
+        validation = data.listings(
+            recipe.data.validation, revisions, "data.validation", as_first_read=as_first_read, data=recipe.data
+        )
         find_table(recipe.data.metadata, revisions)
         return training, validation
     return None

@@ -36,7 +36,7 @@ def write(pictures, others=(), root="photos"):
 
 def indexed(*overrides, as_first_read=False):
     recipe = runs.recipe("data.source=photos", *overrides)
-    listings = spec_of(recipe).data.listings(recipe.data.source, {}, as_first_read=as_first_read)
+    listings = spec_of(recipe).data.listings(recipe.data.source, {}, as_first_read=as_first_read, data=recipe.data)
     shards, table = shards_in(listings), find_table(recipe.data.metadata, {})
     kind = kind_of(recipe, Path("scratch").absolute(), table and table.file)
     kind.account = account = DataAccount(recipe, listings)

@@ -104,7 +104,7 @@ def ready_to_compile():
 def dataset(recipe, scratch="scratch", **options):
     from train.data.data_kind import kind_of
 
-    shards = spec_of(recipe).data.shards(recipe.data.source)
+    shards = spec_of(recipe).data.shards(recipe.data.source, data=recipe.data)
     return kind_of(recipe, Path(scratch).absolute()).dataset(shards, **options)
 
 

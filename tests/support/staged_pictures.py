@@ -31,7 +31,7 @@ def staged(*settings, recipe=None, as_first_read=False):
     from train.data.data_kind import kind_of
 
     recipe = recipe or runs.recipe(*settings)
-    shards = spec_of(recipe).data.shards(recipe.data.source, as_first_read=as_first_read)
+    shards = spec_of(recipe).data.shards(recipe.data.source, as_first_read=as_first_read, data=recipe.data)
     table = find_table(recipe.data.metadata, {})
     stager = kind_of(recipe, Path("scratch").absolute(), table and table.file).dataset(shards).stager
     found = Staged({}, {}, Remarks())

@@ -27,8 +27,14 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
     """Inspects the recipe's data, and writes the files that `inspection` names."""
     revisions: dict[str, str] = {}
     spec = spec_of(recipe)
-    listings = spec.data.listings(recipe.data.source, revisions, as_first_read=inspection.as_first_read)
-    validation = spec.data.listings(recipe.data.validation, revisions, "data.validation")
+    listings = spec.data.listings(
+        recipe.data.source,
+        revisions,
+        as_first_read=inspection.as_first_read,
+        skips_regularisation=inspection.skips_regularisation,
+        data=recipe.data,
+    )
+    validation = spec.data.listings(recipe.data.validation, revisions, "data.validation", data=recipe.data)
     shards = shards_in(listings)
     table = find_table(recipe.data.metadata, revisions)
     kind = kind_of(recipe, scratch_folder(recipe.compute.scratch), table.file if table else None)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from train.data.batch_plan import Visit, balanced, mixed, plan_batches, plan_win
 from train.data.data_account import DataAccount
 from train.data.formats.compression import COMPRESSED
 from train.data.index import Indexer
+from train.data.lots import LOT, limit_by_chance, limit_by_count
 from train.data.staged_shard import StagedShard
 from train.data.stager import Stager, footprint
 from train.threads import ThreadPool
@@ -36,6 +37,14 @@ class Grouping(ABC):
     @abstractmethod
     def buckets(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
         """A number for each of these rows. Batches are made of rows with the same number, as far as they go."""
+
+    def views(self, shard: StagedShard, rows: np.ndarray, data: Data) -> np.ndarray:
+        """In how many forms an epoch holds each of these rows, such as a picture at several resolutions."""
+        return np.ones(len(rows), int)
+
+    def buckets_of_views(self, shard: StagedShard, rows: np.ndarray, views: np.ndarray, data: Data) -> np.ndarray:
+        """As `buckets`, for each row in the form that `views` numbers, from 0."""
+        return self.buckets(shard, rows)
 
     def costs(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray | None:
         """The work in each of these rows, by which a batch is shared out evenly. None if all take the same."""
@@ -102,6 +111,8 @@ class Dataset:
         self.stager = Stager(indexer, data, self.sources, scratch)
         self.only_batches: int | None = None
         """For a timed trial: every epoch is the first one's first few batches."""
+        self.counts_lots = len(shards) <= MAX_WINDOW and sum(shard.file.size for shard in shards) <= WINDOW_BYTES
+        """Whether all shards are read to hold out an exact share. By chance, a small set could get none."""
         self.window_size = window or self._choose_window_size()
 
     def _choose_window_size(self) -> int:
@@ -132,10 +143,21 @@ class Dataset:
     def stage(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
         """Brings these shards to this machine and indexes them. Remote ones are fetched side by side."""
         staged = self._staged(numbers)
+        for shard in staged.values():
+            if self.data.holdout and LOT in shard.rows.column_names:
+                shard.hold_out_below(self._limit_of_lots)
         if self.account:
             for number, shard in staged.items():
                 self.account.add(number, shard, self.indexer)
         return staged
+
+    @cached_property
+    def _limit_of_lots(self) -> int:
+        if not self.counts_lots:
+            return limit_by_chance(self.data.holdout)
+        # One at a time, since `data.window` may allow no more on the disk.
+        indexes = (self._staged([number])[number].rows for number in range(len(self.shards)))
+        return limit_by_count(self.data.holdout, indexes)
 
     def _staged(self, numbers: Iterable[int]) -> dict[int, StagedShard]:
         wanted = {number: self.shards[number] for number in numbers}
@@ -168,9 +190,11 @@ class Dataset:
         chosen = staged.usable
         if self.held_out:  # each is scored once, however often its source repeats
             chosen = staged.held_out if visit.copy == 0 else np.empty(0, int)
-        repeats = staged.rows["repeats"].to_numpy()[chosen]
-        rows = np.repeat(chosen, repeats)
-        # 0, 1, 2… within each row's repeats, so that each repeat has a seed of its own.
-        turn = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+        repeats = np.ones(len(chosen), int) if self.held_out else staged.rows["repeats"].to_numpy()[chosen]
+        times = repeats * self.grouping.views(staged, chosen, self.data)
+        rows = np.repeat(chosen, times)
+        # 0, 1, 2… within each row's entries, so that each has a seed of its own.
+        turn = np.arange(len(rows)) - np.repeat(np.cumsum(times) - times, times)
         seeds = mixed(self.seed, epoch, visit.shard, visit.copy, rows, turn)
-        return _Entries(np.full(len(rows), visit.shard), rows, self.grouping.buckets(staged, rows), seeds)
+        buckets = self.grouping.buckets_of_views(staged, rows, turn // np.repeat(repeats, times), self.data)
+        return _Entries(np.full(len(rows), visit.shard), rows, buckets, seeds)

@@ -29,7 +29,7 @@ COLUMNS = {
     "reason": pa.string(),  # why it is skipped; null if it is not
     "filtered": pa.bool_(),  # whether the recipe asked for that
 }
-"""Those of every index. A kind of data adds its own, and may mark rows in a column `held_out`."""
+"""Those of every index. A kind of data adds its own, and may mark rows in a column `held_out` or give them lots."""
 
 
 class FilteredOut(BadSample):

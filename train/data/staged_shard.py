@@ -14,6 +14,7 @@ from spotfit.recipe.schema import Source
 from spotfit.storage.files import File
 from spotfit.storage.transfers import changed_under_run, read_range
 from train.data.index import SPILL, read_index
+from train.data.lots import is_below
 from train.data.shared_indexes import Traffic
 
 CHANGED = "picture has changed since the run started: put the old one back before a resume"
@@ -47,6 +48,11 @@ class StagedShard:
         """Those of the rows that `data.holdout` keeps for validation."""
         if lock:
             weakref.finalize(self, lock.close)
+
+    def hold_out_below(self, limit: int) -> None:
+        """Moves the usable rows whose lots are below the limit to `held_out`."""
+        is_held = is_below(self.rows, limit)[self.usable]
+        self.usable, self.held_out = self.usable[~is_held], self.usable[is_held]
 
     @property
     def sizes(self) -> np.ndarray:

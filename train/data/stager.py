@@ -48,7 +48,13 @@ class Stager:
         Shards that are given the same `window` must fit on the disk together.
         """
         file, data = shard.file, self.data
-        unpacking = (data.key, data.image, data.encoding, self.sources[shard.source].takes_folder_name)
+        unpacking = (
+            data.key,
+            data.image,
+            data.encoding,
+            data.takes_mask_files,
+            self.sources[shard.source].takes_folder_name,
+        )
         folder, lock = self.disk.hold(_digest(file.name, file.size, file.stamp, unpacking, shard.reading))
         room = Room(self.disk, folder, file, {} if window is None else window)
         try:
@@ -64,9 +70,9 @@ class Stager:
         """Stages a shard in its folder of the scratch disk, with another node's index if there is one."""
         file, folder = shard.file, room.folder
         source = self.sources[shard.source]
-        shared = self.shared
+        captioning, shared = (source.caption, source.trigger), self.shared
         if shared:
-            settings = (self.indexer.portable_settings, source.caption, source.takes_folder_name, shard.reading)
+            settings = (self.indexer.portable_settings, captioning, source.takes_folder_name, shard.reading)
             name = shared.name_of(shard, settings)
             # The wait comes before the lock, which a node that shares this disk may need.
             published = shared.find(name, wait=not (indexes_here or shared.is_mine(shard)))
@@ -75,7 +81,7 @@ class Stager:
                     if borrowed := self._borrowed(shard, published, name, room, lock):
                         return borrowed
 
-        index = folder / f"{_digest(self.indexer.settings, source.caption, shard.tables)}.arrow"
+        index = folder / f"{_digest(self.indexer.settings, captioning, shard.tables)}.arrow"
         spill = index.with_suffix(".spill")
         with self.disk.building(folder):
             for left_by_a_kill in folder.glob(".*.partial"):

@@ -23,6 +23,7 @@ from train.diffusion.encoded_samples import EncodedSamples, chunks
 from train.diffusion.exported_files import write_metadata
 from train.diffusion.family import Family
 from train.diffusion.lora_reading import Changes
+from train.diffusion.masked_loss import mean_errors
 from train.diffusion.objective import Objective
 from train.diffusion.picture_previews import preview_png
 from train.diffusion.pipeline_folder import assemble
@@ -132,8 +133,7 @@ class DiffusionTask(Task):
             self.family.framed(prompt, each.size, each.framing) for prompt, each in zip(prompts, samples, strict=True)
         ]
         predicted = self.family.predict(noised.latents, noised.timesteps, framed)
-        errors = (predicted - noised.target).square().mean(dim=(1, 2, 3))
-        return errors @ weights
+        return mean_errors((predicted - noised.target).square(), posteriors) @ weights
 
     def _check_size(self, size: tuple[int, int]) -> None:
         if (limit := self.family.longest_side()) and max(size) > limit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby, islice
+from statistics import fmean
 from typing import TypeVar
 
 import xxhash
@@ -11,6 +12,7 @@ from spotfit.errors import BadSample, SpotfitError
 from spotfit.specs.fit_policy import Fit
 from train.data.pictures.picture_samples import PictureSample
 from train.diffusion.frozen_encoders import PromptEncoder, Vae
+from train.diffusion.masked_loss import latent_mask
 from train.gpu.device import Device
 from train.gpu.gpu_errors import is_out_of_memory
 from train.models.caches import OutputCache, Place, Tensors, choose_place, room_for_caches
@@ -30,6 +32,7 @@ class EncodedSamples:
 
     def __init__(self, vae: Vae, text: PromptEncoder, session: Session, device: Device) -> None:
         self.vae, self.text, self.device = vae, text, device
+        self.flips = session.recipe.data.flip
         self.latent_cache, self.prompt_cache = self._caches(session)
         self.captions_at_once = min(CAPTIONS_AT_ONCE, int(ELEMENTS_AT_ONCE / text.elements))
         self.ahead: dict[str, Tensors] = {}
@@ -39,10 +42,10 @@ class EncodedSamples:
         data, frozen, device = session.recipe.data, session.frozen, self.device
         samples = int(frozen.steps_per_epoch * session.recipe.train.batch_size / frozen.repeats)
         passes = frozen.schedule_steps / frozen.steps_per_epoch * frozen.repeats
-        elements = {
-            "Latents": 2 * self.vae.channels * (data.resolution // self.vae.factor) ** 2,  # a mean and a deviation
-            "Prompts": self.text.elements,
-        }
+        area = fmean((resolution // self.vae.factor) ** 2 for resolution in data.resolutions)
+        planes = 2 * self.vae.channels + (2 if data.masks else 0)  # a mean, a deviation, and a mask in 32 bits
+        elements = {"Latents": planes * area, "Prompts": self.text.elements}
+        latents_each = frozen.sizes * (2 if data.flip else 1)
         why_off = {
             "Latents": "crops are random" if data.crop == "random" else None,
             "Prompts": "tags vary" if data.tags.vary else None,
@@ -53,7 +56,7 @@ class EncodedSamples:
         for name in elements:
             place: Place = "none"
             if not (why := why_off[name]):
-                entries = frozen.alternatives if name == "Prompts" else 1  # for each sample
+                entries = frozen.alternatives if name == "Prompts" else latents_each  # for each sample
                 size = round(samples * entries * elements[name] * device.dtype.itemsize)
                 place, why = choose_place(data.cache, size, passes / entries, room, session.processes)
             capacity = room.get(place, 0) * (1 if data.cache == "auto" else 2)
@@ -119,13 +122,14 @@ class EncodedSamples:
 
     def _through_vae(self, samples: Sequence[PictureSample]) -> list[Tensors]:
         try:
-            return self.vae.posteriors([sample.pixels() for sample in samples])
+            encoded = self.vae.posteriors([sample.pixels() for sample in samples])
+            return [each | latent_mask(sample, each["mean"]) for sample, each in zip(samples, encoded, strict=True)]
         except BadSample as reason:
             raise SpotfitError(f"{samples[0].id.shard} no longer decodes ({reason}).\nCheck the disk.") from None
 
     def park_unneeded(self) -> None:
-        """After a whole epoch: parks the VAE, if all its outputs are cached."""
-        if self.latent_cache.takes_all:
+        """After a whole epoch: parks the VAE, if all its outputs are cached. With flips, later epochs add more."""
+        if self.latent_cache.takes_all and not self.flips:
             self.vae.park()
 
 

@@ -103,7 +103,7 @@ def _validation_samples(session: Session, stepper: Stepper) -> list[Any]:
     most = spec_of(recipe).validation_samples if data.validation_samples == "auto" else data.validation_samples
     dataset = session.dataset(
         session.validation or session.shards,
-        data=data.model_copy(update={"crop": "center", "caption_dropout": 0.0}),
+        data=data.as_scored(),
         seed=0,
         batch_size=session.data_kind.validation_batch,
         window=None if session.validation else session.frozen.window,

@@ -40,7 +40,11 @@ class Preparation:
         self.shards, self.table, self.revisions = state.shards, state.table, state.revisions
         self.scratch = scratch_folder(self.recipe.compute.scratch)
         self.validation = self.spec.data.listings(
-            self.recipe.data.validation, self.revisions, "data.validation", as_first_read=state.as_first_read
+            self.recipe.data.validation,
+            self.revisions,
+            "data.validation",
+            as_first_read=state.as_first_read,
+            data=self.recipe.data,
         )
         self.account = DataAccount(self.recipe, state.listings)
         self.hardware = find_hardware(self.recipe, job.flavour, self.frozen.gpu if self.frozen else None)

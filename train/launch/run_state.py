@@ -37,7 +37,13 @@ class RunState:
         self.frozen = stored[1] if stored else None
         self.revisions = dict(self.frozen.dataset_revisions) if self.frozen else {}
         self.as_first_read = bool(self.frozen and self.frozen.as_first_read)
-        self.listings = self.spec.data.listings(recipe.data.source, self.revisions, as_first_read=self.as_first_read)
+        self.listings = self.spec.data.listings(
+            recipe.data.source,
+            self.revisions,
+            as_first_read=self.as_first_read,
+            skips_regularisation=bool(self.frozen and self.frozen.skips_regularisation),
+            data=recipe.data,
+        )
         self.shards = shards_in(self.listings)
         self.table = find_table(recipe.data.metadata, self.revisions)
         if self.frozen and not self.spec.has_own_loop:

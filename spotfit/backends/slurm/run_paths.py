@@ -26,19 +26,21 @@ class RunPaths:
     """The run folder, as this machine reaches it. It is empty in a dry run."""
 
 
-def find_paths(recipe: Recipe, login: LoginNode, is_dry_run: bool, as_first_read: bool = False) -> RunPaths:
+def find_paths(
+    recipe: Recipe, login: LoginNode, is_dry_run: bool, as_first_read: bool = False, skips_regularisation: bool = False
+) -> RunPaths:
     """A dry run asks the cluster nothing, and takes it for an A4 High one if the recipe describes such a cluster."""
     is_a4 = bool(recipe.cluster.zone if is_dry_run else login.bucket)
     folder = "/home/USER/spotfit" if is_dry_run and login.host and not recipe.slurm.folder else login.folder
     output = _output_on_nodes(recipe, folder if login.host else None, is_a4)
     location = "" if is_dry_run else _from_here(f"{output.rstrip('/')}/{recipe.name}", login)
-    shipment = None
+    shipment, reading = None, {"as_first_read": as_first_read, "skips_regularisation": skips_regularisation}
     if is_a4:
         root, scratch = f"{a4_layout.TRAINING_DATA}/spotfit", f"{a4_layout.SHARED}/spotfit"
         root_from_here = None if is_dry_run else f"{login.bucket}/spotfit"
-        shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS, as_first_read=as_first_read)
+        shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS, **reading)
     elif login.host:
-        shipment = Shipment(recipe, folder, folder, login.prefix + folder, as_first_read=as_first_read)
+        shipment = Shipment(recipe, folder, folder, login.prefix + folder, **reading)
     on_nodes = _recipe_on_nodes(recipe, shipment, output, is_a4)
     require_utf8([on_nodes.model_dump(), recipe.compute.scratch], "a Slurm job")
     return RunPaths(is_a4, folder, shipment, on_nodes, location)

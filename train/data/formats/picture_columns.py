@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from spotfit.errors import SpotfitError, did_you_mean, first_few
+from spotfit.inputs.mask_files import MASK_MEMBER, is_mask_member
 from spotfit.inputs.origins import ORIGIN_MEMBER, Origin
 from spotfit.inputs.picture_files import looks_like_picture
 from spotfit.inputs.remarks import Remark, Remarks
@@ -24,11 +25,11 @@ _OTHER_BYTES = Remark("Columns of bytes that hold no pictures are left out")
 
 
 def copy_rows(
-    path: Path, out: SampleTar, shard: Shard, remarks: Remarks, *, image: str | None, key_column: str
+    path: Path, out: SampleTar, shard: Shard, remarks: Remarks, *, image: str | None, key_column: str, takes_masks: bool
 ) -> None:
     """Writes each row to `out` as a sample. `image` is `data.image`, and `key_column` names the samples."""
     try:
-        _copy_rows(ColumnarFile(path), out, shard, remarks, image, key_column)
+        _copy_rows(ColumnarFile(path), out, shard, remarks, image, key_column, takes_masks)
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         if getattr(error, "errno", None):  # the disk's fault, and not the file's
             raise
@@ -38,9 +39,17 @@ def copy_rows(
 
 
 def _copy_rows(
-    table: ColumnarFile, out: SampleTar, shard: Shard, remarks: Remarks, image: str | None, key_column: str
+    table: ColumnarFile,
+    out: SampleTar,
+    shard: Shard,
+    remarks: Remarks,
+    image: str | None,
+    key_column: str,
+    takes_masks: bool,
 ) -> None:
     binary = [column.name for column in table.schema if _holds_bytes(_item_type(column.type))]
+    mask = next(filter(is_mask_member, binary), None) if takes_masks else None
+    binary = [column for column in binary if column != mask]
     if shard.as_first_read:
         picture = _first_release_column(table, binary, shard.name, remarks)
     else:
@@ -51,12 +60,13 @@ def _copy_rows(
     only_paths = 0
     for row in (row for batch in table.batches(columns=columns) for row in batch.to_pylist()):
         content, problem = _picture_in(row.pop(picture))
+        members = {"image": content, f"{MASK_MEMBER}.png": _picture_in(row.pop(mask))[0] if mask else None}
         only_paths += problem == ONLY_A_PATH
         key = str(row[keys[0]]).strip() if keys else None
         names = {column: _names_of(row.get(column), classes) for column, classes in class_names.items()}
         origin = Origin(key=key, class_names=names, problem=problem) if key or names or problem else None
         details = json.dumps(row, default=str).encode()
-        out.add_sample({"image": content, "json": details, ORIGIN_MEMBER: origin.to_member() if origin else None})
+        out.add_sample(members | {"json": details, ORIGIN_MEMBER: origin.to_member() if origin else None})
     if only_paths and only_paths == out.samples and not shard.as_first_read:
         raise SpotfitError(f"{shard.name} holds only the paths of its pictures, in the column {picture}.\n{_EMBED}")
 

@@ -8,8 +8,9 @@ from spotfit.errors import BadSample, SpotfitError, first_few
 from spotfit.inputs.dataset_folders import MOST_RECORD_BYTES, declared_files
 from spotfit.inputs.folder_contents import FolderSample
 from spotfit.inputs.leftovers import UNUSED_TABLE
+from spotfit.inputs.mask_files import MASK_MEMBER
 from spotfit.inputs.origins import ORIGIN_MEMBER, Origin
-from spotfit.inputs.picture_layouts import FolderContents, sort_out
+from spotfit.inputs.picture_layouts import FolderContents, Wanted, sort_out
 from spotfit.inputs.picture_sources import has_photos, kind_of_shard
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import Shard, is_tar_name
@@ -25,20 +26,28 @@ PACKED_TABLE = Remark(
 
 
 def copy_zip(
-    path: Path, out: SampleTar, shard: Shard, remarks: Remarks, *, encoding: str | None, own_name_counts: bool
+    path: Path,
+    out: SampleTar,
+    shard: Shard,
+    remarks: Remarks,
+    *,
+    encoding: str | None,
+    own_name_counts: bool,
+    takes_masks: bool,
 ) -> None:
     """Writes the zip's samples and tables to `out`. With `own_name_counts`, `10_name.zip` is repeated ten times."""
     with closing(ZippedFolder(path, shard.name, encoding, remarks)) as folder:
         stem = posixpath.splitext(posixpath.basename(shard.name))[0]
         own_path = f"{stem}/{folder.top_folder}" if folder.top_folder else stem
-        contents = _contents_of(folder, own_path if own_name_counts else "", shard.split, remarks)
+        wanted = Wanted(regularisation=not shard.skips_regularisation, mask_files=takes_masks)
+        contents = _contents_of(folder, own_path if own_name_counts else "", shard.split, remarks, wanted)
         for table in contents.tables:
             _copy_table(folder, table, out)
         for sample in contents.samples:
             out.add_sample(_members(folder, sample, own_path))
 
 
-def _contents_of(folder: ZippedFolder, own_path: str, split: Split, remarks: Remarks) -> FolderContents:
+def _contents_of(folder: ZippedFolder, own_path: str, split: Split, remarks: Remarks, wanted: Wanted) -> FolderContents:
     """Sorts out the zip's files. It refuses one whose data is in shards, or that holds none."""
     names = list(folder.files)
     shards = list(filter(kind_of_shard, names))
@@ -49,7 +58,7 @@ def _contents_of(folder: ZippedFolder, own_path: str, split: Split, remarks: Rem
     )
     if declared:
         names = [name for name in names if name not in declared.others]
-    contents = sort_out(names, own_path, None if declared else split, folder.first_bytes)
+    contents = sort_out(names, own_path, None if declared else split, folder.first_bytes, wanted)
     if not contents.samples:
         found = "".join(f"\n  {sentence}" for sentence in contents.remarks.sentences())
         raise SpotfitError(f"{folder.name} is a zip file with no pictures.{found}\nName one that holds them.")
@@ -78,6 +87,7 @@ def _members(folder: ZippedFolder, sample: FolderSample, own_path: str) -> dict[
     members: dict[str, bytes | None] = {}
     try:
         members["image"] = folder.read(sample.picture, "picture")
+        members[f"{MASK_MEMBER}.png"] = folder.read(sample.mask, "mask") if sample.mask else None
         members["txt"] = folder.read(sample.caption, "caption") if sample.caption else None
         members["json"] = folder.read(sample.json, "JSON") if sample.json else None
     except BadSample as reason:

@@ -15,6 +15,7 @@ from train.data.formats.fields import CAPTION_FIELDS, as_text, folded
 from train.data.pictures.caption_rules import CaptionRules
 from train.data.pictures.field_survey import FieldSurvey
 from train.data.pictures.metadata import Metadata
+from train.data.pictures.picture_records import Record
 from train.data.pictures.sample_fields import MOST_NAMES, Place, SampleFields
 from train.data.pictures.tag_lists import SIGNS, Separator
 
@@ -140,6 +141,9 @@ class ShardAccount:
         self.has_columns = shard.name.lower().endswith((".parquet", ".arrow"))
         """Whether its samples' JSON is made of a table's columns."""
         self._origin = cache(self._new_origin)
+
+    def is_regularisation(self, record: Record) -> bool:
+        return record.is_regularisation or not self.source.trigger
 
     def described(self, place: Place, field: str) -> str:
         if place == "file":

@@ -18,6 +18,7 @@ _PLACEHOLDER = re.compile(r"\[trigger\]", re.IGNORECASE)
 _NO_TRIGGER = Remark(
     "[trigger] is left out of captions, since data.trigger is not set", "caption", "Set it to the word that goes there."
 )
+_SPELT_OUT = Remark("Captions of regularisation pictures spell out the trigger", "caption", "Remove it from them.")
 _TRIGGER_CHANGED, _KEEP_CHANGED, _SEPARATOR_CHANGED, _COMMAS_CHANGED = (
     Remark(f"Captions have changed: {how}", "caption", topic="change")
     for how in (
@@ -110,14 +111,16 @@ class CaptionWriter:
             self.remarks.add(VARIED_TAGS)
         return marked_tags(tags)
 
-    def finished(self, caption: str, key: str, separator: str = "comma") -> str:
+    def finished(self, caption: str, key: str, separator: str = "comma", *, with_trigger: bool = True) -> str:
         """The caption with the trigger, once: where it says `[trigger]`, or else first, outside the shuffled tags.
 
-        `separator` splits a caption that is shuffled as a whole.
+        `separator` splits a caption that is shuffled as a whole. Without the trigger, `[trigger]` is left out.
         """
         start = ""
         has_placeholder = "[" in caption and bool(_PLACEHOLDER.search(caption))
-        if self.trigger and not has_placeholder:
+        if self.trigger and not with_trigger and re.search(rf"(?<!\w){re.escape(self.trigger)}(?!\w)", caption):
+            self.remarks.add(_SPELT_OUT, key)
+        if self.trigger and with_trigger and not has_placeholder:
             start = f"{self.trigger}, " if caption else self.trigger
             if caption.startswith(self.trigger) and (there := re.match(r"(?!\w)[, ]*", caption[len(self.trigger) :])):
                 start = self.trigger + there[0]
@@ -129,13 +132,14 @@ class CaptionWriter:
         caption = start + caption
         if _KEEP in caption:
             caption = without_stray_commas(caption.replace(_KEEP, ""))
-        return self._with_placeholder_filled(caption, key) if has_placeholder else caption
+        return self._with_placeholder_filled(caption, key, with_trigger) if has_placeholder else caption
 
-    def _with_placeholder_filled(self, caption: str, key: str) -> str:
+    def _with_placeholder_filled(self, caption: str, key: str, with_trigger: bool) -> str:
         self.remarks.add(_TRIGGER_CHANGED, key)
-        if self.trigger:
+        if self.trigger and with_trigger:
             return _PLACEHOLDER.sub(lambda _: self.trigger, caption)
-        self.remarks.add(_NO_TRIGGER, key)
+        if with_trigger:
+            self.remarks.add(_NO_TRIGGER, key)
         if OPEN in caption:  # each epoch closes the gaps of a caption that varies
             return _PLACEHOLDER.sub(GAP, caption)
         return close_gaps(_PLACEHOLDER.sub(GAP, caption))

@@ -22,6 +22,7 @@ from train.data.pictures.sample_fields import SampleFields
 from train.data.pictures.tag_lists import SIGNS, as_list
 
 MOST_ALTERNATIVES = 1000
+NO_CLASS_CAPTION = "no caption for a regularisation picture"
 _KOHYAS_TEMPLATE = parse_template("{caption}, {tags}")
 _HOLDS_CAPTIONS = re.compile(r"caption|prompt|sentence|descri|(?<!con)text(?!ure)|(^|_)alts?(_|$)|alternat|^txt$")
 _HOLDS_TAGS = re.compile(r"tag|keyword|label")
@@ -217,15 +218,17 @@ class Captioner:
     def _finished(self, drafts: list[_Draft], record: Record) -> list[str]:
         """The different captions that the drafts give."""
         captions: dict[str, None] = {}
+        is_regularisation = self.account.is_regularisation(record)
         for text, parts in drafts:
-            caption = self.writer.finished(text, record.key, parts[0].separator if len(parts) == 1 else "comma")
+            separator = parts[0].separator if len(parts) == 1 else "comma"
+            caption = self.writer.finished(text, record.key, separator, with_trigger=not is_regularisation)
             if self.as_first_read:  # one that held nothing but a placeholder keeps its place in the run
                 caption = caption or one_line(text)
             if caption:
                 check_size(len(caption.encode()), "caption")
                 captions[caption] = None
         if not captions:
-            raise BadSample("no caption")
+            raise BadSample(NO_CLASS_CAPTION if is_regularisation else "no caption")
         if len(captions) > MOST_ALTERNATIVES and not self.as_first_read:
             raise BadSample(f"too many captions: over {MOST_ALTERNATIVES:,}")
         return list(captions)

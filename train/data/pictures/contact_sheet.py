@@ -8,12 +8,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from train.data.pictures.picture_survey import SeenPicture
 
 SHEET_PICTURES = 200
 THUMBNAIL_SIDE = 256
+STRIPE = 6
 
 
 class Thumbnail(NamedTuple):
@@ -28,8 +30,10 @@ class Thumbnail(NamedTuple):
     own_size: tuple[int, int]
     is_scaled_up: bool
     repeats: int
+    marks: list[str]
+    """Such as `held out`."""
     jpeg: str
-    """In base64."""
+    """In base64. What a mask leaves out is hatched."""
 
 
 class ContactSheet:
@@ -46,6 +50,8 @@ class ContactSheet:
             return
         picture = Image.fromarray(sample.pixels())
         picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        if sample.mask:
+            picture = _hatched(picture, Image.fromarray(sample.mask()).resize(picture.size, Image.Resampling.BOX))
         jpeg = io.BytesIO()
         picture.save(jpeg, "JPEG", quality=85)
         thumbnail = Thumbnail(
@@ -57,6 +63,7 @@ class ContactSheet:
             own_size=seen.own_size,
             is_scaled_up=seen.is_scaled_up,
             repeats=seen.repeats,
+            marks=[mark.replace("_", " ") for mark in _marks(seen)] + (["masked"] if sample.mask else []),
             jpeg=base64.b64encode(jpeg.getvalue()).decode(),
         )
         if is_full:
@@ -69,6 +76,18 @@ class ContactSheet:
         return sorted(thumbnail for _, thumbnail in self.kept)
 
 
+def _hatched(picture: Image.Image, mask: Image.Image) -> Image.Image:
+    """The picture, under grey stripes as far as the mask leaves it out."""
+    diagonals = np.add.outer(np.arange(picture.height), np.arange(picture.width)) // STRIPE
+    stripes = Image.fromarray(np.where(diagonals % 2, 64, 160).astype(np.uint8)).convert("RGB")
+    return Image.composite(picture, Image.blend(picture, stripes, 0.75), mask)
+
+
+def _marks(seen: SeenPicture) -> list[str]:
+    marks = {"flipped": seen.sample.is_flipped, "regularisation": seen.is_regularisation, "held_out": seen.is_held_out}
+    return [mark for mark, holds in marks.items() if holds]
+
+
 class Export:
     """A folder of the pictures as the model gets them. They are numbered, so a member's name never becomes a path."""
 
@@ -77,7 +96,7 @@ class Export:
         self.count = 0
         folder.mkdir(parents=True, exist_ok=True)
         for earlier in folder.iterdir():
-            if re.fullmatch(r"sample-\d{8}\.png", earlier.name):
+            if re.fullmatch(r"sample-\d{8}(-masklabel)?\.png", earlier.name):
                 earlier.unlink()
         (folder / "samples.jsonl").write_text("")
 
@@ -86,6 +105,10 @@ class Export:
         self.count += 1
         Image.fromarray(sample.pixels()).save(self.folder / name, compress_level=1)
         line = {**sample.id._asdict(), "caption": sample.caption, "image": name, "repeats": seen.repeats}
+        line |= dict.fromkeys(_marks(seen), True)
+        if sample.mask:
+            line["mask"] = mask_name = name.replace(".png", "-masklabel.png")
+            Image.fromarray(sample.mask()).save(self.folder / mask_name, compress_level=1)
         if sample.alternatives:
             line["alternatives"] = sample.alternatives
         with (self.folder / "samples.jsonl").open("a") as lines:

@@ -19,15 +19,17 @@ from train.data.index import Indexer, Notes
 from train.data.pictures import caption_conclusions
 from train.data.pictures.caption_remarks import ShardAccount, once, tables_in
 from train.data.pictures.caption_rules import CaptionRules
+from train.data.pictures.captions import NO_CLASS_CAPTION
 from train.data.pictures.metadata import short_name
-from train.data.pictures.picture_records import Record, folder_records
+from train.data.pictures.picture_records import Extras, Record, folder_records
 from train.data.pictures.picture_shards import unpack_pictures
+from train.data.pictures.resolutions import Resolutions
 from train.data.pictures.shard_index import NO_ROW, ShardIndex
 from train.data.pictures.shard_tables import ShardTables, check_rows_are_not_shared
 from train.data.pictures.tar_records import TarRecords
 
 # Part of an index's file name: raise it when the same shard and settings would give another index.
-INDEX_VERSION = 4
+INDEX_VERSION = 5
 _INDEXED_SETTINGS = {
     "key",
     "image",
@@ -50,7 +52,9 @@ class PictureIndexer(Indexer):
         self.rules = CaptionRules(data)
         self.tables = ShardTables(table_file, self.rules.table_request, scratch)
         table = table_file and (table_file.name, table_file.size, table_file.stamp)
-        self.settings = (INDEX_VERSION, data.model_dump(include=_INDEXED_SETTINGS), table)
+        self.extras = Extras(data.takes_mask_files, data.takes_alpha, lot=bool(data.holdout))
+        sizes = (data.resolutions, data.buckets) if data.smaller_resolutions else None  # which pictures are too small
+        self.settings = (INDEX_VERSION, data.model_dump(include=_INDEXED_SETTINGS), self.extras, sizes, table)
 
     @property
     def portable_settings(self) -> object:
@@ -75,12 +79,14 @@ class PictureIndexer(Indexer):
             has_own_table = bool(tables_inside) and not self.tables.named
             rows = ShardIndex(account, decoder, spill).build(records, has_own_table)
             notes.fields = [name.encode(errors="replace").decode() for name in (*account.seen, *account.members)]
+            if self.data.smaller_resolutions and shard.split == "train":
+                Resolutions(self.data).remark_on_small(rows, notes.remarks)
             return rows
 
         if shard.pictures:
-            return rows_of(folder_records(content, shard.pictures, decoder)), notes
+            return rows_of(folder_records(content, shard.pictures, decoder, self.extras)), notes
         with content.open("rb") as tar, self.tables.temporary_folder() as folder:
-            records = TarRecords(tar, content, spill, shard, self.data.image, decoder)
+            records = TarRecords(tar, content, spill, shard, self.data.image, decoder, self.extras)
             rows = rows_of(records, () if shard.as_first_read else records.tables(Path(folder)))
         notes.warnings = [
             f"{shard.name} is {damage}. Its whole samples are used; copy it again for the rest."
@@ -120,6 +126,8 @@ class PictureIndexer(Indexer):
     def fix_for(self, reason: str) -> str | None:
         if reason == "no caption":
             return "Add caption files, or set data.caption, data.metadata or data.trigger."
+        if reason == NO_CLASS_CAPTION:
+            return "Add caption files, or give their source a `caption`, such as `a photo of a dog`."
         if reason == NO_ROW and (table := self.tables.of_recipe()):
             likelier = f", which may be {table.about.likelier_key}" if table.about.likelier_key else ""
             return (

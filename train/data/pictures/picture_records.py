@@ -4,16 +4,35 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from spotfit.errors import BadSample
 from spotfit.inputs.folder_contents import FolderSample, printable
+from spotfit.inputs.mask_pixels import has_alpha, mask_header
 from spotfit.inputs.members import checked_size, read_limited
 from spotfit.inputs.picture_files import Header, needs_an_end, read_header
 from spotfit.inputs.remarks import Remark
 from spotfit.inputs.text_encodings import TextDecoder
+from train.data.lots import lot_of
 
 _MADE_WHOLE = Remark("Pictures that lack their last bytes were skipped, and are now trained", "picture", topic="change")
+
+
+class MaskFile(NamedTuple):
+    """Where a sample's mask file lies, as `Record` says it of the picture."""
+
+    container: str | None
+    offset: int
+    size: int
+    header: Header
+
+
+class Extras(NamedTuple):
+    """What is found out about each picture only if the recipe has a use for it."""
+
+    mask_files: bool = False
+    alpha: bool = False
+    lot: bool = False
 
 
 @dataclass
@@ -42,27 +61,38 @@ class Record:
     """The `name` of the `10_name` folder that it lies in."""
     json: bytes | None = None
     repeats: int = 1
+    is_regularisation: bool = False
+    mask_file: MaskFile | None = None
+    alpha_is_mask: bool = False
+    lot: int | None = None
+    """For `data.holdout`."""
     problem: str | None = None
     """Why it cannot be used."""
 
 
-def folder_records(root: Path, samples: Sequence[FolderSample], decoder: TextDecoder) -> Iterator[Record]:
+def folder_records(
+    root: Path, samples: Sequence[FolderSample], decoder: TextDecoder, extras: Extras
+) -> Iterator[Record]:
     """The records of these samples of a folder. Only the pictures' headers are read."""
     for sample in samples:
-        container = os.fsencode(sample.picture).decode("latin-1")  # any file name survives as text
         record = Record(
             sample.key,
             sample.picture,
             path=printable(str(root / sample.picture)),
             namesake=sample.namesake and printable(str(root / sample.namesake)),
-            container=container,
+            container=_as_container(sample.picture),
             default_caption=sample.folder_caption,
             repeats=sample.repeats,
+            is_regularisation=sample.is_regularisation,
         )
         try:
             record.size = checked_size(root / sample.picture, "picture")
             with (root / sample.picture).open("rb") as file:
-                read_picture(record, file, decoder)
+                header = read_picture(record, file, decoder, extras)
+            if sample.mask:
+                size = checked_size(root / sample.mask, "mask")
+                with (root / sample.mask).open("rb") as file:
+                    record.mask_file = MaskFile(_as_container(sample.mask), 0, size, mask_header(file, header))
             if sample.caption:
                 record.caption = decoder.text(read_limited(root / sample.caption, "caption"), printable(sample.caption))
             if sample.json:
@@ -72,8 +102,17 @@ def folder_records(root: Path, samples: Sequence[FolderSample], decoder: TextDec
         yield record
 
 
-def read_picture(record: Record, file: IO[bytes], decoder: TextDecoder) -> None:
-    """Gives the record its picture's header. The decoder is the shard's, and takes the remarks."""
+def _as_container(path: str) -> str:
+    return os.fsencode(path).decode("latin-1")  # any file name survives as text
+
+
+def read_picture(record: Record, file: IO[bytes], decoder: TextDecoder, extras: Extras) -> Header:
+    """Gives the record its picture's header and extras. The decoder is the shard's, and takes the remarks."""
     record.header = read_header(file)
     if decoder.as_first_read and needs_an_end(file, record.header):
         decoder.remarks.add(_MADE_WHOLE, record.key)
+    record.alpha_is_mask = extras.alpha and has_alpha(file)
+    if extras.lot:
+        file.seek(0)
+        record.lot = lot_of(file.read())
+    return record.header

@@ -27,9 +27,19 @@ def unpack_pictures(
         head = file.read(8)
     samples = SampleTar(tar)
     if is_columnar(head):
-        copy_rows(fetched, samples, shard, remarks, image=data.image, key_column=data.key)
+        copy_rows(
+            fetched, samples, shard, remarks, image=data.image, key_column=data.key, takes_masks=data.takes_mask_files
+        )
     elif is_zip(shard.name, fetched):
-        copy_zip(fetched, samples, shard, remarks, encoding=data.encoding, own_name_counts=source.takes_folder_name)
+        copy_zip(
+            fetched,
+            samples,
+            shard,
+            remarks,
+            encoding=data.encoding,
+            own_name_counts=source.takes_folder_name,
+            takes_masks=data.takes_mask_files,
+        )
     else:
         return decompress_tar(fetched, tar, shard.name, _NOT_A_SHARD)
     samples.close()

@@ -4,12 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from spotfit.errors import BadSample, SpotfitError
+from spotfit.inputs.remarks import Remark, Remarks
+from spotfit.recipe.schema import Data
 from spotfit.runfolder.findings import Findings
+from spotfit.specs.source_accounts import no_mask_error
 from train.data.batch_loader import Loader, Pick
 from train.data.batch_plan import mixed
 from train.data.dataset import Dataset
-from train.data.pictures.buckets import cropped_share, nearest_buckets
+from train.data.pictures.buckets import cropped_share
 from train.data.pictures.caption_cuts import CutCounter
 from train.data.pictures.picture_index import has_pictures
 from train.data.pictures.picture_samples import PictureReader, PictureSample
@@ -18,6 +23,9 @@ from train.data.pictures.shard_tables import MatchedRows
 from train.data.skips import Tally
 from train.data.staged_shard import StagedShard
 from train.threads import ThreadPool
+
+_BLACK_MASK = Remark("Masks that are black within the crop leave nothing to train on", "picture", "White is trained.")
+_WHITE_MASK = Remark("Masks that are white within the crop change nothing", "picture")
 
 
 class SeenPicture(NamedTuple):
@@ -28,10 +36,20 @@ class SeenPicture(NamedTuple):
     """The upright picture's width and height, before it is scaled."""
     repeats: int
     """How often an epoch holds it: its folder's repeats times its source's."""
+    is_regularisation: bool = False
+    is_held_out: bool = False
 
     @property
     def is_scaled_up(self) -> bool:
         return self.own_size[0] < self.sample.size[0] or self.own_size[1] < self.sample.size[1]
+
+
+def check_some_are_held_out(data: Data, held_out: int) -> None:
+    if data.holdout and not held_out:
+        raise SpotfitError(
+            "data.holdout leaves no picture to score. It never takes the last one, or one for regularisation.\n"
+            "Add pictures, raise it, or set it to 0."
+        )
 
 
 class PictureSurvey:
@@ -42,6 +60,11 @@ class PictureSurvey:
         self.matched_rows = matched_rows
         self.cuts = cuts
         self.read = PictureReader(dataset.data)
+        self.read_held_out = PictureReader(dataset.data.as_scored())
+        self.remarks = Remarks()
+        self.decoded = 0
+        self.has_masks, self.held_out = False, 0
+        """By the indexes, since a glance decodes only some pictures."""
         self.threads = Loader(dataset, self.read).workers
         self.tally = Tally()
         self.found = Findings(shards=len(dataset.shards))
@@ -52,7 +75,7 @@ class PictureSurvey:
         """About how many pictures of each shard to decode. None means all."""
 
     def samples(self, chosen: list[int]) -> Iterator[SeenPicture]:
-        """Every usable sample of the chosen shards, decoded."""
+        """Every usable sample of the chosen shards, decoded at each of its resolutions."""
         with ThreadPool(self.threads) as decoders:
             for start in range(0, len(chosen), self.dataset.window_size):
                 staged = self.dataset.stage(chosen[start : start + self.dataset.window_size])
@@ -71,35 +94,55 @@ class PictureSurvey:
         self.matched_rows.add(shard)
         for skip in self.tally.add_shard(shard):
             self._skipped(skip, counts)
-        widths = shard.rows["width"].to_numpy()[shard.usable]
-        heights = shard.rows["height"].to_numpy()[shard.usable]
-        source_repeats = self.dataset.sources[shard.shard.source].repeats
-        repeats = shard.rows["repeats"].to_numpy()[shard.usable]
-        buckets = nearest_buckets(widths, heights, self.read.sizes)
-        losses = cropped_share(widths, heights, self.read.sizes[buckets])
-        seeds = mixed(self.dataset.seed, 0, number, 0, shard.usable, 0)  # those of the first epoch
-        at_once = 8 * self.threads
-        for start in range(0, len(shard.usable[: self.most_decoded]), at_once):
-            group = range(start, min(start + at_once, len(shard.usable)))
-            jobs = [
-                decoders.submit(self.read, Pick(shard, shard.usable[at], buckets[at], int(seeds[at]))) for at in group
-            ]
-            for at, job in zip(group, jobs, strict=True):
+        self.has_masks |= shard.rows["mask"].null_count < shard.rows.num_rows
+        self.held_out += len(shard.held_out)
+        rows, at_once = np.union1d(shard.usable, shard.held_out)[: self.most_decoded], 8 * self.threads
+        for start in range(0, len(rows), at_once):
+            group = rows[start : start + at_once].tolist()
+            jobs = [decoders.submit(self._views_of, number, shard, row) for row in group]
+            for row, job in zip(group, jobs, strict=True):
                 try:
-                    sample = job.result()
+                    views = job.result()
                 except BadSample as reason:
-                    key = shard.row(shard.usable[at])["key"]
-                    self._skipped(self.tally.add(shard.shard.name, key, str(reason)), counts)
+                    self._skipped(self.tally.add(shard.shard.name, shard.row(row)["key"], str(reason)), counts)
                     continue
-                counts["bucket", int(buckets[at])] += 1
-                seen = SeenPicture(sample, (int(widths[at]), int(heights[at])), int(repeats[at]) * source_repeats)
-                if seen.is_scaled_up:
-                    counts["scaled up", None] += 1
-                self.found.usable += 1
-                self.found.crop_loss += float(losses[at])
-                self.found.worst_crop_loss = max(self.found.worst_crop_loss, round(float(losses[at]), 4))
-                counts.update(("cut", encoder) for encoder in self.cuts.encoders_that_cut(sample))
-                yield seen
+                self._count(views, counts)
+                yield from views
+
+    def _views_of(self, number: int, shard: StagedShard, row: int) -> list[SeenPicture]:
+        """A picture as the first epoch first gives it at each of its resolutions, or as it is scored."""
+        cells, is_held_out = shard.row(row), row in shard.held_out
+        read = self.read_held_out if is_held_out else self.read
+        own_size = (cells["width"], cells["height"])
+        resolutions, own_sizes = read.resolutions, np.array([own_size])
+        buckets = resolutions.buckets(own_sizes)[0, : resolutions.counts(own_sizes)[0]]
+        seeds = mixed(self.dataset.seed, 0, number, 0, row, np.arange(len(buckets)) * cells["repeats"])
+        repeats = 0 if is_held_out else cells["repeats"] * self.dataset.sources[shard.shard.source].repeats
+        samples = (read(Pick(shard, row, bucket, int(seed))) for bucket, seed in zip(buckets, seeds, strict=True))
+        return [SeenPicture(sample, own_size, repeats, cells["is_regularisation"], is_held_out) for sample in samples]
+
+    def _count(self, views: list[SeenPicture], counts: Counter[tuple[str, object]]) -> None:
+        """Counts one picture, and each of its sizes."""
+        for seen in views:
+            loss = float(cropped_share(*np.array(seen.own_size), np.array([seen.sample.size]))[0])
+            counts["bucket", seen.sample.size] += 1
+            self.decoded += 1
+            self.found.crop_loss += loss
+            self.found.worst_crop_loss = max(self.found.worst_crop_loss, round(loss, 4))
+        largest, sample = views[-1], views[0].sample
+        facts = {
+            "usable": True,
+            "scaled_up": largest.is_scaled_up,
+            "held_out": largest.is_held_out,
+            "regularisation": largest.is_regularisation,
+            "masked": sample.mask is not None,
+        }
+        counts.update((name, None) for name, holds in facts.items() if holds)
+        counts.update(("cut", encoder) for encoder in self.cuts.encoders_that_cut(sample))
+        if sample.mask and not sample.mask().any():
+            self.remarks.add(_BLACK_MASK, sample.id.key)
+        elif sample.mask and sample.mask().min() == 255:
+            self.remarks.add(_WHITE_MASK, sample.id.key)
 
     def _skipped(self, skip: dict[str, str], counts: Counter[tuple[str, object]]) -> None:
         self.found.skipped.append(skip)
@@ -118,26 +161,29 @@ class PictureSurvey:
 
     def findings(self, chosen: list[int]) -> Findings:
         """The report on all shards. Where only some were read, its counts are scaled up."""
-        found = self.found
+        found, data = self.found, self.dataset.data
         counts = self._scaled_counts(chosen)
         found.shards_read = len(chosen)
         found.estimated = len(chosen) < found.shards
-        found.crop_loss = round(found.crop_loss / max(1, found.usable), 4)
+        found.crop_loss = round(found.crop_loss / max(1, self.decoded), 4)
+        sizes = map(tuple, self.read.resolutions.sizes.tolist())
         found.buckets = {
-            f"{width}x{height}": counts["bucket", bucket]
-            for bucket, (width, height) in enumerate(self.read.sizes)
-            if ("bucket", bucket) in counts
+            "x".join(map(str, size)): counts["bucket", size] for size in sizes if ("bucket", size) in counts
         }
-        found.samples = counts["samples", None]
-        found.usable = sum(found.buckets.values())
-        found.scaled_up = counts.get(("scaled up", None), 0)
+        for name in ("samples", "usable", "scaled_up", "held_out", "regularisation", "masked"):
+            setattr(found, name, counts.get((name, None), 0))
+        found.warnings += self.remarks.sentences()
         found.skipped_by_reason = {reason: counts["skipped", reason] for reason in self.tally.by_reason}
         found.captions_cut = self.cuts.cuts
         for encoder, cut in (found.captions_cut or {}).items():
             cut.captions = counts.get(("cut", encoder), 0)
         found.table = self.matched_rows.summary(found.skipped_by_reason.get(NO_ROW, 0), not found.estimated)
         try:
-            self.tally.check(self.dataset.data, self.dataset.indexer, is_complete=not found.estimated)
+            self.tally.check(data, self.dataset.indexer, is_complete=not found.estimated)
+            if data.masks and not self.has_masks:
+                raise no_mask_error(data)
+            if self.dataset.counts_lots:
+                check_some_are_held_out(data, self.held_out)
         except SpotfitError as error:
             found.refusal = str(error)
             found.warnings.append(f"Training would stop. {error}")

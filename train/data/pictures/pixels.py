@@ -17,7 +17,12 @@ _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
 def decode_to_size(
-    content: bytes, header: Header, size: tuple[int, int], anchor: tuple[float, float] = CENTER
+    content: bytes,
+    header: Header,
+    size: tuple[int, int],
+    anchor: tuple[float, float] = CENTER,
+    *,
+    on_white: bool = True,
 ) -> np.ndarray:
     """Scales the upright picture to cover `size` and crops it. `anchor` places the crop, from 0 to 1 on each axis."""
     width, height = size
@@ -25,13 +30,13 @@ def decode_to_size(
     left, top = framing_of((header.width, header.height), size, anchor).corner
     if cover[0] * cover[1] > 2 * width * height:
         # A long strip is cropped first: scaled whole, it could take gigabytes.
-        whole = np.asarray(decode_upright(content, header, at_least=cover))
+        whole = np.asarray(decode_upright(content, header, at_least=cover, on_white=on_white))
         across, down = whole.shape[1] / cover[0], whole.shape[0] / cover[1]
         x, y = int(left * across), int(top * down)
         return _resized(whole[y : y + max(1, round(height * down)), x : x + max(1, round(width * across))], size)
     pixels = _jpeg_at(content, header, cover) if header.is_plain_jpeg else None
     if pixels is None:
-        pixels = _resized(np.asarray(decode_upright(content, header, at_least=cover)), cover)
+        pixels = _resized(np.asarray(decode_upright(content, header, at_least=cover, on_white=on_white)), cover)
     return np.require(pixels[top : top + height, left : left + width], requirements=["C", "W"])
 
 

@@ -8,17 +8,20 @@ from typing import Any
 import pyarrow as pa
 
 from spotfit.errors import BadSample
+from spotfit.inputs.mask_pixels import MOST_STRETCH, stretch
 from spotfit.inputs.picture_files import Header
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.text_encodings import TextDecoder
 from train.data.disk_room import CountedFile
 from train.data.index import COLUMNS, RECORDS_AT_ONCE, FilteredOut
+from train.data.lots import LOT
 from train.data.pictures.caption_remarks import WITHOUT_ROW, ShardAccount, TableSummary, once, tally
 from train.data.pictures.captions import Captioner
 from train.data.pictures.field_survey import FieldSurvey
 from train.data.pictures.metadata import Metadata
 from train.data.pictures.picture_records import Record
 from train.data.pictures.row_matching import Match, RowMatcher
+from train.data.pictures.sample_masks import MASK_COLUMNS, NO_MASK, STRETCHED
 
 NO_ROW = "no row in the metadata table"
 _SCHEMA = pa.schema(
@@ -29,6 +32,9 @@ _SCHEMA = pa.schema(
         "height": pa.int32(),
         "orientation": pa.int8(),
         "is_plain_jpeg": pa.bool_(),
+        "is_regularisation": pa.bool_(),
+        LOT: pa.int64(),
+        **MASK_COLUMNS,
     }
 )
 _UNMATCHED_INSIDE = Remark("Rows of a table in an archive match no picture", "row")
@@ -87,7 +93,26 @@ class ShardIndex:
             row["caption"] = captioner.caption(record, [each.cells for each in match.rows] if match else ())
         except BadSample as reason:
             return row | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
+        row["is_regularisation"] = self.account.is_regularisation(record)
+        row[LOT] = None if row["is_regularisation"] else record.lot
+        if self.account.rules.data.masks:
+            row |= self._mask_cells(record)
         return row | {"container": record.container, "offset": record.offset, "size": record.size}
+
+    def _mask_cells(self, record: Record) -> dict[str, Any]:
+        if file := record.mask_file:
+            if record.header and stretch(file.header, record.header) > MOST_STRETCH:
+                self.remarks.add(STRETCHED, record.key)
+            return {
+                "mask": "file",
+                "mask_container": file.container,
+                "mask_offset": file.offset,
+                "mask_size": file.size,
+            }
+        if record.alpha_is_mask:
+            return {"mask": "alpha"}
+        self.remarks.add(NO_MASK, record.key)
+        return {}
 
     def _check_usable(self, record: Record, match: Match | None) -> None:
         if match and match.rows and (column := match.rows[0].role):

@@ -13,7 +13,9 @@ from spotfit.errors import BadSample, SpotfitError, did_you_mean, first_few
 from spotfit.inputs.folder_contents import CAPTION_KINDS, find_namesakes
 from spotfit.inputs.kohya_folders import numbered_folder
 from spotfit.inputs.leftovers import UNUSED_TABLE, name_leftovers
-from spotfit.inputs.members import check_size
+from spotfit.inputs.mask_files import ALPHA_MEMBER, UNUSED_MASKS, pair_masks
+from spotfit.inputs.mask_pixels import mask_header
+from spotfit.inputs.members import Role, check_size
 from spotfit.inputs.origins import DAMAGED_JSON_MEMBER, MOST_REPEATS, ORIGIN_MEMBER, Origin
 from spotfit.inputs.picture_layouts import is_metadata, is_raw, not_photos, tables_over
 from spotfit.inputs.remarks import Remark, Remarks
@@ -25,7 +27,7 @@ from train.data.formats.picture_columns import IMAGE_CHOSEN
 from train.data.formats.picture_zips import PACKED_TABLE
 from train.data.formats.tar_members import is_compressed, open_member, read_member, unpacked_name
 from train.data.index import SPILL
-from train.data.pictures.picture_records import Record, read_picture
+from train.data.pictures.picture_records import Extras, MaskFile, Record, read_picture
 from train.data.pictures.tar_samples import TarSample, picture_name
 
 _OWN_MEMBERS = ("key", "repeats", ORIGIN_MEMBER, DAMAGED_JSON_MEMBER)  # those that Spotfit writes
@@ -54,12 +56,21 @@ class TarRecords:
     """A tar's records. Sparse or compressed pictures cannot be read in place, and are written out to `spill`."""
 
     def __init__(
-        self, tar: IO[bytes], path: Path, spill: IO[bytes], shard: Shard, image: str | None, decoder: TextDecoder
+        self,
+        tar: IO[bytes],
+        path: Path,
+        spill: IO[bytes],
+        shard: Shard,
+        image: str | None,
+        decoder: TextDecoder,
+        extras: Extras,
     ) -> None:
         """`image` is the recipe's `data.image`. The remarks go into the decoder's."""
         self.tar, self.spill, self.shard, self.decoder = tar, spill, shard, decoder
         self.remarks = decoder.remarks
-        self.image = image
+        self.image, self.extras = image, extras
+        self.masks: dict[str, Any] = {}
+        """The masks that are not members of their samples, such as `masks/a.png`, by their pictures' names."""
         self.unused: list[str] = []
         raw = raw_mode()(str(path))
         self.damage: list[str] = raw.damage
@@ -68,6 +79,9 @@ class TarRecords:
         self.table_members = {member.name: member for member in members if is_metadata(member.name)}
         if image:
             self._choose_pictures(image)
+        elif extras.mask_files:
+            for sample in self.samples:
+                sample.pass_over_masks()
         self.namesakes: dict[str, str] = {}
         if not any(sample.is_sorted_out for sample in self.samples):
             self._sort_out([member.name for member in members])
@@ -91,7 +105,10 @@ class TarRecords:
         signs = [name for name in names if name not in pictures and not is_raw(name)]
         is_stored_run = self.shard.as_first_read
         left_out = not_photos(
-            [*map(unpacked_name, (*chosen, *signs))], self.shard.split, Remarks() if is_stored_run else self.remarks
+            [*map(unpacked_name, (*chosen, *signs))],
+            self.shard.split,
+            Remarks() if is_stored_run else self.remarks,
+            takes_masks=self.extras.mask_files,
         )
         kept = []
         for sample in self.samples:
@@ -100,9 +117,13 @@ class TarRecords:
             elif is_stored_run:
                 self.remarks.add(_NO_PHOTOS, sample.picture.name)
                 kept.append(sample)
+        by_name = {unpacked_name(sample.picture.name): sample.picture for sample in self.samples if sample.picture}
         self.samples = kept
         photos = [unpacked_name(sample.picture.name) for sample in kept if sample.picture]
         self.namesakes = find_namesakes(photos)
+        if self.extras.mask_files:
+            paired = pair_masks(photos, (name for name in by_name if name in left_out))
+            self.masks = {photo: by_name[mask] for photo, mask in paired.items()}
         self.table_members = {name: self.table_members[name] for name in tables_over(list(self.table_members), photos)}
         if is_stored_run:
             for table in self.table_members:
@@ -150,7 +171,12 @@ class TarRecords:
         if not sample.picture:
             self._name_unused(sample, used)
             raise BadSample("no picture")
-        self._locate(record, sample.picture)
+        record.container, record.offset, record.size, file = self._locate(sample.picture, "picture")
+        header = read_picture(record, file, self.decoder, self.extras)
+        if mask := self._mask_of(sample):
+            container, offset, size, file = self._locate(mask, "mask")
+            record.mask_file = MaskFile(container, offset, size, mask_header(file, header))
+            used.append(mask)
         if caption and origin.has_own_caption:
             content = read_member(self.tar, caption, "caption")
             record.caption = self.decoder.text(content, record.key if origin.picture else caption.name)
@@ -184,6 +210,7 @@ class TarRecords:
         origin = Origin.from_member(read_member(self.tar, members[ORIGIN_MEMBER], "JSON"))
         record.key, record.repeats = origin.key or record.key, origin.repeats or record.repeats
         record.default_caption, record.class_names = origin.folder_caption, origin.class_names
+        record.is_regularisation = origin.is_regularisation
         if origin.picture:
             record.file_name, record.path = origin.picture, posixpath.join(origin.source, origin.picture)
             record.namesake = origin.namesake and posixpath.join(origin.source, origin.namesake)
@@ -191,19 +218,26 @@ class TarRecords:
             raise BadSample(origin.problem)
         return origin
 
-    def _locate(self, record: Record, member: Any) -> None:
-        """Notes where the record's picture can be read, and its header."""
-        check_size(member.size, "picture")
-        if member.extents is not None or is_compressed(member.name):
-            content = read_member(self.tar, member, "picture")
-            read_picture(record, io.BytesIO(content), self.decoder)
-            record.container = SPILL
-            record.offset = self.spill.tell()
-            record.size = self.spill.write(content)
-        else:
-            record.offset = member.offset
-            record.size = member.size
-            read_picture(record, open_member(self.tar, member), self.decoder)
+    def _mask_of(self, sample: TarSample) -> Any:
+        """The member that holds its mask, if one is wanted. `pack` keeps a converted picture's alpha in one."""
+        if not (self.extras.mask_files or self.extras.alpha):
+            return None
+        members = sample.masks()
+        alpha = members.pop(ALPHA_MEMBER, None)
+        file = next(iter(members.values()), None) or self.masks.get(unpacked_name(sample.picture.name))
+        if file and self.extras.mask_files:
+            return file
+        return alpha if self.extras.alpha else None
+
+    def _locate(self, member: Any, role: Role) -> tuple[str | None, int, int, IO[bytes]]:
+        """The container, offset and size at which a picture or a mask can be read, and its content."""
+        if member.problem:
+            raise BadSample(f"{role} cannot be read: {member.problem}")
+        check_size(member.size, role)
+        if member.extents is None and not is_compressed(member.name):
+            return None, member.offset, member.size, open_member(self.tar, member)
+        content = read_member(self.tar, member, role)
+        return SPILL, self.spill.tell(), self.spill.write(content), io.BytesIO(content)
 
     def _text_of(self, member: Any, decoded: str | None) -> str | None:
         """A member's text, if it is text and no longer than a caption. A stored run has no use for any."""
@@ -220,7 +254,9 @@ class TarRecords:
         for field, member in sample.stored.items():
             if member in used or field in _OWN_MEMBERS or is_metadata(member.name):
                 continue
-            if field.lower() not in sample.pictures:
+            if not self.extras.mask_files and member in sample.masks().values():
+                self.remarks.add(UNUSED_MASKS, member.name)
+            elif field.lower() not in sample.pictures:
                 self.unused.append(member.name)
             elif not self.image:
                 self.remarks.add(_OTHER_PICTURES, member.name)

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from spotfit.inputs.folder_contents import CAPTION_KINDS, RAW_EXTENSIONS
 from spotfit.inputs.leftovers import OTHER_FILES, name_leftovers
+from spotfit.inputs.mask_files import is_mask_member
 from spotfit.inputs.origins import ORIGIN_MEMBER
 from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 from spotfit.inputs.remarks import Remarks
@@ -59,6 +60,20 @@ class TarSample:
         if len(self.pictures) != 1 or "." in unpacked_name(self.pictures[0]):
             self.picture = None
         return False
+
+    def masks(self) -> dict[str, Any]:
+        """The members such as `KEY.mask.png` or `KEY.mask`, by that name."""
+        named = {
+            picture_name(field): self.members[field]
+            for field in self.members
+            if field in self.pictures or "." not in field
+        }
+        return {name: member for name, member in named.items() if is_mask_member(name) and member is not self.picture}
+
+    def pass_over_masks(self) -> None:
+        """Takes a picture that is not named like a mask, if there is one."""
+        if photos := [field for field in self.pictures if not is_mask_member(picture_name(field))]:
+            self.picture = self.members[photos[0]]
 
     def first(self, kinds: Sequence[str]) -> Any:
         """The first member of the first of these kinds that it has, or None."""
