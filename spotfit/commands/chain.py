@@ -1,5 +1,7 @@
 """One command line: its tasks share their flags, and their checks come before the first of them."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
@@ -36,6 +38,7 @@ class Chain(Executor):
     """Invoke's executor, changed to hand --recipe, --set, --on and --run to every task, and to show errors plainly."""
 
     def execute(self, *tasks: Any) -> Any:
+        atexit.register(gc.freeze)  # or Python would walk every library's objects several times as it exits
         start_logging()
         token = _current.set(None)
         try:

@@ -1,6 +1,7 @@
 """The page for one run, or for several side by side."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,16 +21,13 @@ REPORT_PAGE = "report.html"
 
 def report_page(runs: Sequence[History], warn: Callable[[str], None] = lambda _: None) -> bytes:
     """The HTML of the report on these runs. If its pictures had to be reduced, `warn` is told so, as the page is."""
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, finalize=_public
-    )
     pictures = [picture for run in runs for picture in run.previews.pictures()]
     quality, reduction = fitted(pictures)
     if reduction:
         warn(reduction)
     figures = [_figures(run) for run in runs]
     names = dict.fromkeys(name for each in figures for name in each)
-    page = templates.get_template("page.html").render(
+    page = _template().render(
         runs=runs,
         figures={name: [each.get(name, "") for each in figures] for name in names} | _differences(runs),
         charts=list(filter(None, _charts(runs))),
@@ -41,6 +39,13 @@ def report_page(runs: Sequence[History], warn: Callable[[str], None] = lambda _:
         duration=duration_text,
     )
     return page.encode(errors="backslashreplace")
+
+
+@cache
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_public)
+    return templates.get_template("page.html")
 
 
 def _public(value: Any) -> Any:

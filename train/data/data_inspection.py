@@ -1,6 +1,7 @@
 """`inspect` on the trainer's side: chooses the shards to read, and writes the findings and the contact sheet."""
 
 import json
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,14 @@ def _sample_of(shards: list[Shard]) -> list[int]:
     return chosen
 
 
-def _write_sheet(path: Path, **shown: Any) -> None:
+@cache
+def _sheet_template() -> jinja2.Template:
     source = Path(__file__).with_name("sheet.html").read_text("utf-8")
-    template = jinja2.Template(
+    return jinja2.Template(
         source, autoescape=True, finalize=lambda value: masked(value) if type(value) is str else value
     )
+
+
+def _write_sheet(path: Path, **shown: Any) -> None:
     with replacing(path) as partial:
-        partial.write_text(template.render(shown), "utf-8", errors="replace")
+        partial.write_text(_sheet_template().render(shown), "utf-8", errors="replace")

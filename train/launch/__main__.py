@@ -3,6 +3,7 @@
 With --tied it ends when its stdin closes, so that it never outlives the program that started it.
 """
 
+import atexit
 import gc
 import os
 import sys
@@ -21,6 +22,7 @@ def main() -> None:
     if "--tied" in sys.argv:
         on_starter_death(lambda: os._exit(EXIT_INTERRUPTED))
     gc.set_threshold(100_000)  # the libraries that check the data then load a third sooner
+    atexit.register(gc.freeze)  # and are not walked again at the exit
     start_logging()
     with plain_errors():
         job = Job.read(Path(arguments[0]))
