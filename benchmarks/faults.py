@@ -89,7 +89,7 @@ class Trial:
         if wanted == "starting":
             time.sleep(chance.uniform(0.2, 6))
         else:
-            wait_until(lambda: self._is_there("report.json", since))
+            wait_until(lambda: self._is_there("report.json", since), pause=0.1)
             if after_a_save:  # on a slow machine, every kill could otherwise come before the first one
                 wait_until(lambda: self.committed_step() > reached, pause=0.2)
             time.sleep(chance.uniform(0, 2.5))

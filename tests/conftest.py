@@ -1,5 +1,6 @@
 """Every test runs in a folder of its own, and every endpoint points at loopback."""
 
+import gc
 import json
 import logging
 import os
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from spotfit import masking
 from tests.support.web import Web
-from train.libraries import forbid_hub_kernels
+from train.libraries import forbid_hub_kernels, importing
 
 pytest_plugins = ["tests.support.stores", "tests.support.clouds"]
 
@@ -47,12 +48,23 @@ os.environ.update(
     SPOTFIT_PATIENCE="3",
 )
 forbid_hub_kernels()
+# The tests start commands by the hundred, and each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# By default, a tenth of this process's time would go to full collections over the libraries' objects.
+gc.set_threshold(20_000)
 
 # A shell starts a background job with SIGINT ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports the libraries, whose objects the garbage collector would otherwise walk again and again."""
+    with importing():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

@@ -4,14 +4,11 @@
 """
 
 import contextlib
-import hashlib
-import io
 import json
 import os
 import resource
 import signal
 import sys
-import tarfile
 from pathlib import Path
 
 # A test fills the supervisor's disk with this limit, which the programs that it starts would inherit.
@@ -35,6 +32,9 @@ def run_container():
 
 def build():
     """The image is its context, and must have the Dockerfile that is named."""
+    import io
+    import tarfile  # only here, since one boot starts this program dozens of times
+
     options = dict(option.split("=", 1) for option in ARGUMENTS[1:-1])
     if ARGUMENTS[-1] != "-" or set(options) - {"--file", "--tag", "--build-arg"}:
         sys.exit(f"unknown flag in: {LINE}")
@@ -63,6 +63,8 @@ elif LINE.startswith(("docker image", "docker save")) and not IMAGE.exists():
 elif LINE.startswith("docker save"):
     sys.stdout.buffer.write(IMAGE.read_bytes())
 elif LINE.startswith("docker image inspect"):
+    import hashlib
+
     print(f"sha256:{hashlib.sha256(IMAGE.read_bytes()).hexdigest()}")
 elif LINE.startswith("docker image rm"):
     IMAGE.unlink()
