@@ -90,6 +90,14 @@ def train_until_evicted(step, *overrides):
         train(*overrides)
 
 
+def cut_back(run, copy):
+    """Copies a finished run, and leaves it as if it had been lost after the first of its kept checkpoints."""
+    shutil.copytree(run, copy)
+    for later in [*sorted(run.glob("checkpoints/*"))[1:], run / "model"]:
+        shutil.rmtree(later)
+    (run / "status.json").unlink()
+
+
 def ready_to_compile():
     """Forgets all graphs, so that a worker's thread can compile its own."""
     import torch

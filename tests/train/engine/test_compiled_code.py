@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import threading
 from pathlib import Path
 
@@ -144,10 +143,7 @@ def test_a_resume_on_a_new_machine_compiles_no_graph_and_is_bit_equal(monkeypatc
 
     run, unbroken = Path("runs/run"), Path("unbroken")
     assert misses_and_hits("first") == {"autograd_cache_miss": 1, "fxgraph_cache_miss": 2}  # forward and backward
-    shutil.copytree(run, unbroken)
-    for later in [*sorted(run.glob("checkpoints/*"))[1:], run / "model"]:
-        shutil.rmtree(later)
-    (run / "status.json").unlink()
+    runs.cut_back(run, unbroken)
     assert misses_and_hits("second") == {"autograd_cache_hit": 1, "fxgraph_cache_hit": 2}
     assert runs.status(run)["resumed_from"] == 1 and len(list(run.glob("compiled/*/*/*"))) == 1
     runs.assert_same_run(run, unbroken)

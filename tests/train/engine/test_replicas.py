@@ -49,7 +49,10 @@ def test_three_processes_resume_to_the_same_weights():
     runs.write_recipe()
     jsonl(chats())  # 13 rows in batches of 4 end on a batch of one, which leaves two processes idle
     settings = (*LANGUAGE, "train.micro_batch=1", "train.activation_checkpointing=true")
-    for name, steps in (("run", 2), ("run", 6), ("unbroken", 6)):
-        runs.invoke("train", sets=[*settings, "compute.processes=3", f"name={name}", f"train.steps={steps}"])
-    runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
+    on_three = [*settings, "compute.processes=3", "train.steps=6", "checkpoint.every_steps=2", "checkpoint.keep=3"]
+    runs.invoke("train", sets=on_three)
+    runs.cut_back(Path("runs/run"), "unbroken")
+    runs.invoke("train", sets=on_three)
+    assert runs.status("runs/run")["resumed_from"] == 2
+    runs.assert_same_run(Path("runs/run"), Path("unbroken"))
     runs.assert_close(Path("runs/run"), runs.train(*settings, "name=one", "train.steps=6"))

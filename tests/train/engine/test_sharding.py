@@ -72,10 +72,13 @@ def test_a_sharded_language_model_resumes_on_any_number_of_processes():
 @pytest.mark.slow
 def test_a_sharded_lora_in_fp16_resumes_to_the_same_weights():
     settings = (*LANGUAGE, *SHARDED, "train.method=lora", "train.precision=fp16", "train.activation_checkpointing=true")
-    for name, steps in (("run", 2), ("run", 5), ("unbroken", 5)):
-        runs.invoke("train", sets=[*settings, f"name={name}", f"train.steps={steps}"])
+    settings += ("train.steps=5", "checkpoint.every_steps=2", "checkpoint.keep=3")
+    runs.invoke("train", sets=settings)
+    runs.cut_back(Path("runs/run"), "unbroken")
+    runs.invoke("train", sets=settings)
+    assert runs.status("runs/run")["resumed_from"] == 2
     assert_halved()
-    runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
+    runs.assert_same_run(Path("runs/run"), Path("unbroken"))
 
 
 @pytest.mark.slow

@@ -49,8 +49,7 @@ def kill_and_resume(*settings):
     assert runs.status("runs/run")["state"] == "running"
     runs.invoke("train", sets=settings)
     assert runs.status("runs/run")["resumed_from"] > 0
-    runs.invoke("train", sets=[*settings, "name=unbroken"])
-    runs.assert_same_run(Path("runs/run"), Path("runs/unbroken"))
+    runs.assert_same_run(Path("runs/run"), runs.train(*settings, "name=unbroken"))
     return Path("runs/run")
 
 
