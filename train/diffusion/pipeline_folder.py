@@ -2,9 +2,12 @@
 
 import json
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
+
+import xxhash
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
@@ -19,6 +22,8 @@ from spotfit.storage.raw_names import under_utf8_name
 from spotfit.storage.seals import is_sealed, seal
 from spotfit.storage.store import replacing
 from train.models.downloads import hub_files, run_output
+
+SCHEDULER = "scheduler/scheduler_config.json"
 
 
 def fetch_pipeline(source: ModelSource, recipe: Recipe, scratch: Path) -> None:
@@ -112,4 +117,14 @@ def _from_single_file(source: ModelSource, parts: Collection[str], scratch: Path
                     convert_part(single_file, part, files[f"{part}/config.json"], partial)
                 seal(converted)
         files[f"{part}/{weights}"] = converted
+    if SCHEDULER in files and (settings := family.scheduler_of_single_file(keys)):
+        files[SCHEDULER] = _changed_copy(files[SCHEDULER], settings, scratch / "models" / str(source.revision))
     return files
+
+
+def _changed_copy(config_file: Path, settings: Mapping[str, Any], folder: Path) -> Path:
+    text = json.dumps({**json.loads(config_file.read_bytes()), **settings}, indent=2)
+    copy = folder / f"{xxhash.xxh3_64_hexdigest(text.encode())}.json"  # runs with other bases share the folder
+    with locked(copy.with_suffix(".lock")), replacing(copy) as partial:
+        partial.write_text(text)
+    return copy

@@ -72,7 +72,8 @@ class DiffusersPipelines(ModelFormat):
             )
         if model.kind == "file" and not recipe.base_model:
             path = Path(model.location)
-            if relative := family.relative_in_single_file(path.name.lower(), _tensors_in(path)):
+            relative = family.relative_in_single_file(path.name.lower(), _tensors_in(path))
+            if relative and not family.scheduler_of_single_file(safetensors_header(path)):
                 raise SpotfitError(
                     f"model: {path} seems to be {relative}, which Spotfit does not train as {whole.location}.\n"
                     f"If a pipeline of {family.title} does match the file, name it in `base`."

@@ -85,6 +85,10 @@ class FamilySpec(ABC):
         """What a file seems to be that has this family's tensors, and would be trained wrongly as one of it."""
         return None
 
+    def scheduler_of_single_file(self, header: Config) -> Config:
+        """The settings of its base's scheduler that a file with this safetensors header overrides."""
+        return {}
+
     def is_distilled(self, model: ModelSource) -> bool:
         """Whether a whole model or a single file is one that draws in a few steps."""
         return model.kind != "run" and self.has_distilled_name(model.location)  # a run is named after its subject

@@ -1,5 +1,7 @@
 """Stable Diffusion XL: its parts, sizes and single files."""
 
+import re
+
 from spotfit.inputs.pipeline_files import INDEX
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes
@@ -76,7 +78,14 @@ class SdxlSpec(FamilySpec):
         )
 
     def relative_in_single_file(self, name: str, tensors: Shapes) -> str | None:
-        return "an SDXL that predicts v, unlike the official one" if "v_pred" in tensors else None
+        return "an SDXL that predicts v but has no mark of it" if re.search(r"(?<![a-z])v.?pred", name) else None
+
+    def scheduler_of_single_file(self, header: Config) -> Config:
+        """ComfyUI marks a model that predicts v with empty tensors, and kohya's scripts in the metadata."""
+        stated = (header.get("__metadata__") or {}).get("modelspec.prediction_type")
+        if "v_pred" not in header and stated not in ("v", "v_prediction"):
+            return {}
+        return {"prediction_type": "v_prediction"} | ({"rescale_betas_zero_snr": True} if "ztsnr" in header else {})
 
     def distilled_twin(self, base: str) -> str:
         return base  # most such files are not SDXL-Turbo, whose licence and scheduler differ

@@ -88,7 +88,7 @@ def test_a_single_file_gets_the_base_of_its_size_and_says_so(name, shapes, base,
         ("a", {"distilled_guidance_layer.in_proj.bias": [1], "double_blocks.0.a": [1]}, "is Chroma"),
         ("a", SDXL | {"input_blocks.0.0.weight": [320, 9, 3, 3]}, "inpainting"),
         ("a", SDXL | {"middle_block.1.transformer_blocks.0.attn2.to_k.weight": [1536, 1280]}, "refiner"),
-        ("a", SDXL | {"v_pred": [0]}, "predicts v"),
+        ("mix_V-Pred", SDXL, "predicts v"),
         ("a", SD1, "is Stable Diffusion 1 or 2"),
         ("a", {"head.modulation": [1]}, "is Wan"),
         ("a", {"cap_embedder.0.weight": [2304]}, "is Lumina 2"),
@@ -102,7 +102,7 @@ def test_a_relatives_single_file_is_refused_by_name(name, shapes, said):
 
 @pytest.mark.parametrize("key", ["base", "sd3.base"])
 def test_a_base_can_be_named_and_must_be_of_the_files_family(key):
-    file = single_file("mine", SDXL | {"v_pred": [0]})
+    file = single_file("mine-vpred", SDXL)
     folder = pipeline("StableDiffusionXLPipeline")
     assert find_model(recipe_of(file, f"{key}={folder}")).base.location == str(Path(folder).absolute())
     with pytest.raises(SpotfitError, match=r"is Stable Diffusion XL, but its base tiny-flux1 is FLUX\.1"):

@@ -14,6 +14,7 @@ from spotfit.recipe.schema import Recipe
 from train.data.pictures.framing import Framing
 from train.diffusion.ddpm import Ddpm
 from train.diffusion.exported_files import halved
+from train.diffusion.families.sdxl.sdxl_blocks import use_lean_blocks
 from train.diffusion.families.sdxl.sdxl_files import clips_to_single_file, to_kohya, unet_to_single_file
 from train.diffusion.family import Family
 from train.diffusion.frozen_encoders import PromptEncoder, Vae, stacked
@@ -64,6 +65,7 @@ class Sdxl(Family):
     def __init__(self, pipeline: Path, recipe: Recipe, device: Device) -> None:
         self.objective = Ddpm(pipeline, device)
         super().__init__(pipeline, recipe, device)
+        use_lean_blocks(self.denoiser)
         self.denoiser.gradient_checkpointing = False  # only its parts have this switch, which recomputing reads
         self.vae, self.text = Vae(pipeline, device), SdxlText(pipeline, device)
 
