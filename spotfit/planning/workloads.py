@@ -1,7 +1,7 @@
 """A job as the planner sees it: a model, how it is trained, and how much there is to train on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from spotfit.errors import SpotfitError
@@ -9,6 +9,7 @@ from spotfit.recipe.schema import Recipe, Sharding
 from spotfit.runfolder.findings import Findings
 from spotfit.specs.cost_model import Setup, Shape
 from spotfit.specs.data_specs import BYTES_A_TOKEN, USUAL_ROW_BYTES
+from spotfit.specs.initial_lora import initial_parameters
 from spotfit.specs.task_spec import TaskSpec, spec_of
 from spotfit.specs.text_shape import TextShape
 
@@ -86,6 +87,8 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         checkpointing=train.activation_checkpointing is True,
         compiled=train.compile is True,  # `auto` may fall back, and must fit then too
     )
+    if (initial := initial_parameters(train.lora.init)) > (planned := shape.added_parameters(setup)):
+        setup = replace(setup, rank=math.ceil(setup.rank * initial / planned))
     return Workload(
         spec_of(recipe),
         shape,

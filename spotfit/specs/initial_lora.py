@@ -1,5 +1,7 @@
 """`train.lora.init`: the checks that its header allows, before any weights of the model are fetched."""
 
+import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +52,18 @@ def checked_init(location: str, model: ModelSource) -> tuple[LoraFiles, list[str
         "layers are continued, so its pictures will differ at first."
         for part, keys in contents.left_out.items()
     ]
+
+
+def initial_parameters(location: str | None) -> int:
+    """How many parameters a local LoRA has, for the planner. 0 for any other, which would take a download."""
+    if not (location and os.path.isabs(location)):
+        return 0
+    try:
+        header = safetensors_header(fetch_lora(location).weights)
+    except SpotfitError:
+        return 0  # a first start says why, and a resume has its own copy
+    matrices = (key for keys in lora_contents(header).layers.values() for key in (keys.down, keys.up))
+    return sum(math.prod(header[key]["shape"]) for key in matrices)
 
 
 def _other_family(header: dict[str, Any], contents: LoraContents, model: ModelSource) -> str | None:

@@ -9,9 +9,11 @@ import pytest
 from safetensors.numpy import save
 
 from spotfit.errors import SpotfitError
+from spotfit.planning.workloads import recipe_workload
 from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.initial_lora import checked_init
 from spotfit.specs.model_lookup import find_model
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.store import open_store
 from spotfit.targets.container_mounts import read_paths
 from tests.support import data, runs
@@ -27,7 +29,7 @@ def lora(*layers, width=WIDTH, others=None, **metadata):
     return save(tensors | {name: np.ones(shape, "f") for name, shape in (others or {}).items()}, metadata or None)
 
 
-OURS, ANOTHER = lora(), lora(width=4)
+OURS, ANOTHER = lora(), lora(step="1")
 
 
 def checked(init, *settings):
@@ -127,6 +129,13 @@ def test_what_is_no_single_lora_is_refused(init, settings, said):
     data.files("runs/earlier", {"recipe.yaml": ""})
     with pytest.raises(SpotfitError, match=said):
         checked(init, *settings)
+
+
+def test_the_plan_makes_room_for_a_lora_that_is_larger_than_the_recipes():
+    Path("a.safetensors").write_bytes(lora(width=50_000))
+    recipe = runs.recipe("train.method=lora", "train.lora.init=a.safetensors")
+    shape = spec_of(recipe).shape(recipe)
+    assert shape.added_parameters(recipe_workload(recipe, shape).setup) == pytest.approx(200_000, rel=0.03)
 
 
 def test_all_that_is_left_out_is_named():
