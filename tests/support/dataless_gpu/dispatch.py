@@ -100,7 +100,7 @@ class Dispatch(TorchDispatchMode):
 
 
 def _place(tensor):
-    return tensor.data_ptr(), tensor.shape
+    return tensor.data_ptr(), tensor.shape, tensor.dtype
 
 
 def _follow(op, args, kwargs, tensors, result):
