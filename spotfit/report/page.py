@@ -33,7 +33,7 @@ def report_page(runs: Sequence[History], warn: Callable[[str], None] = lambda _:
         charts=list(filter(None, _charts(runs))),
         spend=_spend(runs),
         grid=snapshot_grid(runs),
-        has_pictures=bool(pictures),
+        widest=max((picture.width for picture in pictures), default=0),
         quality=quality,
         reduction=reduction,
         duration=duration_text,

@@ -12,7 +12,7 @@ from spotfit.masking import masked
 from spotfit.report.history import History
 from spotfit.report.picture_budget import Picture
 from spotfit.report.preview_files import Evaluation, PreviewFile, Reply
-from spotfit.runfolder.snapshot_choice import best_step, held_out_loss
+from spotfit.runfolder.snapshot_choice import best_step, better_elsewhere, held_out_loss
 from spotfit.specs.task_spec import spec_of
 
 MOST_ACROSS = 4
@@ -35,6 +35,7 @@ class Snapshot(NamedTuple):
     loss: float | None
     """On the held-out data."""
     is_best: bool
+    has_previews: bool
     command: str | None
     """That which exports it. None if the run's folder has no snapshot of this step."""
 
@@ -128,11 +129,13 @@ def _snapshots(number: int, runs: Sequence[History], steps: list[int]) -> dict[i
     names = [each.recipe.name for each in runs]
     name = names[number] if names.count(names[number]) == 1 else run.reference
     logged, best = dict(run.series("eval_loss")), best_step(run.snapshots.values())
+    if better_elsewhere(run.snapshots, run.steps):
+        best = None
     for step in steps:
         loss, command = logged.get(step), None
         if manifest := run.snapshots.get(step):
             loss, command = held_out_loss(manifest), f"spotfit export --run {shlex.quote(run.reference)} --step {step}"
-        snapshots[step] = Snapshot(number, name, step, loss, step == best, command)
+        snapshots[step] = Snapshot(number, name, step, loss, step == best, step in run.previews.steps, command)
     return snapshots
 
 

@@ -1,13 +1,16 @@
 """Which snapshot a `--step` means: a number, `latest` or `best`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable
+from typing import Any
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.runfolder.commits import Damaged
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.manifests import Manifest
+from spotfit.runfolder.metrics_log import read_metrics
+from spotfit.runfolder.records import METRICS
 from spotfit.runfolder.soundness import REBUILD_ADVICE, lost_snapshots, recorded_status
 
 NOTHING_HELD_OUT = "--step best cannot choose well: nothing was held out, and the training loss is mostly noise."
@@ -32,15 +35,10 @@ def chosen_snapshot(run: RunFolder, step: str) -> tuple[str, Manifest]:
         raise SpotfitError(f"{run.location} has no snapshot yet.\n{fix}")
 
     steps = first_few(map(str, sorted(by_step)), 20)
-    last, best = max(*by_step, *lost, 0), best_step(manifest for _, manifest in by_step.values())
     if step == "latest":
-        chosen = last
-    elif step == "best" and best is None:
-        chosen = last
-        if last not in lost:
-            log.warning("%s It takes the last, step %d.\n%s", NOTHING_HELD_OUT, last, HOW_TO_CHOOSE)
-    elif step == "best" and best is not None:
-        chosen = max(lost, default=best)  # a lost one may have been the best
+        chosen = max(*by_step, *lost, 0)
+    elif step == "best":
+        chosen = _best_or_last(run, [manifest for _, manifest in by_step.values()], lost)
     elif step.isdecimal() and int(step) in (*by_step, *lost):
         chosen = int(step)
     else:
@@ -62,6 +60,23 @@ def _model_or_its_spare(run: RunFolder, model: Manifest, snapshot: tuple[str, Ma
     return "model", model
 
 
+def _best_or_last(run: RunFolder, snapshots: list[Manifest], lost: Collection[int]) -> int:
+    """The step that `best` means, with a warning if that may not be the best."""
+    steps = [each.step for each in snapshots]
+    if (best := best_step(snapshots)) is None:
+        if (last := max(*steps, *lost, 0)) not in lost:
+            log.warning("%s It takes the last, step %d.\n%s", NOTHING_HELD_OUT, last, HOW_TO_CHOOSE)
+        return last
+    if lost:
+        return max(lost)  # it may have been the best
+    if better := better_elsewhere(steps, read_metrics(run.store.read(METRICS) or b"").steps):
+        advice = "If that is a copy, export from the run itself, or `pull --all` first."
+        log.warning(
+            "Step %d scored better than %d, but %s has no snapshot of it.\n%s", better, best, run.location, advice
+        )
+    return best
+
+
 def best_step(snapshots: Iterable[Manifest]) -> int | None:
     """The step with the lowest held-out loss, and of equals the later. None if nothing was held out.
 
@@ -69,6 +84,13 @@ def best_step(snapshots: Iterable[Manifest]) -> int | None:
     """
     losses = {each.step: loss for each in snapshots if (loss := held_out_loss(each)) is not None}
     return min(losses, key=lambda step: (losses[step], -step), default=None)
+
+
+def better_elsewhere(snapshots: Container[int], logged: Iterable[dict[str, Any]]) -> int | None:
+    """The trained step with the lowest logged held-out loss, if it has no snapshot, as in a copy that `pull` made."""
+    losses = {line["step"]: line["eval_loss"] for line in logged if line["step"] and "eval_loss" in line}
+    lowest = min(losses, key=lambda step: (losses[step], step not in snapshots), default=None)
+    return None if lowest in snapshots else lowest
 
 
 def held_out_loss(snapshot: Manifest) -> float | None:

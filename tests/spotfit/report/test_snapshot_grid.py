@@ -31,7 +31,7 @@ def test_every_step_and_prompt_is_shown_at_full_size_with_its_loss_and_command()
     page = Page.of(run)
     assert shown(page) == [(f"Step {step}: prompt {n}", step * 11 + n) for step in steps for n in range(11)]
     assert {picture.size for _, picture in page.images} == {(400, 16)}
-    assert re.search(r"Step 0\s+The untrained model", page.text)
+    assert re.search(r"Step 0\s+The model before training", page.text)
     assert "--step 0" not in page.text
     [command] = set(re.findall(r"Held-out loss 1 lowest: --step best\s*spotfit (.*?\d+)", page.text))
     assert command == "export --run runs/run --step 7"

@@ -4,7 +4,7 @@ import pytest
 
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.snapshot_choice import chosen_snapshot
-from tests.support.pages import stored_run
+from tests.support.pages import Page, stored_run
 
 
 @pytest.mark.parametrize(
@@ -24,3 +24,11 @@ def test_with_nothing_held_out_a_damaged_early_snapshot_does_not_matter():
     run = stored_run("run", {1: {}, 2: {}})
     (run / "snapshots/step-00000001/manifest.json").write_text("")
     assert chosen_snapshot(RunFolder(str(run)), "best")[1].step == 2
+
+
+def test_a_copy_that_lacks_the_best_snapshot_says_so_and_marks_no_other(caplog):
+    run = stored_run("run", {2: {"eval_loss": 2}}, "data.validation=shards")
+    (run / "metrics.jsonl").write_text('{"step": 1, "eval_loss": 1}\n{"step": 2, "eval_loss": 2}\n')
+    assert chosen_snapshot(RunFolder(str(run)), "best")[1].step == 2
+    assert "Step 1 scored better than 2" in caplog.text
+    assert "--step best" not in Page.of(run).text
