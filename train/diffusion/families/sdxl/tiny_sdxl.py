@@ -52,7 +52,7 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **unet_settings: Any) -> Any:
     with seeded():
         tokenizers = tiny_tokenizers()
         return diffusers.StableDiffusionXLPipeline(
-            vae=fitted_vae(diffusers.AutoencoderKL, vae_steps, latent_channels=4, scaling_factor=2.0),
+            vae=fitted_vae(diffusers.AutoencoderKL, vae_steps, latent_channels=4, scaling_factor=1.2),
             text_encoder=clip_encoder(CLIPTextModel, tokenizers["tokenizer"], SMALL_CLIP),
             text_encoder_2=clip_encoder(CLIPTextModelWithProjection, tokenizers["tokenizer_2"], LARGE_CLIP),
             unet=diffusers.UNet2DConditionModel(**UNET | unet_settings),
