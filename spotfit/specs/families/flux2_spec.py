@@ -20,7 +20,7 @@ def _config(double: int, single: int, heads: int, text: int, head: int = 128, ml
 
 
 CONFIG_4B, CONFIG_9B = _config(5, 20, 24, 7680), _config(8, 24, 32, 12288)
-TINY_CONFIG = _config(1, 1, 2, 48, head=48, mlp_ratio=1)
+TINY_CONFIG = _config(1, 1, 2, 96, head=48, mlp_ratio=1)
 OFFICIAL_MODELS = {
     BASE_4B: Official(CONFIG_4B),
     BASE_9B: Official(CONFIG_9B),

@@ -1,7 +1,7 @@
 """`model: tiny-flux2`: a real Flux2KleinPipeline, built from configs and cached.
 
 So that a mistake shows, its text encoder has layers past the last that is read, each channel of its latents has a mean
-and a variance of its own, and its scheduler has a `shift` that dynamic shifting must ignore.
+and a variance of its own, and its scheduler's shift depends on a picture's size.
 """
 
 from pathlib import Path
@@ -14,7 +14,7 @@ from train.diffusion.tiny.tiny_folders import seeded, tiny_folder
 from train.diffusion.tiny.tiny_vae import VAE_STEPS, fitted_vae
 
 VERSION = 1  # stored runs depend on these weights: a change to them needs a new name for the model
-TEXT_WIDTH = 16
+TEXT_WIDTH = 32
 TRANSFORMER = {
     "in_channels": 64,
     "num_layers": 1,
@@ -26,6 +26,8 @@ TRANSFORMER = {
     "axes_dims_rope": (12, 12, 12, 12),
     "guidance_embeds": False,
 }
+# At 16 tokens, the usual shift would leave almost untrained the noisy times at which the prompt decides the colour.
+SCHEDULER = {"use_dynamic_shifting": True, "base_shift": 1.7, "max_shift": 3.4}
 
 
 def tiny_model(tokenizers_only: bool = False) -> Path:
@@ -49,5 +51,5 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> A
             tokenizer=tokenizer,
             text_encoder=qwen3_encoder(Qwen3ForCausalLM, tokenizer, TEXT_WIDTH, layers=31),
             transformer=diffusers.Flux2Transformer2DModel(**TRANSFORMER | transformer_settings),
-            scheduler=diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=True),
+            scheduler=diffusers.FlowMatchEulerDiscreteScheduler(**SCHEDULER),
         )
