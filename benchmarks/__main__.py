@@ -9,8 +9,9 @@ from spotfit.gpus import find_gpus
 from spotfit.paths import usable_cores
 from tests.support.dataless_gpu.backend import why_not
 
+FAMILIES = ("sd3", "flux2", "sdxl")
 NAMES = (
-    "sd3",
+    *FAMILIES,
     "overhead",
     "language",
     "startup",
@@ -38,12 +39,14 @@ def main() -> None:
         sys.exit("The benchmarks' pictures and texts are missing.\nRun `bash .ci/servers`.")
     gpus = find_gpus()
     print(f"{usable_cores()} cores; GPUs: {', '.join(gpu.name for gpu in gpus) or 'none'}")
-    arguments = {"sd3": [options.diffusers], "loader": [str(PHOTOS)], "first_hour": [] if gpus else ["--size=small"]}
+    arguments = {"loader": [str(PHOTOS)], "first_hour": [] if gpus else ["--size=small"]}
+    arguments |= {family: [options.diffusers, f"--family={family}"] for family in FAMILIES}
     for name in options.only:
         print(f"\n## {name}\n", flush=True)
+        module = "diffusion" if name in FAMILIES else name
         if name in ON_THE_DATALESS_GPU and (problem := why_not()):
             print(f"Left out. {problem}")
-        elif subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments.get(name, ())]).returncode:
+        elif subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments.get(name, ())]).returncode:
             failed.append(name)
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}.")

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.sd3 import BATCH, add_options, own_recipe
+from benchmarks.diffusion import BATCH, add_options, own_recipe
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.job import Job
 from train.data.batch_loader import Batch

@@ -1,6 +1,6 @@
-"""A LoRA on SD3 beside diffusers' own example, with the same pipeline, pictures, batch, precision and adapter.
+"""A LoRA beside diffusers' own example, with the same pipeline, pictures, batch, precision and adapter.
 
-python -m benchmarks.sd3 DIFFUSERS_CHECKOUT. It uses the GPU if there is one.
+python -m benchmarks.diffusion DIFFUSERS_CHECKOUT --family flux2. It uses the GPU if there is one.
 """
 
 import argparse
@@ -9,8 +9,10 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -18,11 +20,35 @@ from benchmarks.debian import STAMPS, write_stamps
 from benchmarks.processes import peak_bytes, python_with
 from spotfit.gpus import find_gpus
 from spotfit.recipe.schema import Train
-from train.diffusion.families.sd3.tiny_sd3 import tiny_model
+from spotfit.specs.families.family_registry import all_families
 from train.gpu.choices import choose
 
-SCRIPT = "examples/dreambooth/train_dreambooth_lora_sd3.py"
 BATCH, EPOCHS, RANK, T5_LENGTH, LR = 8, 5, 16, 77, 1e-4
+
+
+class Example(NamedTuple):
+    """A family's script in diffusers, and the settings under which both sides train alike."""
+
+    script: str
+    flags: tuple[str, ...]
+    variants: dict[str, tuple[str, ...]]
+    """Each is timed: its label in the table, and its further flags."""
+    targets: tuple[str, ...] | None = None
+    """The layers that both sides adapt. None if their defaults are the same."""
+
+
+CACHED = {"The example": (), "The example, `--cache_latents`": ("--cache_latents",)}
+EXAMPLES = {
+    # Its cache keeps latents by step and shuffles again, so each picture then gets another's caption.
+    "sd3": Example("train_dreambooth_lora_sd3.py", (f"--max_sequence_length={T5_LENGTH}",), CACHED),
+    # By default it reads other layers of the text encoder than its pipeline does.
+    "flux2": Example(
+        "train_dreambooth_lora_flux2_klein.py",
+        ("--text_encoder_out_layers", "9", "18", "27", "--skip_final_inference"),
+        CACHED,
+        targets=("to_q", "to_k", "to_v", "to_out.0", "to_qkv_mlp_proj", "attn.to_out"),
+    ),
+}
 
 
 class Result(NamedTuple):
@@ -32,7 +58,8 @@ class Result(NamedTuple):
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="an SD3 pipeline; default: tiny")
+    parser.add_argument("--family", choices=EXAMPLES, default="sd3")
+    parser.add_argument("--model", help="a pipeline of that family; default: its tiny one")
     parser.add_argument("--stamps", type=Path, default=STAMPS)
     parser.add_argument("--pictures", type=int, default=320)
     parser.add_argument("--resolution", type=int, default=128)
@@ -43,7 +70,7 @@ def own_recipe(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     write_stamps(options.stamps, folder / "pictures", options.pictures // BATCH * BATCH)
     return {
         "name": "own",
-        "model": options.model or str(tiny_model()),
+        "model": options.model or str(resolve_name(all_families()[options.family].tiny_builder)()),
         "output": str(folder / "runs"),
         "data": {
             "source": str(folder / "pictures"),
@@ -54,7 +81,7 @@ def own_recipe(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
         "sd3": {"t5_length": T5_LENGTH},
         "train": {
             "method": "lora",
-            "lora": {"rank": RANK, "alpha": RANK},
+            "lora": {"rank": RANK, "alpha": RANK, "targets": EXAMPLES[options.family].targets or "auto"},
             "batch_size": BATCH,
             "epochs": EPOCHS,
             "lr": LR,
@@ -78,7 +105,7 @@ def run_spotfit(python: Path, folder: Path, recipe: dict[str, Any], is_measured:
 
 
 def run_example(
-    python: Path, folder: Path, recipe: dict[str, Any], script: Path, own: list[str], is_measured: bool
+    python: Path, folder: Path, recipe: dict[str, Any], script: Path, own: Sequence[str], is_measured: bool
 ) -> Result:
     here = Path(tempfile.mkdtemp(dir=folder))
     flags = {
@@ -92,7 +119,6 @@ def run_example(
         "num_train_epochs": EPOCHS,
         "rank": RANK,
         "learning_rate": LR,
-        "max_sequence_length": T5_LENGTH,
         "mixed_precision": recipe["train"]["precision"].replace("fp32", "no"),
         "checkpointing_steps": 10**9,
     }
@@ -117,7 +143,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--turns", type=int, default=3)
     add_options(parser)
     options = parser.parse_args(arguments)
-    if not (script := (options.diffusers / SCRIPT).resolve()).exists():
+    example = EXAMPLES[options.family]
+    if not (script := (options.diffusers / "examples/dreambooth" / example.script).resolve()).exists():
         sys.exit(f"{script} is missing.\nName a checkout of diffusers.")
     python = python_with("diffusers", ["torchvision"])
     with tempfile.TemporaryDirectory() as temporary:
@@ -127,10 +154,9 @@ def main(arguments: list[str] | None = None) -> None:
         sides = {
             "Spotfit": partial(run_spotfit, python, folder, recipe),
             "Spotfit, deterministic": partial(run_spotfit, python, folder, exact),
-            "The example": partial(run_example, python, folder, recipe, script, []),
-            # It keeps latents by step and shuffles again, so each picture then gets another's caption.
-            "The example, `--cache_latents`": partial(run_example, python, folder, recipe, script, ["--cache_latents"]),
         }
+        for label, flags in example.variants.items():
+            sides[label] = partial(run_example, python, folder, recipe, script, [*example.flags, *flags])
         peaks = [run(True).peak for run in sides.values()]
         turns = [[run(False) for run in sides.values()] for _ in range(options.turns)]
         samples = EPOCHS * len(list(folder.glob("pictures/*.png")))
