@@ -5,6 +5,7 @@ import ctypes
 import gc
 import os
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import bitsandbytes  # noqa: F401 (imported after `plug_in`, it would look for the real CUDA libraries)
@@ -17,6 +18,9 @@ from tests.support.dataless_gpu.meter import Meter
 
 # Single kernels in the CUDA build, which torch takes apart on a device that has none.
 FUSED = ("_fused_rms_norm", "silu_backward", "mish_backward")
+# Views that the CPU build lists only for the CPU. Its code for them serves any device.
+VIEWS = (torch.ops.aten.view_as_real.default, torch.ops.aten.view_as_complex.default)
+ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _kept = []  # a torch library's kernels last only as long as it does
 
 
@@ -36,6 +40,8 @@ def plug_in(card, count=1):
     _kept.append(aten := torch.library.Library("aten", "IMPL"))
     for name in FUSED:
         aten.impl(name, lambda *_: NotImplemented, "CUDA")  # never reached: `Dispatch` answers first
+    for view in VIEWS:
+        aten.impl(view, partial(view.redispatch, ON_CPU), "CUDA")
     torch.autograd.set_multithreading_enabled(False)
     torch._C._set_only_lift_cpu_tensors(True)  # `torch.tensor` then copies to the device in the open
     _dispatch_in_every_thread(meter, gpu.capability >= (8, 0))
