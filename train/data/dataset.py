@@ -111,8 +111,11 @@ class Dataset:
         self.stager = Stager(indexer, data, self.sources, scratch)
         self.only_batches: int | None = None
         """For a timed trial: every epoch is the first one's first few batches."""
-        self.counts_lots = len(shards) <= MAX_WINDOW and sum(shard.file.size for shard in shards) <= WINDOW_BYTES
-        """Whether all shards are read to hold out an exact share. By chance, a small set could get none."""
+        self.shards_with_lots = [number for number, shard in enumerate(shards) if self.sources[shard.source].trigger]
+        """The numbers of those that `data.holdout` draws from: all but the sources for regularisation."""
+        sizes = [shards[number].file.size for number in self.shards_with_lots]
+        self.counts_lots = 0 < len(sizes) <= MAX_WINDOW and sum(sizes) <= WINDOW_BYTES
+        """Whether they are all read to hold out an exact share. By chance, a small set could get none."""
         self.window_size = window or self._choose_window_size()
 
     def _choose_window_size(self) -> int:
@@ -156,7 +159,7 @@ class Dataset:
         if not self.counts_lots:
             return limit_by_chance(self.data.holdout)
         # One at a time, since `data.window` may allow no more on the disk.
-        indexes = (self._staged([number])[number].rows for number in range(len(self.shards)))
+        indexes = (self._staged([number])[number].rows for number in self.shards_with_lots)
         return limit_by_count(self.data.holdout, indexes)
 
     def _staged(self, numbers: Iterable[int]) -> dict[int, StagedShard]:

@@ -40,7 +40,7 @@ def find_paths(
         root_from_here = None if is_dry_run else f"{login.bucket}/spotfit"
         shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS, **reading)
     elif login.host:
-        shipment = Shipment(recipe, folder, folder, login.prefix + folder, **reading)
+        shipment = Shipment(recipe, folder, folder, login.prefix + folder, theirs=(), **reading)
     on_nodes = _recipe_on_nodes(recipe, shipment, output, is_a4)
     require_utf8([on_nodes.model_dump(), recipe.compute.scratch], "a Slurm job")
     return RunPaths(is_a4, folder, shipment, on_nodes, location)

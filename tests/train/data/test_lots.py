@@ -48,6 +48,14 @@ def test_large_data_is_held_out_by_chance(monkeypatch):
     assert 10 < len(scored(recipe_for("folder", photos(100), "data.holdout=0.2"))) < 30
 
 
+def test_a_small_source_beside_much_regularisation_still_gives_its_share(monkeypatch):
+    monkeypatch.setattr("train.data.dataset.MAX_WINDOW", 2)
+    data.files("photos", photos(10))
+    data.shards("class", [1] * 4)
+    sources = "data.source=[photos, {path: class, trigger: false}]"
+    assert len(scored(runs.recipe(sources, "data.holdout=0.01"))) == 1
+
+
 def test_nothing_to_score_is_refused():
     data.files("photos", photos(1))
     assert "no picture to score" in runs.inspected("data.source=photos", "data.holdout=0.1", glance=True).refusal

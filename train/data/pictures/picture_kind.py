@@ -46,13 +46,15 @@ class Pictures(DataKind):
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
         """Fixes the prompts of the previews, and counts what the caches will hold. It refuses idle masks or holdout."""
         data, shards = self.recipe.data, window.shards.values()
-        check_some_are_masked(data, (shard.rows for shard in shards))
+        # A small source may come only later in the epoch, and be the one with masks or with pictures to hold out.
+        has_every_source = len({shard.shard.source for shard in shards}) == len(data.source)
+        if has_every_source:
+            check_some_are_masked(data, (shard.rows for shard in shards))
         if data.holdout and dataset.counts_lots:
-            # Staging has indexed them all by now.
-            held_out = sum(len(dataset.stage([number])[number].held_out) for number in range(len(dataset.shards)))
+            held_out = sum(len(dataset.stage([number])[number].held_out) for number in dataset.shards_with_lots)
             check_some_are_held_out(data, held_out)
             log.info("Holding out %s for validation.", counted(held_out, "picture"))
-        elif data.holdout:
+        elif data.holdout and has_every_source:
             check_some_are_held_out(data, held_out := sum(len(shard.held_out) for shard in shards))
             log.info("Holding out %s of the first window for validation.", counted(held_out, "picture"))
         views = np.concatenate([self.views(shard, shard.usable, data) for shard in shards])
@@ -80,7 +82,7 @@ class Pictures(DataKind):
         if inspection.speed:
             speed = samples_per_second(Loader(self.dataset(shards), PictureReader(data)))
         dataset = self.dataset(shards, data.model_copy(update={"crop": "center"}))
-        dataset.counts_lots &= len(chosen) == len(shards)
+        dataset.counts_lots &= set(chosen).issuperset(dataset.shards_with_lots)
         assert isinstance(dataset.indexer, PictureIndexer)
         survey = PictureSurvey(dataset, MatchedRows(dataset.indexer.tables), CutCounter(self.recipe, self.scratch))
         survey.most_decoded = GLANCE_PICTURES if inspection.glance else None

@@ -124,7 +124,8 @@ class PictureSurvey:
     def _count(self, views: list[SeenPicture], counts: Counter[tuple[str, object]]) -> None:
         """Counts one picture, and each of its sizes."""
         for seen in views:
-            loss = float(cropped_share(*np.array(seen.own_size), np.array([seen.sample.size]))[0])
+            widths, heights = np.array([seen.own_size]).T
+            loss = float(cropped_share(widths, heights, np.array([seen.sample.size]))[0])
             counts["bucket", seen.sample.size] += 1
             self.decoded += 1
             self.found.crop_loss += loss
@@ -182,7 +183,7 @@ class PictureSurvey:
             self.tally.check(data, self.dataset.indexer, is_complete=not found.estimated)
             if data.masks and not self.has_masks:
                 raise no_mask_error(data)
-            if self.dataset.counts_lots:
+            if self.dataset.counts_lots or not self.dataset.shards_with_lots:
                 check_some_are_held_out(data, self.held_out)
         except SpotfitError as error:
             found.refusal = str(error)

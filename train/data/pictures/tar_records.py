@@ -173,7 +173,7 @@ class TarRecords:
             raise BadSample("no picture")
         record.container, record.offset, record.size, file = self._locate(sample.picture, "picture")
         header = read_picture(record, file, self.decoder, self.extras)
-        if mask := self._mask_of(sample):
+        if mask := self._mask_of(sample, unpacked_name(sample.picture.name)):
             container, offset, size, file = self._locate(mask, "mask")
             record.mask_file = MaskFile(container, offset, size, mask_header(file, header))
             used.append(mask)
@@ -218,13 +218,13 @@ class TarRecords:
             raise BadSample(origin.problem)
         return origin
 
-    def _mask_of(self, sample: TarSample) -> Any:
+    def _mask_of(self, sample: TarSample, picture: str) -> Any:
         """The member that holds its mask, if one is wanted. `pack` keeps a converted picture's alpha in one."""
         if not (self.extras.mask_files or self.extras.alpha):
             return None
         members = sample.masks()
         alpha = members.pop(ALPHA_MEMBER, None)
-        file = next(iter(members.values()), None) or self.masks.get(unpacked_name(sample.picture.name))
+        file = next(iter(members.values()), None) or self.masks.get(picture)
         if file and self.extras.mask_files:
             return file
         return alpha if self.extras.alpha else None
