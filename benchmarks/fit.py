@@ -28,13 +28,23 @@ SEVERAL_GPUS = {
     "classifier": (),
     "demo": (),
 }
+# By recipe: the machine on which `--full` trains all of its denoiser, sharded.
+IN_FULL = {
+    "flux2-klein-lora": "4xA100-40",
+    "z-image-lora": "4xA100-40",
+    "sdxl-lora": "4xL4",
+    "flux1-lora": "4xH100",
+    "qwen-image-lora": "8xH100",
+}
+FULL = ("train.method=full", "train.lora.quantize=null", "train.batch_size=8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--recipe", nargs="+", choices=SEVERAL_GPUS, default=SEVERAL_GPUS)
+    parser.add_argument("--recipe", nargs="+", choices=SEVERAL_GPUS)
     parser.add_argument("--gpu", nargs="+", help="such as L4 or 8xH100")
+    parser.add_argument("--full", action="store_true", help="trains the picture recipes' whole models, sharded")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--jobs", type=int, default=min(8, usable_cores()))
     parser.add_argument("--verbose", action="store_true", help="shows each run's log")
@@ -42,10 +52,13 @@ def main() -> None:
     restart_with_backend()
     from benchmarks.fit_runs import Case, Row, run_all
 
+    settings = (*(FULL if options.full else ()), *options.set)
+    usual = {name: (*CARDS, *several) for name, several in SEVERAL_GPUS.items()}
+    machines = {name: (machine,) for name, machine in IN_FULL.items()} if options.full else usual
     cases = [
-        Case(recipe, machine, tuple(options.set), options.verbose)
-        for recipe in options.recipe
-        for machine in options.gpu or (*CARDS, *SEVERAL_GPUS[recipe])
+        Case(recipe, machine, settings, options.verbose)
+        for recipe in options.recipe or machines
+        for machine in options.gpu or machines.get(recipe, usual[recipe])
     ]
     rows = run_all(cases, options.jobs)
     if options.json:

@@ -86,6 +86,10 @@ class Shape(ABC):
     def kept_by_a_layer(self, setup: Setup) -> float:
         """The bytes that one layer keeps of each token for the backward pass."""
 
+    def attention_width(self) -> float:
+        """The numbers that are compared for each pair of a sample's tokens, in all the layers."""
+        return self.layers * self.width
+
     def unquantized_parameters(self) -> float:
         """The parameters that stay in 16 bits when the model is quantized."""
         return self.embedding_parameters

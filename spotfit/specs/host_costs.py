@@ -4,10 +4,7 @@ Weights that stay mapped from their files count as no RAM: the system can drop t
 """
 
 from spotfit.specs.cost_model import Setup, Shape
-from spotfit.specs.families.pipeline_shape import PipelineShape
 from spotfit.specs.text_shape import TextShape
-
-CAPTIONS_AHEAD = 256  # encoded ahead of their steps
 
 
 class HostCosts:
@@ -68,31 +65,6 @@ class DecoderHostCosts(HostCosts):
         changed = shape.parameters - shape.embedding_parameters
         one_layer_in_fp32 = 3 * 4 * shape.width * shape.inner  # the weight, the change and their sum
         return _stored_bytes(shape) * (changed + _split_for_saving(shape)) + one_layer_in_fp32
-
-
-class DiffusionHostCosts(HostCosts):
-    """A denoiser that is loaded whole, and text encoders that stay mapped from their files."""
-
-    def downloaded(self, shape: Shape) -> float:
-        assert isinstance(shape, PipelineShape)
-        rewritten = 2 * shape.parameters if shape.is_converted else 0
-        return shape.stored_bytes * (shape.parameters + shape.encoder_parameters()) + rewritten
-
-    def loaded(self, shape: Shape, setup: Setup) -> float:
-        assert isinstance(shape, PipelineShape)
-        if setup.quantized:  # a layer at a time, straight to the GPU
-            return 2 * (shape.parameters if shape.is_converted else shape.embedding_parameters)
-        return (4 if setup.method == "full" else setup.value_bytes) * shape.parameters
-
-    def kept(self, shape: Shape, setup: Setup) -> float:
-        assert isinstance(shape, PipelineShape)
-        return CAPTIONS_AHEAD * 2 * shape.encoders.caption_numbers
-
-    def export_copies(self, shape: Shape, setup: Setup) -> float:
-        return 2 * 1.25 * shape.parameters  # the single file joins the projections of attention, which copies them
-
-    def export_files(self, shape: Shape, setup: Setup) -> float:
-        return (setup.value_bytes + 2) * shape.parameters  # diffusers' layout, and the single file
 
 
 def _stored_bytes(shape: Shape) -> int:

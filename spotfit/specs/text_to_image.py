@@ -10,10 +10,11 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import PictureFiles
-from spotfit.specs.families.diffusers_pipelines import DiffusersPipelines, official_model
+from spotfit.specs.diffusers_pipelines import DiffusersPipelines, official_model
 from spotfit.specs.families.family_registry import all_families, family_of
 from spotfit.specs.families.model_remarks import remarks_on
-from spotfit.specs.host_costs import DiffusionHostCosts
+from spotfit.specs.families.pipeline_costs import DiffusionHostCosts
+from spotfit.specs.lora_lookup import is_lora_here
 from spotfit.specs.model_lookup import find_model, is_on_hub, original_of, unknown_offline
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 from spotfit.specs.setting_scopes import Ignored, Scope, changed_keys, ignored_for_pictures
@@ -64,9 +65,10 @@ class TextToImage(TaskSpec):
         return replace(shape, is_converted=model.kind == "file")
 
     def planned_model(self, recipe: Recipe, offline: bool = False) -> ModelSource:
+        """The recipe's model. An official one, or a single file of one, is found with no network and no login."""
         if official := official_model(recipe.model):
             return official
-        if os.path.isfile(recipe.model):  # a plan needs no login to the file's base either
+        if os.path.isfile(recipe.model) and not is_lora_here(recipe.model):
             family, base = self.models.in_single_file(Path(recipe.model))
             if official := official_model(recipe.base_model or base):
                 self.models.check(recipe, model := ModelSource("file", recipe.model, base=official, family=family))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from spotfit.recipe.schema import Recipe
-from spotfit.specs.families.diffusers_pipelines import official_model
+from spotfit.specs.diffusers_pipelines import official_model
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.model_lookup import find_model
 from spotfit.storage.temporary import temporary_folder

@@ -75,7 +75,7 @@ class Flux1Spec(FamilySpec):
         stream = 12 * width**2  # its modulation, which comes on top, sees no token
         blocks = [
             Blocks(config["num_layers"], 36 * width**2, stream, 36 * width, (18 * width, 22 * width), width),
-            Blocks(config["num_single_layers"], 15 * width**2, stream, 6 * width, (12 * width, 18 * width), width),
+            Blocks(config["num_single_layers"], 15 * width**2, stream, 6 * width, (12 * width, 19 * width), width),
         ]
         outside = 5 * width**2 + (config["joint_attention_dim"] + 1408) * width
         return PipelineShape.of(blocks, outside, width, 4 * width).with_encoders(CLIP_AND_T5, T5_TOKENS)

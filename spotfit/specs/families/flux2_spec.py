@@ -66,7 +66,7 @@ class Flux2Spec(FamilySpec):
         inner = width * config["mlp_ratio"]
         stream = 4 * width**2 + 3 * width * inner
         double, single = (
-            (9 * width + 3 * inner, 13 * width + 4 * inner),
+            (9 * width + 3 * inner, 14 * width + 4 * inner),
             (9 * width + 4 * inner, 11 * width + 4 * inner),
         )
         blocks = [

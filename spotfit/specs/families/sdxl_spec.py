@@ -78,6 +78,9 @@ class SdxlSpec(FamilySpec):
         )
 
     def relative_in_single_file(self, name: str, tensors: Shapes) -> str | None:
+        attention = ".transformer_blocks.0.attn1.to_q.weight"
+        if f"input_blocks.7.1{attention}" in tensors and f"middle_block.1{attention}" not in tensors:
+            return "a pruned SDXL such as SSD-1B"
         return "an SDXL that predicts v but has no mark of it" if re.search(r"(?<![a-z])v.?pred", name) else None
 
     def scheduler_of_single_file(self, header: Config) -> Config:

@@ -46,7 +46,7 @@ class ZImageSpec(FamilySpec):
 
         def kind(count: int, modulation: float, share: float) -> Blocks:
             """Blocks through which that share of a sample's tokens passes."""
-            kept = (share * (13 * width + 4 * inner), share * (17 * width + 4 * inner))
+            kept = (share * (12 * width + 4 * inner), share * (16 * width + 4 * inner))
             return Blocks(count, active + modulation, share * active, adapted, kept, share * width)
 
         of_text = MOST_TEXT_TOKENS / (MOST_TEXT_TOKENS + picture_tokens(recipe))

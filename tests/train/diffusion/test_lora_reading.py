@@ -9,7 +9,7 @@ from diffusers import SD3Transformer2DModel
 from safetensors.torch import save_file
 
 from spotfit.errors import SpotfitError
-from spotfit.specs.families.diffusers_pipelines import DiffusersPipelines
+from spotfit.specs.diffusers_pipelines import DiffusersPipelines
 from spotfit.specs.initial_lora import checked_init
 from spotfit.specs.lora_lookup import fetch_lora
 from spotfit.specs.model_lookup import find_named

@@ -21,6 +21,8 @@ def _forward(
     block: Any, tokens: Tensor, mask: Tensor | None, positions: Tensor, time: Tensor | None = None, *for_editing: None
 ) -> Tensor:
     attention, feed_forward, turns = block.attention, block.feed_forward, torch.view_as_real(positions)[:, :, None]
+    if torch.is_autocast_enabled(place := tokens.device.type):  # padding from fp32 weights has widened all the tokens
+        tokens = tokens.to(torch.get_autocast_dtype(place))
     # A scale and a gate for attention, and then for the feed-forward. The blocks that refine the text have none.
     modulation = block.adaLN_modulation(time)[:, None].chunk(4, dim=-1) if block.modulation else (None,) * 4
 
