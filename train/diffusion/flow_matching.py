@@ -49,7 +49,9 @@ class FlowMatching(Objective):
         return {"sigmas": np.linspace(1, 1 / steps, steps), "mu": self.mu(tokens)}
 
     def denoised(self, noise: torch.Tensor, steps: int, predict: Predict, generator: torch.Generator) -> torch.Tensor:
-        scheduler, latents = FlowMatchEulerDiscreteScheduler.from_config(self.config), noise
+        # diffusers would stretch a lone step to end at `shift_terminal`, and divide 0 by 0.
+        terminal = self.config.shift_terminal if steps > 1 else None
+        scheduler, latents = FlowMatchEulerDiscreteScheduler.from_config(self.config, shift_terminal=terminal), noise
         scheduler.set_timesteps(device=noise.device, **self.schedule(steps, self.tokens_in(noise)))
         scheduler.set_begin_index(0)  # or it would search the device's timesteps for it
         for timestep in scheduler.timesteps:

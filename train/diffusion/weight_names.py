@@ -35,7 +35,7 @@ def named_back(weights: Tensors, like: Tensors, names: Mapping[str, str], swappe
         if new not in weights or weights[new].shape != (sum(rows), *like[old[0]].shape[1:]):
             raise SpotfitError(
                 f"model: the file has no {new} of the shape that its base model's config gives.\n"
-                "Set sd3.base to the pipeline that it was made from, and use a file in 16 bits or fp8."
+                "Set base to the pipeline that it was made from, and use a file in 16 bits or fp8."
             )
         restored |= zip(old, weights[new].split(rows), strict=True)
     return _with_halves_swapped(restored, swapped)
@@ -90,5 +90,5 @@ def read_denoiser(single_file: Path) -> Tensors:
 
 
 def write_part(weights: Tensors, destination: Path) -> None:
-    """Writes converted weights, of which several may be views of one tensor."""
-    save_file({name: tensor.clone().contiguous() for name, tensor in weights.items()}, destination, {"format": "pt"})
+    """Writes converted weights. Those that are still mapped from their file take no RAM."""
+    save_file({name: tensor.contiguous() for name, tensor in weights.items()}, destination, {"format": "pt"})

@@ -24,7 +24,7 @@ def _config(double: int, single: int, heads: int, head: int, text: int) -> Confi
 
 
 CONFIG = _config(19, 38, 24, 128, 4096)
-TINY_CONFIG = _config(1, 1, 1, 48, 32)
+TINY_CONFIG = _config(1, 1, 1, 32, 32)
 OFFICIAL_MODELS = {
     DEV: Official(CONFIG),
     "black-forest-labs/FLUX.1-Krea-dev": Official(CONFIG),

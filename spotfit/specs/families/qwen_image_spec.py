@@ -11,7 +11,7 @@ BASE = "Qwen/Qwen-Image"
 CONFIG = {"num_layers": 60, "num_attention_heads": 24, "attention_head_dim": 128, "joint_attention_dim": 3584}
 MOST_TEXT_TOKENS = 512
 ENCODERS = Encoders(8.29e9, MOST_TEXT_TOKENS * 3584, 152_064 * 3584, vae_parameters=127e6, vae_width=96)
-TINY_CONFIG = {"num_layers": 2, "num_attention_heads": 2, "attention_head_dim": 48, "joint_attention_dim": 32}
+TINY_CONFIG = {"num_layers": 2, "num_attention_heads": 3, "attention_head_dim": 32, "joint_attention_dim": 32}
 OFFICIAL_MODELS = {BASE: Official(CONFIG), "Qwen/Qwen-Image-2512": Official(CONFIG)}
 
 

@@ -55,6 +55,5 @@ def _single_stream(
     tokens = kept_finite(torch.addcmul(tokens, gate, block.proj_out(both)))
     if is_last:
         return None, tokens
-    # Copies have the strides that the first of these blocks gets, so that all share its compiled graph.
     text, picture = tokens.split([text_tokens, hidden_states.shape[1]], dim=1)
-    return text.clone(memory_format=torch.contiguous_format), picture.clone(memory_format=torch.contiguous_format)
+    return text, picture

@@ -19,11 +19,11 @@ TRANSFORMER = {
     "in_channels": 4 * LATENT_CHANNELS,
     "num_layers": 1,
     "num_single_layers": 1,
-    "attention_head_dim": 24,
-    "num_attention_heads": 2,
+    "attention_head_dim": 32,
+    "num_attention_heads": 1,
     "joint_attention_dim": T5_WIDTH,
     "pooled_projection_dim": CLIP_WIDTH,
-    "axes_dims_rope": (4, 10, 10),
+    "axes_dims_rope": (8, 12, 12),
     "guidance_embeds": True,
 }
 SCHEDULER = {"shift": 3.0, "use_dynamic_shifting": True, "base_shift": 1.3, "max_shift": 1.9}
@@ -45,6 +45,7 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> A
         vae = fitted_vae(diffusers.AutoencoderKL, vae_steps, LATENT_CHANNELS, scaling_factor=2.2, shift_factor=-0.7)
         tokenizers = tiny_tokenizers()
         transformer = diffusers.FluxTransformer2DModel(**TRANSFORMER | transformer_settings)
+        _strengthen_attention(transformer)
         if transformer.config.guidance_embeds:
             _silence_at_guidance_one(transformer.time_text_embed)
         return diffusers.FluxPipeline(
@@ -57,6 +58,15 @@ def build_pipeline(vae_steps: int = VAE_STEPS, **transformer_settings: Any) -> A
         )
 
 
+def _strengthen_attention(transformer: Any) -> None:
+    """Opens the gates and sharpens attention. Spread over the text's padding, it would hardly heed positions."""
+    for name, parameter in transformer.named_parameters():
+        if "blocks" in name and name.endswith("linear.bias"):
+            torch.nn.init.normal_(parameter, std=0.5)
+        elif ".attn.norm_" in name:
+            torch.nn.init.uniform_(parameter, 1, 2.5)
+
+
 @torch.no_grad()
 def _silence_at_guidance_one(embeddings: Any) -> None:
     """Turns the guidance embedder's hidden units off at a guidance of 1, and lets them act weakly at any other.
@@ -67,4 +77,4 @@ def _silence_at_guidance_one(embeddings: Any) -> None:
     # The waves' product with themselves is 128, and with those of another guidance about 25.
     embedder.linear_1.weight -= 0.35 * waves_at_one
     embedder.linear_1.bias.fill_(20)
-    embedder.linear_2.weight *= 0.005
+    embedder.linear_2.weight *= 0.025
