@@ -9,7 +9,7 @@ from spotfit.recipe.schema import Recipe, Sharding
 from spotfit.runfolder.findings import Findings
 from spotfit.specs.cost_model import Setup, Shape
 from spotfit.specs.data_specs import BYTES_A_TOKEN, USUAL_ROW_BYTES
-from spotfit.specs.initial_lora import initial_parameters
+from spotfit.specs.families.initial_lora import initial_parameters
 from spotfit.specs.task_spec import TaskSpec, spec_of
 from spotfit.specs.text_shape import TextShape
 

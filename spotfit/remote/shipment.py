@@ -1,11 +1,8 @@
 """All that a run needs on another machine: its recipe, its local files, and the job for its supervisor."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-
-import xxhash
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError
@@ -16,11 +13,12 @@ from spotfit.masking import secrets_in
 from spotfit.recipe.schema import Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
+from spotfit.remote.shipped_lora import ShippedLora
 from spotfit.remote.shipped_names import numbered, picture_shards
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
 from spotfit.runfolder.records import Quote
-from spotfit.specs.initial_lora import checked_init
+from spotfit.specs.families.initial_lora import checked_init
 from spotfit.specs.lora_lookup import fetch_lora
 from spotfit.specs.model_lookup import find_model, find_named
 from spotfit.specs.model_sources import ModelSource
@@ -60,8 +58,7 @@ class Shipment:
         self.parcels: list[Parcel] = []
         self.fetched: list[Download] = []
         """The files that are read from the scratch disk, and not from the store."""
-        self.initial_lora: dict[str, Path] = {}
-        """The files of a local `train.lora.init`, by their names in the store."""
+        self.lora: ShippedLora | None = None
         self.has_paths_of_its_own = False
         """Whether the recipe names a path in `theirs`."""
         self.recipe = self._remote_recipe()
@@ -197,18 +194,14 @@ class Shipment:
         return f"{self._fetch(used)}/{export.snapshot}"
 
     def _initial_lora(self, location: str) -> str:
-        """The remote name of `train.lora.init`. It follows from the path alone, so a resume can do without the file."""
-        path, output = Path(location), self.local.output
+        """The remote name of `train.lora.init`."""
+        path = Path(location)
         if not path.is_absolute() or self._is_theirs(location):
             return _with_azure_account(location)
         if not path.exists() and (remote := self._among_runs(path)):
             return remote
-        in_project = location if scheme_of(output) else os.path.relpath(location, output)  # which may move
-        folder = f"uploads/init-{xxhash.xxh3_64_hexdigest(ascii((self.local.name, in_project)).encode())}"
-        with contextlib.suppress(SpotfitError):  # `check_initial_lora` tells, if the run needs it
-            files = fetch_lora(location)
-            self.initial_lora = {f"{folder}/{name}": file for name, file in files.by_usual_name.items()}
-        return f"{self.root}/{folder}"
+        self.lora = ShippedLora(location, self.local)
+        return f"{self.root}/{self.lora.key}"
 
     def check_initial_lora(self, model: ModelSource) -> None:
         """Refuses a `train.lora.init` that the run's first start would, and warns of what that would leave out."""
@@ -241,10 +234,8 @@ class Shipment:
         """Uploads the parcels that the store lacks."""
         for parcel in self.parcels:
             parcel.send(store, self.root)
-        for folder in {name.rpartition("/")[0] for name in self.initial_lora}:
-            store.remove(folder)  # what the same path held before
-        for name, path in self.initial_lora.items():
-            store.upload(path, name)
+        if self.lora:
+            self.lora.send(store)
 
     def job(
         self,

@@ -8,7 +8,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.pipeline_files import INDEX, chosen_files
 from spotfit.inputs.weight_files import safetensors_header
 from spotfit.recipe.schema import Recipe
-from spotfit.specs.exported_models import find_export
+from spotfit.specs.families.exported_models import find_export
 from spotfit.specs.families.family_registry import all_families, family_of
 from spotfit.specs.families.family_spec import Shapes
 from spotfit.specs.families.other_models import named_pipeline, named_single_file

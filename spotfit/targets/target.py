@@ -20,7 +20,7 @@ from spotfit.paths import cache_folder, scratch_folder
 from spotfit.recipe.schema import Flavour, Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Job
-from spotfit.specs.initial_lora import checked_init
+from spotfit.specs.families.initial_lora import checked_init
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary

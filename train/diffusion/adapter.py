@@ -13,7 +13,7 @@ from spotfit.recipe.schema import Lora, Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.records import INIT
 from spotfit.specs.families.family_registry import family_of
-from spotfit.specs.initial_lora import KEY, about
+from spotfit.specs.families.initial_lora import KEY, about
 from spotfit.specs.lora_lookup import committed_lora, fetch_lora
 from train.diffusion.exported_files import comfyui_file, halved, save_weights
 from train.diffusion.lora_reading import Changes, read_lora

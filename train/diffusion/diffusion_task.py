@@ -12,7 +12,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.folder_contents import walk
 from spotfit.recipe.schema import Data
 from spotfit.runfolder.picture_labels import labelled_png
-from spotfit.specs.exported_models import export_metadata
+from spotfit.specs.families.exported_models import export_metadata
 from spotfit.specs.families.family_registry import family_of
 from spotfit.specs.fit_policy import Fit
 from train.data.batch_loader import Batch

@@ -4,18 +4,18 @@ import json
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load
 
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.lora_headers import LayerKeys, flat, lora_contents
 from spotfit.inputs.weight_files import metadata_in, safetensors_header
 from spotfit.specs.families.family_spec import FamilySpec
-from spotfit.specs.initial_lora import OTHER_MODEL_ADVICE
+from spotfit.specs.families.initial_lora import OTHER_MODEL_ADVICE
 from spotfit.specs.lora_lookup import LoraFiles
 from train.models.caches import Tensors
 
@@ -34,11 +34,15 @@ def read_lora(files: LoraFiles, denoiser: Any, spec: FamilySpec) -> Changes:
     """The changes, by the denoiser's names for its layers. A LoRA that does not fit those layers is refused."""
     layers = {name: each for name, each in denoiser.named_modules() if isinstance(each, torch.nn.Linear)}
     by_flat_name = {flat(name): name for name in layers}
-    stored = _changes_in(load(files.weights.read_bytes()), _peft_settings(files, spec.denoiser))
+    try:
+        stored = _changes_in(load(files.weights.read_bytes()), _peft_settings(files, spec.denoiser))
+    except (SafetensorError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        raise SpotfitError(f"its weights or its alpha cannot be read ({error}).\nDownload it again.") from None
     convert: Callable[[Any, str, Change], Changes] = partial(_converted_by_diffusers, spec.pipeline)
     if spec.lora_names.converter:
         convert = resolve_name(spec.lora_names.converter)
-    changes, unknown = {}, []
+    changes: Changes = {}
+    unknown = []
     # Some files have a layer under both its names. diffusers' own name then wins, as it does in diffusers.
     for name in sorted(stored, key=lambda name: flat(name) in by_flat_name):
         parts = {name: stored[name]} if flat(name) in by_flat_name else convert(denoiser, name, stored[name])
@@ -67,11 +71,8 @@ def _check(name: str, change: Change, layer: torch.nn.Linear) -> None:
 def _peft_settings(files: LoraFiles, part: str) -> dict[str, Any]:
     """peft's config, from its own file or from where diffusers keeps it in the header. Other trainers have none."""
     in_header = metadata_in(safetensors_header(files.weights)).get("lora_adapter_metadata", "{}")
-    try:
-        settings = json.loads(Path(files.config).read_bytes() if files.config else in_header)
-        return {key.removeprefix(f"{part}."): value for key, value in settings.items()}
-    except (ValueError, AttributeError):
-        raise SpotfitError("its config, which holds its alpha, is damaged.\nDownload it again.") from None
+    settings = json.loads(files.config.read_bytes() if files.config else in_header)
+    return {key.removeprefix(f"{part}."): value for key, value in settings.items()}
 
 
 def _changes_in(weights: Tensors, settings: dict[str, Any]) -> Changes:

@@ -88,7 +88,8 @@ def model_files(
 
 def _from_snapshot(source: ModelSource, parts: Collection[str], scratch: Path) -> dict[str, Path]:
     """A full run's frozen parts, with the denoiser of one of its snapshots."""
-    run, into, files = RunFolder(source.location), scratch / "models" / str(source.revision), {}
+    run, into = RunFolder(source.location), scratch / "models" / str(source.revision)
+    files: dict[str, Path] = {}
     frozen = [part for part in parts if part != family_of(source).denoiser]
     for name, wanted in ((run.frozen_parts(), frozen), (str(source.snapshot), parts)):
         if not (manifest := run.read_manifest(name)):

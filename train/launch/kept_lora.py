@@ -9,7 +9,7 @@ from spotfit.errors import SpotfitError
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.manifests import Entry
 from spotfit.runfolder.records import INIT
-from spotfit.specs.initial_lora import KEY, checked_init
+from spotfit.specs.families.initial_lora import KEY, checked_init
 from spotfit.specs.lora_lookup import LoraFiles, fetch_lora
 from spotfit.specs.model_sources import ModelSource
 

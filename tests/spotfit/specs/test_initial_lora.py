@@ -11,7 +11,7 @@ from safetensors.numpy import save
 from spotfit.errors import SpotfitError
 from spotfit.planning.workloads import recipe_workload
 from spotfit.runfolder.folder import RunFolder
-from spotfit.specs.initial_lora import checked_init
+from spotfit.specs.families.initial_lora import checked_init
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.store import open_store
@@ -140,8 +140,11 @@ def test_the_plan_makes_room_for_a_lora_that_is_larger_than_the_recipes():
 
 def test_all_that_is_left_out_is_named():
     convolution = {f"transformer.pos_embed.proj.lora_{side}.weight": (2, 2, 1, 1) for side in "AB"}
-    Path("a.safetensors").write_bytes(lora(TO_Q, "lora_te1_q_proj", others=convolution | {f"{TO_Q}.diff_b": 8}))
-    told = " ".join(checked("a.safetensors")[1])
+    Path("adapter_model.safetensors").write_bytes(
+        lora(TO_Q, "lora_te1_q_proj", others=convolution | {f"{TO_Q}.diff_b": 8})
+    )
+    told = " ".join(checked("adapter_model.safetensors")[1])
+    assert "no adapter_config.json, so its alpha is taken to equal its rank" in told
     for part in ("2 tensors for text encoders, such as lora_te1", "2 tensors for convolutions", "1 tensor for other"):
         assert part in told
 

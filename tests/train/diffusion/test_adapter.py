@@ -91,6 +91,19 @@ def test_a_resume_needs_no_original_and_writes_the_same_bytes(adapted, caplog):
         train(*settings, "train.lora.init=other.safetensors")
 
 
+@pytest.mark.slow
+def test_a_damaged_copy_is_made_again_only_from_the_same_lora(adapted):
+    kept = train(*INIT) / "init" / FILE
+    kept.write_bytes(b"damaged")
+    os.rename("theirs.safetensors", "original")
+    shutil.copyfile(f"runs/run/model/{FILE}", "theirs.safetensors")
+    with pytest.raises(SpotfitError, match="the run's own copy is damaged"):
+        train(*INIT, "train.steps=2")
+    shutil.copyfile("original", "theirs.safetensors")
+    train(*INIT, "train.steps=2")
+    assert kept.read_bytes() == Path("original").read_bytes()
+
+
 def shipped_loss(*settings):
     """The first loss on a machine that has only what was shipped."""
     from spotfit.runfolder.job import Job
@@ -130,6 +143,7 @@ def test_a_loras_snapshot_and_export_say_what_they_are_and_serve_as_models():
     assert shipped_loss(f"model={folder}", "name=shipped") == wanted
 
 
+@pytest.mark.slow
 def test_a_full_runs_snapshot_serves_as_a_model_before_the_run_has_finished():
     runs.train_until_evicted(1, *SNAPSHOTS)
     folder = export_snapshot(RunFolder(os.path.abspath("runs/earlier")), "1", None)

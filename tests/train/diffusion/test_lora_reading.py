@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from spotfit.errors import SpotfitError
 from spotfit.specs.diffusers_pipelines import DiffusersPipelines
-from spotfit.specs.initial_lora import checked_init
+from spotfit.specs.families.initial_lora import checked_init
 from spotfit.specs.lora_lookup import fetch_lora
 from spotfit.specs.model_lookup import find_named
 from tests.support.stock_pipelines import NAMES, spec_named
@@ -104,6 +104,13 @@ def test_each_way_to_store_the_alpha_is_read(sd3, key, sides, alpha, config, sca
     down, up, *_ = (weights := matrices(sd3, QKV[:1], key, sides, alpha)).values()
     found = changes_read(sd3, "sd3", weights, name="adapter_model.safetensors")
     torch.testing.assert_close(found, {QKV[0]: scale * up @ down})
+
+
+@pytest.mark.parametrize("config", ["{", "[]", '{"lora_alpha": null}'])
+def test_a_damaged_config_is_refused(sd3, config):
+    Path("adapter_config.json").write_text(config)
+    with pytest.raises(SpotfitError, match="its alpha cannot be read"):
+        changes_read(sd3, "sd3", matrices(sd3, QKV[:1], QKV[0], PEFT), name="adapter_model.safetensors")
 
 
 def test_sd3s_original_layers_change_as_its_single_file_would(sd3):

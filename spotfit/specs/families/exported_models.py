@@ -9,7 +9,7 @@ from spotfit.masking import masked, without_secrets
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.folder import RunFolder
 from spotfit.specs.families.family_registry import family_of
-from spotfit.specs.initial_lora import KEY, about
+from spotfit.specs.families.initial_lora import KEY, about
 from spotfit.specs.lora_lookup import fetch_lora, is_lora_here
 from spotfit.specs.model_lookup import find_whole
 from spotfit.specs.model_sources import ModelFormat, ModelSource

@@ -13,7 +13,7 @@ from spotfit.inputs.lora_headers import LoraContents, flat, lora_contents, other
 from spotfit.inputs.weight_files import metadata_in, safetensors_header
 from spotfit.specs.families.family_registry import all_families, family_of
 from spotfit.specs.families.family_spec import width_of
-from spotfit.specs.lora_lookup import LoraFiles, fetch_lora
+from spotfit.specs.lora_lookup import PEFT_CONFIG, PEFT_FILE, LoraFiles, fetch_lora
 from spotfit.specs.model_lookup import original_of
 from spotfit.specs.model_sources import ModelSource
 
@@ -47,11 +47,14 @@ def checked_init(location: str, model: ModelSource) -> tuple[LoraFiles, list[str
             raise SpotfitError(f"{location} holds no LoRA of a denoiser.\nIf it is a whole model, name it in `model`.")
         if model.family and (misfit := _other_family(header, contents, model) or _other_size(header, contents, model)):
             raise SpotfitError(f"{location} {misfit}.\n{OTHER_MODEL_ADVICE}")
-    return files, [
+    warnings = [
         f"{KEY}: leaving out {counted(len(keys), 'tensor')} for {part}, such as {keys[0]}. Only the denoiser's linear "
         "layers are continued, so its pictures will differ at first."
         for part, keys in contents.left_out.items()
     ]
+    if files.weights.name == PEFT_FILE and not files.config:
+        warnings.append(f"{KEY}: {location} comes with no {PEFT_CONFIG}, so its alpha is taken to equal its rank.")
+    return files, warnings
 
 
 def initial_parameters(location: str | None) -> int:
