@@ -21,7 +21,7 @@ def test_the_lean_pass_gives_diffusers_output_and_gradients(settings, has_adapte
     torch.manual_seed(0)
     stock = SD3Transformer2DModel(joint_attention_dim=12, pooled_projection_dim=10, **SHAPE | settings)
     if has_adapter:
-        add_adapter(stock.requires_grad_(False), "transformer", Lora(rank=2, alpha=6), Sd3.lora_targets, None)
+        add_adapter(stock.requires_grad_(False), Lora(rank=2, alpha=6), Sd3.lora_targets, {})
     for parameter in stock.parameters():
         parameter.data.normal_(std=0.2)
     use_lean_blocks(lean := copy.deepcopy(stock))

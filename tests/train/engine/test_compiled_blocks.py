@@ -83,7 +83,7 @@ def test_each_kind_of_sd35_block_has_one_graph_over_ten_buckets_however_many_are
     eager = SD3Transformer2DModel(
         num_layers=5, dual_attention_layers=(0, 1), joint_attention_dim=12, pooled_projection_dim=10, **shape
     )
-    add_adapter(eager.requires_grad_(False), "transformer", Lora(rank=2), Sd3.lora_targets, None)
+    add_adapter(eager.requires_grad_(False), Lora(rank=2), Sd3.lora_targets, {})
     for parameter in eager.parameters():
         parameter.data.normal_(std=0.2)
     compiled = copy.deepcopy(eager)
