@@ -1,5 +1,6 @@
 """Which mask file belongs to which picture, judged by their names."""
 
+import base64
 import os
 import posixpath
 import re
@@ -13,6 +14,10 @@ from spotfit.inputs.folder_contents import FolderSample, folded_name, has_pictur
 from spotfit.inputs.remarks import Remark, Remarks
 
 MASK_MEMBER, ALPHA_MEMBER = "mask", "alpha"
+BLANK_MASK = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
+)
+"""A PNG of one white pixel. In a tar it means no mask, since `datasets` wants the same members in all samples."""
 UNUSED_MASKS = Remark("Masks are left out", "file", "To weight the loss with them, set `data.masks: true`.")
 _WITHOUT_PICTURE = Remark("Files of data.masks fit no picture of this source, or several alike", "file")
 _WORDS = r"masks?|masklabel|alpha|mattes?"

@@ -9,9 +9,9 @@ from PIL import Image
 
 from spotfit.errors import BadSample
 from spotfit.inputs.folder_contents import FolderSample, printable
-from spotfit.inputs.mask_files import ALPHA_MEMBER, MASK_MEMBER
+from spotfit.inputs.mask_files import ALPHA_MEMBER, BLANK_MASK, MASK_MEMBER
 from spotfit.inputs.mask_pixels import decode_alpha, decode_mask, has_alpha
-from spotfit.inputs.members import parse_json, read_limited
+from spotfit.inputs.members import checked_size, parse_json, read_limited
 from spotfit.inputs.origins import DAMAGED_JSON_MEMBER, ORIGIN_MEMBER, Origin
 from spotfit.inputs.picture_files import EXTENSIONS, decode_upright, read_header
 from spotfit.inputs.remarks import Remark, Remarks
@@ -46,6 +46,8 @@ class SamplePacker:
     """The folder's path in each sample's `Origin`. With None, the samples get none."""
     as_first_read: bool = False
     """Writes what the first release wrote, for a run that began with it."""
+    mask_members: tuple[str, ...] = ()
+    """Those that every sample gets, blank if it has no such mask."""
 
     def members(self, sample: FolderSample, remarks: Remarks) -> dict[str, bytes]:
         """The sample's members, by extension. It raises `BadSample` if the sample cannot be read."""
@@ -53,6 +55,9 @@ class SamplePacker:
         original = read_limited(self.root / sample.picture, "picture")
         extension, content = _converted(original, Path(sample.picture).suffix[1:].lower(), self.conversion)
         members = {extension: content, **self._mask_member(sample, original, content)}
+        for name in self.mask_members:
+            if not any(member.startswith(f"{name}.") for member in members):
+                members[f"{name}.png"] = BLANK_MASK
         caption = self._caption(sample.caption, decoder) if sample.caption else ""
         if text := caption or sample.folder_caption:
             members["txt"] = text.encode()
@@ -103,6 +108,23 @@ class SamplePacker:
             decoder.remarks.add(_BAD_JSON, printable(name))
         # As in the folder, it spoils the sample if it cannot be read at all, or if the recipe needs its fields.
         return {} if self.as_first_read else {DAMAGED_JSON_MEMBER: read_limited(self.root / name, "JSON")}
+
+
+def mask_members_of(root: Path, samples: list[FolderSample], conversion: Conversion) -> tuple[str, ...]:
+    """The members that `SamplePacker` may write for the masks of these samples."""
+
+    def may_lose_alpha(sample: FolderSample) -> bool:
+        try:
+            checked_size(root / sample.picture, "picture")
+            with (root / sample.picture).open("rb") as file:
+                return has_alpha(file)
+        except BadSample:  # packing counts it as skipped
+            return False
+
+    members = [MASK_MEMBER] if any(sample.mask for sample in samples) else []
+    if (conversion.max_side or conversion.encoding) and any(map(may_lose_alpha, samples)):
+        members.append(ALPHA_MEMBER)
+    return tuple(members)
 
 
 def _converted(content: bytes, extension: str, conversion: Conversion) -> tuple[str, bytes]:

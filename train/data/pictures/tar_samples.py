@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from spotfit.inputs.folder_contents import CAPTION_KINDS, RAW_EXTENSIONS
 from spotfit.inputs.leftovers import OTHER_FILES, name_leftovers
-from spotfit.inputs.mask_files import is_mask_member
+from spotfit.inputs.mask_files import BLANK_MASK, is_mask_member
 from spotfit.inputs.origins import ORIGIN_MEMBER
 from spotfit.inputs.picture_files import EXTENSIONS, looks_like_picture
 from spotfit.inputs.remarks import Remarks
@@ -23,7 +23,7 @@ class TarSample:
     def __init__(self, key: str, stored: dict[str, Any], tar: IO[bytes], *, takes_raw: bool) -> None:
         """With `takes_raw`, a camera's RAW file may pass for the TIFF that it starts as."""
         self.key = key
-        self.stored = stored
+        self.stored = stored = {field: each for field, each in stored.items() if not _is_blank_mask(field, each, tar)}
         members = {field.lower(): member for field, member in stored.items()}
         self.members = {field: members[field] for field in sorted(members, key=_precedence)}
         self.pictures = [field for field in self.members if _kind(field) in EXTENSIONS or field == "image"]
@@ -89,6 +89,12 @@ class TarSample:
 def picture_name(field: str) -> str:
     """What `data.image` calls a picture: `target` for `target.png`, and `png` for `png`."""
     return unpacked_name(field).rpartition(".")[0] or unpacked_name(field)
+
+
+def _is_blank_mask(field: str, member: Any, tar: IO[bytes]) -> bool:
+    if member.size != len(BLANK_MASK) or not is_mask_member(picture_name(field)):
+        return False
+    return open_member(tar, member).read() == BLANK_MASK
 
 
 def _precedence(field: str) -> tuple[int, bool]:

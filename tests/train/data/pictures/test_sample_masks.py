@@ -1,5 +1,6 @@
 """Masks as people have them, from their files to a sample's crop."""
 
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,13 @@ def test_a_folder_of_masks_serves_by_name(form, folder):
     data.files(folder, {"a.png": MASK})
     recipe = recipe_for(form, {"a.jpg": PHOTO, "b.jpg": PHOTO}, f"data.masks={folder}", "data.trigger=t")
     assert masks_of(recipe) == {"a": "file", "b": None}
+
+
+def test_packed_samples_have_the_same_members_with_or_without_a_mask():
+    source = data.files("photos", {"a.jpg": PHOTO, "a_mask.png": MASK, "b.png": CUT_OUT, "c.jpg": PHOTO})
+    (shard,) = pack(source, Path("shards"), Conversion(encoding="jpg")).shards
+    with tarfile.open(shard) as tar:
+        assert set(tar.getnames()) == {f"{key}.{kind}" for key in "abc" for kind in ("jpg", "mask.png", "alpha.png")}
 
 
 def test_a_glob_and_a_table_bring_their_masks():
