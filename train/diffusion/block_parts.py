@@ -43,8 +43,8 @@ def as_turns(cos_and_sin: tuple[Tensor, Tensor]) -> Tensor:
 
 def attended(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
     """Attention on the results of `in_heads`, with the heads joined again. `mask` is batch × keys."""
-    heads_first = (each.transpose(1, 2) for each in (query, key, value))
-    result = F.scaled_dot_product_attention(*heads_first, attn_mask=None if mask is None else mask[:, None, None])
+    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+    result = F.scaled_dot_product_attention(query, key, value, None if mask is None else mask[:, None, None])
     return result.transpose(1, 2).flatten(2)
 
 

@@ -1,5 +1,6 @@
 """Trains any family of diffusion models on captioned pictures."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -75,6 +76,8 @@ class DiffusionTask(Task):
         self._check_preview_size()
         self.fixed_prompts = dict(zip(fixed, self.text.encode(fixed), strict=True))
         self.blocks = self.family.blocks()
+        # Some denoisers and blocks return views, which is safe here: nothing changes their outputs in place.
+        warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view tensor")
         self.sharding = put_on_device(self.model.train(), self.blocks, session, device)
 
     def _choose_trained(self, earlier: Changes) -> None:
