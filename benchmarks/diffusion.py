@@ -48,6 +48,8 @@ EXAMPLES = {
         CACHED,
         targets=("to_q", "to_k", "to_v", "to_out.0", "to_qkv_mlp_proj", "attn.to_out"),
     ),
+    # It has no flag that caches latents or captions.
+    "sdxl": Example("train_dreambooth_lora_sdxl.py", (), {"The example": ()}),
 }
 
 
