@@ -19,6 +19,7 @@ from train.data.batch_plan import Position
 from train.data.pictures.picture_samples import PictureReader
 
 LORA = ("train.method=lora", "train.lora.rank=4", "train.lora.alpha=8", "train.lr=5e-2")
+AS_ON_A_GPU = "train.deterministic=false"  # the encoders then take several captions at once, with less padding
 COLOURS = ("red", "green", "blue")
 
 
@@ -81,7 +82,7 @@ def test_a_full_run_has_the_stock_loss_and_gradient_and_exports_what_it_trained(
 def test_a_preview_is_what_the_stock_pipeline_draws_with_the_exported_lora(family):
     prompt, negative = "a red circle and " * 9, "a blue square"
     previews = (f"preview.prompts=[{prompt!r}]", f"preview.negative_prompt={negative}", "preview.size=64x32")
-    run = family.train(*LORA, *previews, "train.steps=2", "preview.steps=3", "preview.guidance=2.5")
+    run = family.train(*LORA, *previews, "train.steps=2", "preview.steps=3", "preview.guidance=2.5", AS_ON_A_GPU)
     stock = family.stock(family.folder)
 
     def difference():

@@ -8,41 +8,17 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from diffusers import AutoencoderKLFlux2, Flux2Transformer2DModel
-from transformers import AutoTokenizer, Qwen3Model
 
 from spotfit.inputs.pipeline_files import INDEX
 from spotfit.recipe.schema import Recipe
 from train.diffusion.families.flux2.flux2_blocks import use_lean_blocks
 from train.diffusion.families.flux2.flux2_files import to_single_file
+from train.diffusion.families.flux2.flux2_text import TEXT_TOKENS, Flux2Text
 from train.diffusion.family import Family
 from train.diffusion.flow_matching import FlowMatching
-from train.diffusion.frozen_encoders import PromptEncoder, Vae, stacked
-from train.diffusion.streamed_models import load_streamed
-from train.diffusion.text_passes import as_chats, hidden_states
+from train.diffusion.frozen_encoders import Vae, stacked
 from train.gpu.device import Device
 from train.models.caches import Tensors
-
-TEXT_TOKENS = 512
-TEXT_LAYERS = (9, 18, 27)
-
-
-class Flux2Text(PromptEncoder):
-    """Three of Qwen3's layers, side by side. The denoiser has no mask and has learnt to read the padding too."""
-
-    settings = ()
-
-    def __init__(self, pipeline: Path, device: Device) -> None:
-        self.device, self.tokenizer = device, AutoTokenizer.from_pretrained(pipeline / "tokenizer")
-        self.model = load_streamed(Qwen3Model, pipeline / "text_encoder", device)
-        self.elements = TEXT_TOKENS * len(TEXT_LAYERS) * self.model.config.hidden_size
-
-    @torch.no_grad()
-    def encode(self, captions: Sequence[str]) -> list[Tensors]:
-        chats = as_chats(self.tokenizer, captions, thinks=False)
-        tokens = self.tokenizer(chats, padding="max_length", max_length=TEXT_TOKENS, truncation=True)
-        inputs = {name: self.device.send(torch.tensor(tokens[name])) for name in ("input_ids", "attention_mask")}
-        states = hidden_states(self.model, TEXT_LAYERS, **inputs)
-        return [{"text": torch.cat(layers, dim=-1)} for layers in zip(*states, strict=True)]
 
 
 class Flux2Vae(Vae):
