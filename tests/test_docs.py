@@ -78,8 +78,8 @@ def test_make_has_the_readmes_targets():
 
 @pytest.mark.slow
 def test_the_readmes_commands_lead_from_photos_to_a_lora_that_diffusers_loads(engine):
-    """With the tiny model on the CPU in place of the gated one on a GPU."""
-    from train.diffusion.families.sd3.tiny_sd3 import tiny_model
+    """With the tiny model on the CPU in place of the real one on a GPU."""
+    from train.diffusion.families.flux2.tiny_flux2 import tiny_model
 
     data.files("photos", {f"IMG_{number}.JPG": data.picture(number, (80, 60)) for number in range(8)})
     for words in commands(MANUAL[0], "invoke"):

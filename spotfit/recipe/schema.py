@@ -307,7 +307,7 @@ class Lora(Section):
     dropout: float = Field(default=0, ge=0, lt=1)
     """Dropout on the adapter's input."""
     targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
-    """Endings of the names of the layers to adapt. `auto`: SD3's attention, or every linear layer of a text model."""
+    """Endings of the names of the layers to adapt. `auto`: [by family](images.md#families), or all, for text."""
     init: Location | None = None
     """For diffusion models: a LoRA to start from, as a file, a folder, a run, a snapshot, an address or a Hub id. Its
     ranks and layers are kept, unless `rank` or `targets` ask for more. With `method: full` it is merged in."""
@@ -584,7 +584,7 @@ class Recipe(Section):
     task: Annotated[TaskName, Folded] = DEFAULT_TASK
     """What is trained. `sd3` is another name for `text-to-image`, whose [family](images.md) follows from the model."""
     model: Location
-    """A Hub id, a folder, an earlier run's folder, `tiny`, or for SD3 a single `.safetensors` file."""
+    """A Hub id, a folder, an earlier run, `tiny`, or [for pictures](images.md#what-model-can-name) a single file."""
     base: Location | None = None
     """For a single-file model: the Hub id or folder that supplies its configs and missing parts."""
     output: Location = "runs"

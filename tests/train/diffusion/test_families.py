@@ -91,7 +91,7 @@ def test_a_preview_is_what_the_stock_pipeline_draws_with_the_exported_lora(famil
         return np.abs(drawn - np.asarray(Image.open(run / "samples/step-00000002-0.png"))).max()
 
     assert difference() > 3
-    stock.pipe.load_lora_weights(run / "model", weight_name="pytorch_lora_weights.safetensors")
+    stock.pipe.load_lora_weights(run / "model")
     assert difference() <= 1
     adapted = load_file(run / "model/pytorch_lora_weights.safetensors")
     with_attention = [
@@ -124,6 +124,5 @@ def test_the_stock_pipeline_draws_the_prompts_colour_after_the_demo(name):
         stock_class(name)("runs/demo/model").pipe(prompt=prompts, width=64, height=64, generator=generators).images
     )
     colours = [np.asarray(picture).mean(axis=(0, 1)) for picture in pictures]
-    print(np.round(colours))
     # The prompt's colour must stand out: a grey picture's brightest channel is right once in three.
     assert sum(mean[seed % 3] > 1.5 * np.delete(mean, seed % 3).max() for seed, mean in enumerate(colours)) >= 9
