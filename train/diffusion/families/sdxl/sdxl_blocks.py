@@ -21,7 +21,8 @@ def use_lean_blocks(unet: Any) -> None:
         if isinstance(module, BasicTransformerBlock):
             module.forward = partial(_transformer_block, module)
         elif isinstance(module, torch.nn.GroupNorm):
-            module.__class__ = with_forward(module.__class__, _group_normed)
+            kind: type = type(module)
+            module.__class__ = with_forward(kind, _group_normed)
 
 
 def _group_normed(norm: Any, inputs: Tensor) -> Tensor:
