@@ -35,6 +35,17 @@ class Conversion:
 
 
 @dataclass(frozen=True)
+class CommonMembers:
+    """What gives all samples the same members. Stock `datasets` refuses a shard whose first samples differ."""
+
+    masks: tuple[str, ...] = ()
+    """The masks that every sample gets, blank if it has no such mask."""
+    has_repeats: bool = False
+    picture: str | None = None
+    """The one extension of the subject's pictures. Regularisation pictures take it, as readers go by the content."""
+
+
+@dataclass(frozen=True)
 class SamplePacker:
     """Reads and converts the samples of one folder."""
 
@@ -46,24 +57,24 @@ class SamplePacker:
     """The folder's path in each sample's `Origin`. With None, the samples get none."""
     as_first_read: bool = False
     """Writes what the first release wrote, for a run that began with it."""
-    mask_members: tuple[str, ...] = ()
-    """Those that every sample gets, blank if it has no such mask."""
+    common: CommonMembers = CommonMembers()
 
     def members(self, sample: FolderSample, remarks: Remarks) -> dict[str, bytes]:
         """The sample's members, by extension. It raises `BadSample` if the sample cannot be read."""
         decoder = TextDecoder(self.text_encoding, remarks, self.as_first_read)
         original = read_limited(self.root / sample.picture, "picture")
-        extension, content = _converted(original, Path(sample.picture).suffix[1:].lower(), self.conversion)
+        extension, content = _converted(original, _extension_of(sample), self.conversion)
+        if sample.is_regularisation and self.common.picture:
+            extension = self.common.picture
         members = {extension: content, **self._mask_member(sample, original, content)}
-        for name in self.mask_members:
-            if not any(member.startswith(f"{name}.") for member in members):
-                members[f"{name}.png"] = BLANK_MASK
+        for name in self.common.masks:
+            members.setdefault(f"{name}.png", BLANK_MASK)
         caption = self._caption(sample.caption, decoder) if sample.caption else ""
         if text := caption or sample.folder_caption:
             members["txt"] = text.encode()
         if sample.json:
             members |= self._json_member(sample.json, decoder)
-        if sample.repeats > 1:
+        if sample.repeats > 1 or self.common.has_repeats:
             members["repeats"] = str(sample.repeats).encode()
         if self.source_path is not None:
             origin = Origin.of(sample, self.source_path)
@@ -74,9 +85,8 @@ class SamplePacker:
     def _mask_member(self, sample: FolderSample, original: bytes, packed: bytes) -> dict[str, bytes]:
         """The sample's mask file. Converting a picture loses its turn and alpha, which the mask makes up for."""
         mask = read_limited(self.root / sample.mask, "mask") if sample.mask else None
-        if packed is original:
-            extension = Path(sample.mask or "").suffix[1:].lower()
-            return {} if mask is None else {f"{MASK_MEMBER}.{extension if extension in EXTENSIONS else 'png'}": mask}
+        if packed is original:  # one name for masks of every format, so that the samples are alike
+            return {} if mask is None else {f"{MASK_MEMBER}.png": mask}
         header = read_header(io.BytesIO(original))
         if mask is not None:
             name, values = MASK_MEMBER, decode_mask(mask, header)
@@ -110,7 +120,22 @@ class SamplePacker:
         return {} if self.as_first_read else {DAMAGED_JSON_MEMBER: read_limited(self.root / name, "JSON")}
 
 
-def mask_members_of(root: Path, samples: list[FolderSample], conversion: Conversion) -> tuple[str, ...]:
+def common_members(root: Path, samples: list[FolderSample], conversion: Conversion) -> CommonMembers:
+    extensions = {_extension_of(sample) for sample in samples if not sample.is_regularisation}
+    kept = ENCODINGS if conversion.max_side else EXTENSIONS  # a picture that is shrunk may get another
+    has_one = len(extensions) == 1 and extensions.issubset(kept) and not conversion.encoding
+    return CommonMembers(
+        masks=_mask_members(root, samples, conversion),
+        has_repeats=any(sample.repeats > 1 for sample in samples),
+        picture=extensions.pop() if has_one else None,
+    )
+
+
+def _extension_of(sample: FolderSample) -> str:
+    return Path(sample.picture).suffix[1:].lower()
+
+
+def _mask_members(root: Path, samples: list[FolderSample], conversion: Conversion) -> tuple[str, ...]:
     """The members that `SamplePacker` may write for the masks of these samples."""
 
     def may_lose_alpha(sample: FolderSample) -> bool:

@@ -15,7 +15,7 @@ from spotfit.errors import BadSample, SpotfitError, first_few
 from spotfit.inputs.folder_contents import FolderSample, first_bytes_in, walk
 from spotfit.inputs.mask_files import outside_of, with_masks_of_folder
 from spotfit.inputs.pack_folder import PackFolder, packing_into
-from spotfit.inputs.packed_samples import ENCODINGS, Conversion, SamplePacker, mask_members_of
+from spotfit.inputs.packed_samples import ENCODINGS, Conversion, SamplePacker, common_members
 from spotfit.inputs.picture_layouts import FolderContents, Wanted, sort_out
 from spotfit.inputs.picture_sources import has_photos, kind_of_shard
 from spotfit.inputs.remarks import Remarks
@@ -96,8 +96,8 @@ def pack_whole_folder(
     # Dealt like cards, so that each shard is a fair sample of a folder that is sorted by subject.
     hands = math.ceil(len(contents.samples) / 1000)
     contents.samples = [sample for hand in range(hands) for sample in contents.samples[hand::hands]]
-    mask_members = mask_members_of(source, contents.samples, conversion)
-    packer = SamplePacker(source, conversion, text_encoding, _source_path(source, contents), mask_members=mask_members)
+    common = common_members(source, contents.samples, conversion)
+    packer = SamplePacker(source, conversion, text_encoding, _source_path(source, contents), common=common)
     return pack_contents(contents, packer, out, sizes, encoding_setting="--encoding")
 
 
