@@ -17,6 +17,7 @@ from spotfit.recipe.schema import NO_MODEL, Recipe
 from spotfit.storage.raw_names import require_utf8
 
 DEFAULT_RECIPE = "spotfit.yaml"
+_SHORT_FOR = {"script": "file", "source": "path", "validation": "path"}  # as in `script: train.py`
 SHIPPED = BUNDLE / "recipes"
 MAX_RECIPE_BYTES = 16 << 20  # a run's own recipe.yaml lists every shard
 MAX_VALUES = 1_000_000
@@ -118,9 +119,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
     *parents, last = names = key.strip().split(".")
     section = settings
     for name in parents:
-        if not isinstance(section.get(name), dict):
-            is_shorthand = name == "script" and section.get(name)  # `script: train.py` stands for its `file`
-            section[name] = {"file": section[name]} if is_shorthand else {}
+        section[name] = _spelled_out(name, section.get(name), key.strip())
         section = section[name]
     is_mapping = text.startswith("{") and ": " in text and section_at(names) is not None
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and text[0] not in text[1:-1]
@@ -129,6 +128,17 @@ def _apply(settings: dict[str, Any], override: str) -> None:
         section[last] = _parse(text, f"--set {key}")
     else:
         section[last] = None if text in _NULLS else text
+
+
+def _spelled_out(name: str, section: Any, key: str) -> dict[str, Any]:
+    """A section as a mapping in which `key` can be set, though the recipe has it in a short form or not at all."""
+    if name in ("source", "validation") and isinstance(section, list) and section:
+        if len(section) > 1 and not key.endswith(".path"):
+            raise SpotfitError(f"--set {key}: data.{name} lists several sources.\nSet it for one in the recipe.")
+        section = section[0] if len(section) == 1 and not key.endswith(".path") else None
+    if isinstance(section, dict):
+        return section
+    return {_SHORT_FOR[name]: section} if section and name in _SHORT_FOR else {}
 
 
 def _without_empty_sections(settings: dict[str, Any], at: tuple[str, ...]) -> dict[str, Any]:

@@ -9,6 +9,23 @@ from spotfit.errors import did_you_mean
 from spotfit.masking import masked_arguments
 from spotfit.recipe.schema import Recipe, Section
 
+# Other trainers' names for a key, which are not spelled like it.
+_KNOWN_AS = {
+    "preview.size": ("preview.width", "preview.height", "preview.resolution"),
+    "preview.negative_prompt": ("preview.neg",),
+    "train.ema": ("train.ema_decay", "train.ema_config"),
+    "data.masks": ("data.alpha_mask", "data.masked_loss", "data.mask_path", "data.conditioning_data_dir"),
+    "data.source.trigger: false": ("data.source.is_reg", "data.source.regularisation", "data.reg_data_dir"),
+    "train.lora.init": ("train.lora.network_weights", "train.lora.pretrained_lora_path", "train.init_lora"),
+}
+# What a right value is, where its type and bounds do not show it.
+_ADVICE = {
+    "train.ema": "It is a decay, such as 0.99.",
+    "data.holdout": "It is a share, such as 0.1 for a tenth.",
+    "data.resolution": "Write one size, or a list such as [512, 1024].",
+    "task": "The family of a picture model follows from `model`.",
+}
+
 
 def _section_in(annotation: Any) -> type[Section] | None:
     """The section that a field's type is or holds, if any."""
@@ -75,11 +92,14 @@ def _sentence(key: str, problems: list[Any]) -> str:
         return f"{key} starts with a brace, so YAML read it as a mapping. Put it in quotes."
     wanted = " or ".join(dict.fromkeys(_wanted(problem) for problem in problems))
     choices = [word.strip("',") for word in wanted.split() if word.startswith("'")]
-    return f"{key} is {_shown(value)}, but must be {wanted}.{did_you_mean(str(value), choices)}".replace("'", "")
+    hint = did_you_mean(str(value), choices) or (f" {_ADVICE[key]}" if key in _ADVICE else "")
+    return f"{key} is {_shown(value)}, but must be {wanted}.{hint}".replace("'", "")
 
 
 def _suggestion(key: str) -> str:
     """A hint for an unknown key: the same name in another section, or a near one in its own."""
+    if ours := next((name for name, others in _KNOWN_AS.items() if key in others), None):
+        return f" Did you mean {ours}?"
     known = [name for name, _ in all_keys()]
     parent, _, last = key.rpartition(".")
     elsewhere = [name for name in known if name.rpartition(".")[2] == last.lower()]

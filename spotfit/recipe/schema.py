@@ -387,7 +387,7 @@ class Preview(Section):
     """Denoising steps; 0 turns previews off."""
     guidance: float = Field(default=5.0, ge=0)
     """As `guidance_scale` in the model's diffusers pipeline, and `true_cfg_scale` in Qwen-Image's."""
-    negative_prompt: str = ""
+    negative_prompt: Annotated[str, BeforeValidator(lambda value: "" if value is None else value)] = ""
     """What guidance steers the pictures away from."""
     size: Annotated[tuple[Side, Side] | None, BeforeValidator(_as_width_and_height)] = None
     """The pictures' width and height, as in `832x1216`, or one number for both. Default: `data.resolution`."""

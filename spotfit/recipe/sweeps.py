@@ -11,6 +11,7 @@ from spotfit.recipe.loader import load_recipe
 from spotfit.recipe.schema import Recipe
 
 MOST_RUNS = 32
+_COMMA_OUTSIDE_LISTS = re.compile(r",(?![^\[\]]*\])")
 _SHARED = ("name", "image.", "compute.target", "train.compile", "script.requirements")
 
 
@@ -22,7 +23,7 @@ def swept_recipes(named: str | None, overrides: Sequence[str], sweeps: Sequence[
     stem = load_recipe(named, overrides).name
     recipes = {}
     for settings in product(*axes):
-        suffixes = (f"{key.rpartition('.')[2]}-{masked(value)}" for key, value in settings)
+        suffixes = (f"{key.rpartition('.')[2]}-{_in_a_name(value)}" for key, value in settings)
         name = re.sub(r"[^\w.+-]+", "-", "-".join([stem, *suffixes]))
         if name in recipes:
             raise SpotfitError(f"--sweep gives two runs the name {name}.\nGive each value once.")
@@ -30,10 +31,14 @@ def swept_recipes(named: str | None, overrides: Sequence[str], sweeps: Sequence[
     return list(recipes.values())
 
 
+def _in_a_name(value: str) -> str:
+    return masked(value.strip("[]") if "," in value else value)
+
+
 def _axis(sweep: str) -> list[tuple[str, str]]:
-    """The key of `key=a,b` with each of its values."""
+    """The key of `key=a,b` with each of its values. A list in brackets is one value."""
     key, _, listed = (part.strip() for part in sweep.partition("="))
-    values = [value.strip() for value in listed.split(",")]
+    values = [value.strip() for value in _COMMA_OUTSIDE_LISTS.split(listed)]
     if not key or not all(values):
         raise SpotfitError(f"--sweep {sweep}: this is not key=a,b.\nWrite it as in --sweep train.lr=1e-4,3e-4.")
     if key.startswith(_SHARED):

@@ -7,6 +7,7 @@ from spotfit.errors import SpotfitError
 from spotfit.recipe import load_recipe
 from spotfit.recipe.changes import public_settings
 from spotfit.recipe.loader import shipped_recipes
+from spotfit.recipe.sweeps import swept_recipes
 from tests.support import data
 
 CLEAN = "name: café\nmodel: tiny\ndata:\n  source: shards\n  trigger: no\n  key: 0010\ntrain:\n  lr: 1e-4\n"
@@ -84,3 +85,38 @@ def test_the_default_is_spotfit_yaml_else_the_demo():
 def test_a_stored_recipe_holds_no_signature():
     recipe = load(CLEAN, "data.source=https://me:SECRET@host/a.tar?sig=SECRET", "data.metadata=https://host/t?k=SECRET")
     assert "SECRET" not in str(public_settings(recipe))
+
+
+@pytest.mark.parametrize("source", ["shards", "[shards]", "{path: shards}", "[{path: shards}]"])
+def test_set_reaches_the_only_source(source):
+    (found,) = load(CLEAN.replace("shards", source), "data.source.trigger=false").data.source
+    assert (found.path, found.trigger) == (os.path.abspath("sub/shards"), False)
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("data.source.trigger=false", "data.source lists several sources"),
+        ("preview.width=512", "Did you mean preview.size?"),
+        ("preview.resolution=512", "Did you mean preview.size?"),
+        ("train.ema_decay=0.9", "Did you mean train.ema?"),
+        ("train.ema=99", "a decay, such as 0.99"),
+        ("data.holdout=10%", "a share, such as 0.1"),
+        ("data.resolution=512,768", "a list such as [512, 1024]"),
+        ("task=sdxl", "follows from `model`"),
+    ],
+)
+def test_a_habit_from_another_trainer_gets_the_fix(setting, said):
+    with pytest.raises(SpotfitError) as error:
+        load(CLEAN.replace("shards", "[a, b]"), setting)
+    assert said in str(error.value)
+
+
+def test_an_empty_negative_prompt_is_none():
+    assert load(CLEAN + "preview:\n  negative_prompt:\n") == load()
+
+
+def test_a_list_is_one_value_of_a_sweep():
+    recipes = swept_recipes("demo", [], ["data.resolution=[32, 64],48"])
+    found = {recipe.name: recipe.data.resolutions for recipe in recipes}
+    assert found == {"demo-resolution-32-64": [32, 64], "demo-resolution-48": [48]}
