@@ -22,13 +22,14 @@ from spotfit.errors import SpotfitError, explain_os_error
 from spotfit.gpus import NoGpu, find_gpus, flavour_for
 from spotfit.image.container_registry import check_login
 from spotfit.image.engine import connect, engine_errors
+from spotfit.inputs.shards import shards_in
 from spotfit.paths import scratch_folder
 from spotfit.recipe import Recipe, load_recipe
 from spotfit.recipe.loader import find_recipe
 from spotfit.remote.secrets import gather_secrets
 from spotfit.remote.ssh_host import addresses_in
 from spotfit.specs.model_lookup import find_model
-from spotfit.specs.source_accounts import accounts_of, told_of, told_of_validation
+from spotfit.specs.source_accounts import accounts_of, check_by_names, told_of, told_of_validation
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import scheme_of
 from spotfit.targets.container_mounts import refuse_unmountable
@@ -126,6 +127,7 @@ def _data_checks(recipe: Recipe) -> list[Check]:
         lines = []
         if listings:
             training, validation = listings
+            check_by_names(recipe.data, shards_in(training))
             told = told_of(accounts_of(recipe, recipe.data.source, training))
             lines += told.sources
             warnings.extend(warning for warning in told.warnings if warning not in told.sources)

@@ -80,6 +80,8 @@ class DiffusersPipelines(ModelFormat):
                 )
         if whole.kind != "tiny" and whole.location not in family.official_models:
             self._check_configs(whole)
+        if size := recipe.preview.size:
+            _check_preview_size(size, whole)
 
     def _check_configs(self, model: ModelSource) -> None:
         family = family_of(model)
@@ -112,6 +114,16 @@ def _tensors_in(path: Path) -> Shapes:
     return {
         name.removeprefix(DENOISER_PREFIX): each["shape"] for name, each in header.items() if name != "__metadata__"
     }
+
+
+def _check_preview_size(size: tuple[int, int], model: ModelSource) -> None:
+    family = family_of(model)
+    try:
+        limit = family.longest_side(family.denoiser_config(model))
+    except (SpotfitError, ValueError):
+        return  # the trainer checks it too, once the model is loaded
+    if limit and max(size) > limit:
+        raise SpotfitError(f"preview.size is {size[0]}×{size[1]}, but this model takes sides up to {limit}.\nLower it.")
 
 
 def _already_quantized(model: str) -> SpotfitError:

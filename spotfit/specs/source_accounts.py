@@ -113,6 +113,12 @@ def told_of_validation(recipe: Recipe, listings: Sequence[Listing], training: Se
     return warnings
 
 
+def check_by_names(data: Data, shards: Sequence[Shard]) -> None:
+    """Refuses the settings that the files' names show to be of no use. It needs no trainer."""
+    check_may_have_masks(data, shards)
+    _check_may_hold_out(data, shards)
+
+
 def check_may_have_masks(data: Data, shards: Sequence[Shard]) -> None:
     """Refuses `data.masks` if the files' names show that no picture has one."""
 
@@ -121,6 +127,22 @@ def check_may_have_masks(data: Data, shards: Sequence[Shard]) -> None:
 
     if data.masks and shards and all(shard.pictures and not any(map(may_have_one, shard.pictures)) for shard in shards):
         raise no_mask_error(data)
+
+
+def _check_may_hold_out(data: Data, shards: Sequence[Shard]) -> None:
+    """Refuses `data.holdout` if the files' names show that there is no picture to spare."""
+    of_subject = [shard for shard in shards if data.source[shard.source].trigger]
+    if data.holdout and all(shard.pictures for shard in of_subject) and any(shard.pictures for shard in shards):
+        pictures = sum(not sample.is_regularisation for shard in of_subject for sample in shard.pictures)
+        check_some_are_held_out(data, max(0, pictures - 1))
+
+
+def check_some_are_held_out(data: Data, held_out: int) -> None:
+    if data.holdout and not held_out:
+        raise SpotfitError(
+            "data.holdout leaves no picture to score. It never takes the last one, or one for regularisation.\n"
+            "Add pictures, raise it, or set it to 0."
+        )
 
 
 def no_mask_error(data: Data) -> SpotfitError:

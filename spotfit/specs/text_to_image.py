@@ -22,11 +22,12 @@ from spotfit.specs.source_accounts import Told
 from spotfit.specs.task_spec import TaskSpec
 
 TINY_RESOLUTION = 1024
+USUAL_RESOLUTION = 1024
 SMALLER_BASE = {None: "fp8, or nf4", "fp8": "nf4"}
 
 
 class TextToImage(TaskSpec):
-    """`task: sd3`, for every family in the registry."""
+    """`task: text-to-image`, for every family in the registry."""
 
     data = PictureFiles("train.data.pictures.picture_kind:Pictures")
     models: ModelFormat = DiffusersPipelines()
@@ -58,6 +59,21 @@ class TextToImage(TaskSpec):
         if not (recipe.model.endswith(".safetensors") or os.path.isfile(recipe.model)):
             yield Ignored(("base", "sd3.base"), "model is not a single file")
         yield from _keys_of_other_families(recipe)
+
+    def idle_settings(self, recipe: Recipe) -> list[str]:
+        sentences, data = super().idle_settings(recipe), recipe.data
+        if (data.trigger or "").lower() == "false":
+            sentences.append(
+                f"data.trigger puts the word `{data.trigger}` into every caption. To have no trigger, remove the key. "
+                "For regularisation pictures, give their source `trigger: false`."
+            )
+        width, height = recipe.preview_size
+        if recipe.preview.steps and width * height > 2 * max(data.resolution, USUAL_RESOLUTION) ** 2:
+            sentences.append(
+                f"preview.size is {width}×{height}, over twice the pixels that are trained, and the plan does not "
+                "count its memory or time. If the previews do not fit, the run stops at its start. Lower it to be safe."
+            )
+        return sentences
 
     def shape(self, recipe: Recipe, offline: bool = False) -> Shape:
         model = self.planned_model(recipe, offline)

@@ -13,7 +13,7 @@ from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.folder import RunFolder
 from spotfit.runfolder.job import Inspection
 from spotfit.runfolder.soundness import check_resumable, model_fault, recorded_status
-from spotfit.specs.source_accounts import accounts_of, check_may_have_masks, told_of
+from spotfit.specs.source_accounts import accounts_of, check_by_names, told_of
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.locations import MissingLibrary, scheme_of
 from spotfit.storage.store import NoBucket, open_store
@@ -61,7 +61,7 @@ def check_sample(recipe: Recipe, as_first_read: bool = False, skips_regularisati
     told = told_of(accounts)
     told.warnings.extend([*spec.idle_settings(recipe), *(change for each in accounts for change in each.changes())])
     told.show()
-    check_may_have_masks(recipe.data, shards_in(listings))
+    check_by_names(recipe.data, shards_in(listings))
     spec.data.check_roughly(shards_in(listings))
     return None
 

@@ -111,6 +111,10 @@ class FamilySpec(ABC):
     def sized(self, config: Config, recipe: Recipe) -> PipelineShape:
         """The sizes of a denoiser with that config, and of the official encoders that go with it."""
 
+    def longest_side(self, config: Config) -> int | None:
+        """The most pixels along a side that a denoiser with that config takes. None if it sets no limit."""
+        return None
+
     def denoiser_config(self, model: ModelSource) -> Config:
         """Of a whole model."""
         if model.kind == "tiny":

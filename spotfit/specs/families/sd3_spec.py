@@ -6,7 +6,7 @@ from dataclasses import replace
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.family_spec import Config, FamilySpec, Official, Shapes, width_of
 from spotfit.specs.families.lora_names import LoraNames
-from spotfit.specs.families.pipeline_shape import Blocks, Encoders, PipelineShape, picture_tokens
+from spotfit.specs.families.pipeline_shape import PIXELS_ALONG_A_TOKEN, Blocks, Encoders, PipelineShape, picture_tokens
 
 MEDIUM = "stabilityai/stable-diffusion-3-medium-diffusers"
 MEDIUM_3_5 = "stabilityai/stable-diffusion-3.5-medium"
@@ -100,6 +100,10 @@ class Sd3Spec(FamilySpec):
         )
         shape = PipelineShape.of([blocks], outside, width, 4 * width).with_encoders(encoders, text)
         return replace(shape, buffer_numbers=(config.get("pos_embed_max_size") or 0) ** 2 * width)
+
+    def longest_side(self, config: Config) -> int | None:
+        positions = config.get("pos_embed_max_size")
+        return positions * PIXELS_ALONG_A_TOKEN if positions else None
 
     def memory_savings(self, recipe: Recipe) -> list[str]:
         return [f"sd3.t5_length: {CLIP_TOKENS}"] if recipe.sd3.t5_length > CLIP_TOKENS else []

@@ -179,3 +179,9 @@ def test_one_copy_of_each_part_is_fetched_with_its_chat_template():
     used = ["tokenizer/chat_template.jinja", *shards, "unet/diffusion_pytorch_model.fp16.safetensors"]
     others = ["encoder/model.fp16.safetensors", "unet/model.onnx", "whole.safetensors"]
     assert chosen_files([*used, *others], ["tokenizer", "encoder", "unet"]) == used
+
+
+def test_a_preview_that_the_model_cannot_draw_is_refused_before_it_is_loaded():
+    assert find_model(recipe_of("tiny", "preview.size=2048")).kind == "tiny"
+    with pytest.raises(SpotfitError, match="takes sides up to 2048"):
+        find_model(recipe_of("tiny", "preview.size=64x2064"))

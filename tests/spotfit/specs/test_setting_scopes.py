@@ -98,3 +98,10 @@ def test_an_idle_key_is_named(name, setting, others):
 )
 def test_a_key_that_has_an_effect_is_not_named(name, settings):
     assert idle(name, *settings) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "warnings"), [("preview.size=2048", 1), ("preview.size=1024x1536", 0), ("data.trigger=false", 1)]
+)
+def test_a_setting_that_may_not_do_what_is_meant_is_warned_of(setting, warnings):
+    assert [each.split()[0] for each in idle(LORA, setting)] == [setting.partition("=")[0]] * warnings

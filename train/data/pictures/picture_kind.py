@@ -10,6 +10,7 @@ from spotfit.inputs.shards import Shard
 from spotfit.recipe.schema import Data
 from spotfit.runfolder.job import Inspection
 from spotfit.runfolder.records import Frozen
+from spotfit.specs.source_accounts import check_some_are_held_out
 from train.data.batch_loader import Loader, Pick
 from train.data.data_kind import DataKind, Inspected, samples_per_second
 from train.data.dataset import Dataset, Window
@@ -18,7 +19,7 @@ from train.data.pictures.caption_marks import caption_for_epoch, mean_alternativ
 from train.data.pictures.contact_sheet import ContactSheet, Export
 from train.data.pictures.picture_index import PictureIndexer
 from train.data.pictures.picture_samples import PictureReader
-from train.data.pictures.picture_survey import PictureSurvey, check_some_are_held_out
+from train.data.pictures.picture_survey import PictureSurvey
 from train.data.pictures.resolutions import Resolutions, own_sizes_in
 from train.data.pictures.sample_masks import check_some_are_masked
 from train.data.pictures.shard_tables import MatchedRows

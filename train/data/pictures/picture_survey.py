@@ -8,9 +8,8 @@ import numpy as np
 
 from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.remarks import Remark, Remarks
-from spotfit.recipe.schema import Data
 from spotfit.runfolder.findings import Findings
-from spotfit.specs.source_accounts import no_mask_error
+from spotfit.specs.source_accounts import check_some_are_held_out, no_mask_error
 from train.data.batch_loader import Loader, Pick
 from train.data.batch_plan import mixed
 from train.data.dataset import Dataset
@@ -42,14 +41,6 @@ class SeenPicture(NamedTuple):
     @property
     def is_scaled_up(self) -> bool:
         return self.own_size[0] < self.sample.size[0] or self.own_size[1] < self.sample.size[1]
-
-
-def check_some_are_held_out(data: Data, held_out: int) -> None:
-    if data.holdout and not held_out:
-        raise SpotfitError(
-            "data.holdout leaves no picture to score. It never takes the last one, or one for regularisation.\n"
-            "Add pictures, raise it, or set it to 0."
-        )
 
 
 class PictureSurvey:

@@ -1,11 +1,15 @@
 """Regularisation pictures: a source with `trigger: false`, and a kohya project's `reg/`."""
 
+import tarfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
+from spotfit.errors import SpotfitError
 from spotfit.remote.shipment import Shipment
+from spotfit.specs.source_accounts import check_by_names
 from spotfit.specs.task_spec import spec_of
 from tests.support import data, runs
 from tests.support.indexed_pictures import indexed, write
@@ -70,3 +74,24 @@ def test_previews_take_no_prompt_from_them():
     dataset = runs.dataset(recipe)
     frozen = freeze(dataset.grouping, dataset, dataset.open(0, 0, dataset.windows(0)), None)
     assert frozen.preview_prompts == ["ohwx, dog"]
+
+
+def test_a_packed_project_has_the_same_members_in_every_sample():
+    photo = data.encoded(Image.new("RGB", (64, 64), "white"), "JPEG")
+    files = {"img/3_dog/a.png": data.picture(0), "img/3_dog/a_mask.jpg": photo, "reg/1_dog/b.jpg": photo}
+    recipe = recipe_for("packed", files, "data.trigger=ohwx", "data.masks=true")
+    with tarfile.open(next(Path("shards").glob("*.tar"))) as tar:
+        kinds = Counter(name.partition(".")[2] for name in tar.getnames())
+    assert kinds == dict.fromkeys(["png", "mask.png", "txt", "repeats", "spotfit"], 2)
+    seen = Counter((sample.caption, sample.mask is not None) for sample in loaded(recipe))
+    assert seen == {("ohwx, dog", True): 3, ("dog", False): 1}
+
+
+def test_a_holdout_with_only_one_photo_of_the_subject_is_refused_by_the_names():
+    def check(files):
+        recipe = recipe_for("folder", files, "data.holdout=0.1")
+        check_by_names(recipe.data, spec_of(recipe).data.shards(recipe.data.source))
+
+    with pytest.raises(SpotfitError, match="leaves no picture to score"):
+        check(PROJECT)
+    check({"img/3_dog/b.png": data.picture(3)})
