@@ -32,7 +32,7 @@ SEVERAL_GPUS = {
 IN_FULL = {
     "flux2-klein-lora": "4xA100-40",
     "z-image-lora": "4xA100-40",
-    "sdxl-lora": "4xL4",
+    "sdxl-lora": "2xA100-40",
     "flux1-lora": "4xH100",
     "qwen-image-lora": "8xH100",
 }

@@ -35,6 +35,7 @@ def test_every_shipped_recipe_that_can_be_planned_is_tried():
     "cases",
     [
         "--recipe sd3-lora lm-125m classifier --gpu T4 --set train.batch_size=4",
+        "--recipe flux2-klein-lora z-image-lora sdxl-lora flux1-lora qwen-image-lora --gpu L4 --set train.steps=2",
         "--recipe sd3-full --gpu A100-40 --set train.batch_size=2",
         "--recipe lm-7b-full --gpu 8xA100-40 --set train.batch_size=64",
     ],

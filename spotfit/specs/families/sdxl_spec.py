@@ -32,6 +32,7 @@ TINY_CONFIG = CONFIG | {
     "layers_per_block": 1,
     "transformer_layers_per_block": 1,
     "cross_attention_dim": 48,
+    "projection_class_embeddings_input_dim": 56,
 }
 OFFICIAL_MODELS = {
     BASE: Official(CONFIG, stored_bytes=4),

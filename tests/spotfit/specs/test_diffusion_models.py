@@ -12,6 +12,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.pipeline_files import chosen_files
 from spotfit.planning.plan_flags import PlanFlags
 from spotfit.recipe.loader import load_recipe
+from spotfit.specs.cost_model import Setup
 from spotfit.specs.families.family_registry import all_families
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
@@ -161,6 +162,25 @@ def test_a_shipped_recipe_fits_24_gb_and_says_that_no_real_weights_have_run(name
         write_recipe(name, "mine.yaml")
     for text in (" ".join(planned.notes), caplog.text, Path("mine.yaml").read_text()):
         assert text.count("No real weights") == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "millions", "adapted"),
+    [  # as diffusers builds them from their published configs, and as the trainer adapts them at rank 16
+        (f"{BFL}/FLUX.2-klein-base-4B", 3875.5, 18.68),
+        (f"{BFL}/FLUX.2-klein-base-9B", 9078.6, 31.98),
+        ("Tongyi-MAI/Z-Image", 6154.9, 39.69),
+        ("stabilityai/stable-diffusion-xl-base-1.0", 2567.5, 23.22),
+        (f"{BFL}/FLUX.1-dev", 11901.4, 44.83),
+        ("Qwen/Qwen-Image", 20430.4, 47.19),
+        ("stabilityai/stable-diffusion-3-medium-diffusers", 2028.3, 9.44),
+    ],
+)
+def test_an_official_models_size_is_known_offline(model, millions, adapted):
+    recipe = recipe_of(model)
+    shape = spec_of(recipe).shape(recipe, offline=True)
+    assert shape.parameters / 1e6 == pytest.approx(millions, rel=0.001)
+    assert shape.added_parameters(Setup(rank=16)) / 1e6 == pytest.approx(adapted, rel=0.001)
 
 
 @pytest.mark.parametrize(("name", "helps"), [("flux1-lora", ["fp8", "nf4"]), ("qwen-image-lora", ["nf4"])])

@@ -91,7 +91,7 @@ def _forget_peaks_of_failed_tries():
 
 def _leave_out_large_files():
     """A save runs up to the writing of its bytes, which would be gigabytes of zeros."""
-    write, commit = safetensors.torch.serialize_file, RunFolder.commit
+    write, commit, load = safetensors.torch.serialize_file, RunFolder.commit, Stepper.load_state
 
     def serialize(tensors, path, metadata=None):
         is_small = sum(each.data_len for each in tensors.values()) < LARGEST_FILE
@@ -102,4 +102,8 @@ def _leave_out_large_files():
             run, name, {key: path for key, path in files.items() if path.stat().st_size < LARGEST_FILE}, *others
         )
 
+    def load_if_written(stepper, weights, *others):  # after a restart to use less memory
+        return load(stepper, weights, *others) if weights else None
+
     safetensors.torch.serialize_file, RunFolder.commit = serialize, commit_small
+    Stepper.load_state = load_if_written
