@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from spotfit.errors import SpotfitError
+from spotfit.inputs.weight_files import safetensors_header
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.cost_model import Shape
 from spotfit.specs.data_specs import PictureFiles
@@ -78,7 +79,12 @@ class TextToImage(TaskSpec):
     def shape(self, recipe: Recipe, offline: bool = False) -> Shape:
         model = self.planned_model(recipe, offline)
         shape = family_of(model).shape(recipe, original_of(model))
-        return replace(shape, is_converted=model.kind == "file")
+        if model.kind != "file":
+            return shape
+        tensors = safetensors_header(Path(model.location)).values()
+        return replace(
+            shape, is_converted=True, is_widened=any("F8" in each.get("dtype", "") for each in tensors if each)
+        )
 
     def planned_model(self, recipe: Recipe, offline: bool = False) -> ModelSource:
         """The recipe's model. An official one, or a single file of one, is found with no network and no login."""

@@ -18,7 +18,7 @@ class DiffusionHostCosts(HostCosts):
     def loaded(self, shape: Shape, setup: Setup) -> float:
         assert isinstance(shape, PipelineShape)
         if setup.quantized:  # a layer at a time, straight to the GPU
-            return 2 * (shape.parameters if shape.is_converted else shape.embedding_parameters)
+            return 2 * (shape.parameters if shape.is_widened else shape.embedding_parameters)
         return (4 if setup.method == "full" else setup.value_bytes) * shape.parameters
 
     def kept(self, shape: Shape, setup: Setup) -> float:

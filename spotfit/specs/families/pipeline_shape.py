@@ -61,6 +61,8 @@ class PipelineShape(Shape):
     """The size of a weight in the files that are downloaded."""
     is_converted: bool = False
     """Whether the denoiser comes in a single file, which is rewritten for diffusers."""
+    is_widened: bool = False
+    """Whether that file is in fp8, so that it is rewritten through RAM."""
 
     @classmethod
     def of(cls, blocks: list[Blocks], outside: float, width: float, inner: float) -> Self:

@@ -32,9 +32,9 @@ def recipe_of(model, *settings):
     return load_recipe("sdxl-lora", [f"model={model}", *settings])
 
 
-def single_file(name, shapes, prefix=""):
+def single_file(name, shapes, prefix="", dtype="F16"):
     """A header with no weights behind it."""
-    header = {prefix + key: {"dtype": "F16", "shape": each, "data_offsets": [0, 0]} for key, each in shapes.items()}
+    header = {prefix + key: {"dtype": dtype, "shape": each, "data_offsets": [0, 0]} for key, each in shapes.items()}
     text = json.dumps(header).encode()
     Path(f"{name}.safetensors").write_bytes(struct.pack("<Q", len(text)) + text)
     return f"{name}.safetensors"
@@ -187,6 +187,13 @@ def test_an_official_models_size_is_known_offline(model, millions, adapted):
 def test_a_misfit_names_the_quantizations_that_would_fit(name, helps):
     why_not = plan(name, "L4", "train.lora.quantize=null").machine.why_not
     assert [kind for kind in ("fp8", "nf4") if f"train.lora.quantize: {kind}" in why_not] == helps
+
+
+@pytest.mark.parametrize(("dtype", "ram_gb"), [("BF16", 4), ("F8_E4M3", 26)])
+def test_a_single_file_is_planned_with_its_conversion(dtype, ram_gb):
+    machine = plan("flux1-lora", "L4", f"model={single_file('mine', DEV, dtype=dtype)}").machine
+    assert machine.ram.needed_gb == pytest.approx(ram_gb, abs=1)
+    assert machine.scratch.needed_gb == pytest.approx(34 + 24, abs=2)
 
 
 def test_sd3s_keys_are_idle_with_another_family():
