@@ -14,6 +14,7 @@ from train.diffusion.exported_files import comfyui_file, halved, save_weights
 from train.diffusion.frozen_encoders import PromptEncoder, Vae
 from train.diffusion.objective import Objective
 from train.diffusion.streamed_models import stored_dtype
+from train.diffusion.whole_weights import load_whole
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
@@ -37,9 +38,7 @@ class Family(ABC):
         dtype = torch.float32 if recipe.train.method == "full" else device.dtype
         if recipe.train.lora.quantize:  # a cast would bring the whole model into RAM
             dtype = stored_dtype(pipeline / self.part)
-        self.denoiser = self.denoiser_class.from_pretrained(
-            pipeline / self.part, torch_dtype=dtype, use_safetensors=True
-        )
+        self.denoiser = load_whole(self.denoiser_class, pipeline / self.part, torch_dtype=dtype)
         stored = self.denoiser.state_dict().keys()
         self.buffers = {name: buffer for name, buffer in self.denoiser.named_buffers() if name in stored}
         """Not trained, but part of an export."""

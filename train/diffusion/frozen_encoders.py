@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from diffusers import AutoencoderKL
 
+from train.diffusion.whole_weights import load_whole
 from train.gpu.device import Device
 from train.models.caches import Tensors
 
@@ -40,7 +41,7 @@ class Vae:
     """The pixels along one of those latents."""
 
     def __init__(self, folder: Path, device: Device) -> None:
-        self.model = self.model_class.from_pretrained(folder / "vae", torch_dtype=torch.float32, use_safetensors=True)
+        self.model = load_whole(self.model_class, folder / "vae", torch_dtype=torch.float32)
         self.model.requires_grad_(False).eval()
         self.device, self.is_parked = device, True
         self.read_config(self.model.config)

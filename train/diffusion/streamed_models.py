@@ -14,19 +14,23 @@ from typing import Any
 import torch
 
 from spotfit.inputs.weight_files import safetensors_header
+from train.diffusion.whole_weights import load_whole
 from train.gpu.device import Device
 
 STORED_DTYPES = {"F16": torch.float16, "BF16": torch.bfloat16}
 SAMPLES_AT_ONCE = 8  # through one layer: enough to fill a GPU, at a few hundred tokens each
 
 
-def load_streamed(kind: Any, folder: Path, device: Device) -> Any:
-    """A transformers model that is called as usual, with inputs on the device, and under `no_grad`."""
+def load_streamed(kind: Any, folder: Path, device: Device, used: str = "") -> Any:
+    """A transformers model that is called as usual, with inputs on the device, and under `no_grad`.
+
+    If only a part of it will be called, `used` is the start of that part's names.
+    """
     # transformers keeps a file's mapping only for weights that it need not cast, so all casts wait for the device.
     family = next(each for each in kind.__mro__ if "_keep_in_fp32_modules" in vars(each))
     overflowing, family._keep_in_fp32_modules = family._keep_in_fp32_modules, None
     try:
-        model = kind.from_pretrained(folder, dtype=stored_dtype(folder), use_safetensors=True)
+        model = load_whole(kind, folder, used, may_hold_more=True, dtype=stored_dtype(folder))
     finally:
         family._keep_in_fp32_modules = overflowing
     in_fp32 = set(overflowing or ()) if device.dtype == torch.float16 else set()

@@ -32,7 +32,8 @@ class QwenImageText(PromptEncoder):
     def __init__(self, pipeline: Path, device: Device) -> None:
         self.device, self.tokenizer = device, AutoTokenizer.from_pretrained(pipeline / "tokenizer")
         # The vision tower and the head are mapped from their files too, but never read.
-        whole = load_streamed(Qwen2_5_VLForConditionalGeneration, pipeline / "text_encoder", device)
+        folder = pipeline / "text_encoder"
+        whole = load_streamed(Qwen2_5_VLForConditionalGeneration, folder, device, used="model.language_model.")
         self.model = whole.model.language_model
         self.elements = MOST_TEXT_TOKENS // 2 * self.model.config.hidden_size
 
