@@ -6,7 +6,7 @@ from typing import Any
 
 from spotfit.errors import SpotfitError
 from spotfit.inputs.pipeline_files import INDEX, chosen_files
-from spotfit.inputs.weight_files import safetensors_header
+from spotfit.inputs.weight_files import metadata_in, safetensors_header
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.exported_models import find_export
 from spotfit.specs.families.family_registry import all_families, family_of
@@ -59,7 +59,10 @@ class DiffusersPipelines(ModelFormat):
             raise _already_quantized(str(path))
         for name, family in all_families().items():
             if base := family.base_of_single_file(tensors):
-                return name, family.distilled_twin(base) if family.has_distilled_name(path.name) else base
+                twin = family.distilled_twin(base)  # it has the same tensors
+                if (stated := _base_stated_in(path)) in (base, twin):
+                    return name, stated
+                return name, twin if family.has_distilled_name(path.name) else base
         raise self._not_trained(str(path), named_single_file(tensors))
 
     def check(self, recipe: Recipe, model: ModelSource) -> None:
@@ -114,6 +117,13 @@ def _tensors_in(path: Path) -> Shapes:
     return {
         name.removeprefix(DENOISER_PREFIX): each["shape"] for name, each in header.items() if name != "__metadata__"
     }
+
+
+def _base_stated_in(path: Path) -> str:
+    """The pipeline that an exported file was trained from. Empty for another trainer's file."""
+    metadata = metadata_in(safetensors_header(path))
+    is_ours = metadata.get("software") == "spotfit"
+    return metadata.get("base_model_completed_by", metadata.get("base_model", "")) if is_ours else ""
 
 
 def _check_preview_size(size: tuple[int, int], model: ModelSource) -> None:

@@ -16,6 +16,7 @@ from spotfit.specs.cost_model import Setup
 from spotfit.specs.families.family_registry import all_families
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
+from train.diffusion.exported_files import write_metadata
 
 RECIPES = ("flux2-klein-lora", "z-image-lora", "sdxl-lora", "flux1-lora", "qwen-image-lora", "sd3-lora")
 BFL = "black-forest-labs"
@@ -212,3 +213,16 @@ def test_a_preview_that_the_model_cannot_draw_is_refused_before_it_is_loaded():
     assert find_model(recipe_of("tiny", "preview.size=2048")).kind == "tiny"
     with pytest.raises(SpotfitError, match="takes sides up to 2048"):
         find_model(recipe_of("tiny", "preview.size=64x2064"))
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "base"),
+    [
+        ("cat-comfyui", "base_model", "Tongyi-MAI/Z-Image-Turbo"),
+        ("cat-comfyui", "base_model_completed_by", "Tongyi-MAI/Z-Image-Turbo"),
+        ("turbo-engine-comfyui", "base_model", "Tongyi-MAI/Z-Image"),
+    ],
+)
+def test_an_exported_file_gets_the_base_that_it_states_whatever_its_name(name, key, base):
+    write_metadata(Path(file := single_file(name, Z_IMAGE)), {"software": "spotfit", key: base})
+    assert f"{base} supplies" in notes(file)
