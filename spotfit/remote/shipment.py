@@ -48,7 +48,10 @@ class Shipment:
         *,
         as_first_read: bool = False,
         skips_regularisation: bool = False,
+        begun: Recipe | None = None,
     ) -> None:
+        self.begun = begun
+        """The remote recipe of a run that has begun. An earlier run that it starts from keeps the name it has there."""
         self.as_first_read, self.skips_regularisation = as_first_read, skips_regularisation
         self.root, self.root_from_here, self.scratch = root, root_from_here or root, scratch
         self.theirs = tuple(f"{folder}/" for folder in theirs)
@@ -161,6 +164,8 @@ class Shipment:
             return _with_azure_account(model)
         if not path.exists():  # an earlier run, whose folder is over there
             return self._among_runs(path) or model
+        if self.begun and (remote := self._among_runs(path)) and remote in (self.begun.model, self.begun.base_model):
+            return remote  # it has been pulled since
         if path.name == "model" and (path.parent / "recipe.yaml").exists() and not (path / index).exists():
             return self._model(str(path.parent))
         if models and (export := models.find_export(model)):
@@ -198,7 +203,8 @@ class Shipment:
         path = Path(location)
         if not path.is_absolute() or self._is_theirs(location):
             return _with_azure_account(location)
-        if not path.exists() and (remote := self._among_runs(path)):
+        remote = self._among_runs(path)
+        if remote and (self.begun.train.lora.init == remote if self.begun else not path.exists()):
             return remote
         self.lora = ShippedLora(location, self.local)
         return f"{self.root}/{self.lora.key}"

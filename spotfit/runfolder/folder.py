@@ -114,6 +114,11 @@ class RunFolder(Commits):
         stored = self.read_recipe()
         return bool(stored and stored[1].skips_regularisation and self._has_begun())
 
+    def begun_recipe(self) -> Recipe | None:
+        """The recipe of a run that has begun here."""
+        stored = self.read_recipe()
+        return stored[0] if stored and self._has_begun() else None
+
     def _has_begun(self) -> bool:
         """Whether the stored recipe binds later starts. That of a start which never trained a step does not."""
         status = self.read_status()

@@ -130,6 +130,7 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
         storage.address,
         as_first_read=as_first_read,
         skips_regularisation=skips_regularisation,
+        begun=folder.begun_recipe() if may_have_begun else None,
     )
     revision, done = None, 0.0
     if stored := folder.continued_by(shipment.recipe) if may_have_begun else None:

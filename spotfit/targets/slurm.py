@@ -115,8 +115,10 @@ class Slurm:
     def _checked_order(self, earlier: list[Launch]) -> SlurmOrder | None:
         folder = RunFolder(self.paths.location)
         as_first_read, skips_regularisation = folder.is_as_first_read(), folder.skips_regularisation()
-        if as_first_read or skips_regularisation:
-            self.paths = find_paths(self.recipe, self.login, self.is_dry_run, as_first_read, skips_regularisation)
+        if begun := folder.begun_recipe():
+            self.paths = find_paths(
+                self.recipe, self.login, self.is_dry_run, as_first_read, skips_regularisation, begun
+            )
         recipe, paths, shipment = self.recipe, self.paths, self.paths.shipment
         stored = folder.continued_by(paths.recipe)
         if stored and has_finished(folder, stored[0], paths.recipe):

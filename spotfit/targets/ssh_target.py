@@ -146,6 +146,7 @@ class Ssh:
             folder.store.location,
             as_first_read=as_first_read,
             skips_regularisation=skips_regularisation,
+            begun=run_folder.begun_recipe(),
         )
         stored = run_folder.continued_by(shipment.recipe)
         if stored and has_finished(run_folder, stored[0], shipment.recipe):

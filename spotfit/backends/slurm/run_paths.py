@@ -27,7 +27,12 @@ class RunPaths:
 
 
 def find_paths(
-    recipe: Recipe, login: LoginNode, is_dry_run: bool, as_first_read: bool = False, skips_regularisation: bool = False
+    recipe: Recipe,
+    login: LoginNode,
+    is_dry_run: bool,
+    as_first_read: bool = False,
+    skips_regularisation: bool = False,
+    begun: Recipe | None = None,
 ) -> RunPaths:
     """A dry run asks the cluster nothing, and takes it for an A4 High one if the recipe describes such a cluster."""
     is_a4 = bool(recipe.cluster.zone if is_dry_run else login.bucket)
@@ -38,9 +43,9 @@ def find_paths(
     if is_a4:
         root, scratch = f"{a4_layout.TRAINING_DATA}/spotfit", f"{a4_layout.SHARED}/spotfit"
         root_from_here = None if is_dry_run else f"{login.bucket}/spotfit"
-        shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS, **reading)
+        shipment = Shipment(recipe, root, scratch, root_from_here, a4_layout.MOUNTS, begun=begun, **reading)
     elif login.host:
-        shipment = Shipment(recipe, folder, folder, login.prefix + folder, theirs=(), **reading)
+        shipment = Shipment(recipe, folder, folder, login.prefix + folder, theirs=(), begun=begun, **reading)
     on_nodes = _recipe_on_nodes(recipe, shipment, output, is_a4)
     require_utf8([on_nodes.model_dump(), recipe.compute.scratch], "a Slurm job")
     return RunPaths(is_a4, folder, shipment, on_nodes, location)

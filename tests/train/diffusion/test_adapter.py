@@ -125,6 +125,19 @@ def test_a_shipped_lora_keeps_its_remote_name_once_it_is_gone(adapted):
     assert Shipment(runs.recipe(*INIT), "/there", "/scratch").recipe == before
 
 
+@pytest.mark.parametrize(("key", "was_here"), [("train.lora.init", True), ("train.lora.init", False), ("model", False)])
+def test_a_remote_resume_is_unchanged_by_pulling_or_deleting_the_run_that_it_starts_from(key, was_here):
+    recipe, earlier = runs.recipe("train.method=lora", f"{key}=./runs/earlier"), Path("runs/earlier")
+    if was_here:
+        earlier.mkdir(parents=True)
+    begun = Shipment(recipe, "/there", "/scratch").recipe
+    if was_here:
+        earlier.rmdir()
+    else:
+        earlier.mkdir(parents=True)
+    assert Shipment(recipe, "/there", "/scratch", begun=begun).recipe == begun
+
+
 def test_a_loras_snapshot_and_export_say_what_they_are_and_serve_as_models():
     earlier = train(*LORA, *SNAPSHOTS, "data.trigger=ohwx")
     for _ in range(2):
