@@ -1,11 +1,12 @@
 """No weight of a pipeline is left random, or left out, in silence."""
 
+import json
 import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import Qwen3Config, Qwen3ForCausalLM, Qwen3Model
+from transformers import Qwen3Config, Qwen3ForCausalLM, Qwen3Model, T5Config, T5EncoderModel
 
 from spotfit.errors import SpotfitError
 from tests.support import data, runs
@@ -52,3 +53,14 @@ def test_an_encoder_is_read_from_the_shards_of_a_model_with_a_head(tmp_path, is_
     stock, ids = Qwen3ForCausalLM.from_pretrained(tmp_path, dtype=torch.float32).model, torch.arange(9)[None]
     torch.testing.assert_close(streamed(ids, use_cache=False)[0], stock(ids)[0])
     assert "leaving out" not in caplog.text
+
+
+def test_a_t5_whose_config_says_untied_takes_its_only_embedding(tmp_path):
+    """As the published T5-XXL encoders are stored."""
+    T5EncoderModel(T5Config(vocab_size=50, d_model=8, d_kv=4, d_ff=8, num_layers=1)).save_pretrained(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": False}))
+    stored = load_file(tmp_path / "model.safetensors")
+    assert "encoder.embed_tokens.weight" not in stored
+    streamed = load_streamed(T5EncoderModel, tmp_path, Device(torch.device("cpu"), torch.float32, True))
+    assert torch.equal(streamed.encoder.embed_tokens.weight, stored["shared.weight"])
