@@ -4,6 +4,7 @@ from spotfit.console import count_text
 from spotfit.specs.cost_model import Part, Setup, Shape
 from spotfit.specs.fit_policy import optimizer_bytes, recomputed_blocks
 
+FP8_BYTES = 1.002  # with each row's scale and bias
 # Shares of a layer's activations.
 KEPT_WHEN_COMPILED = 0.85
 KEPT_WITHOUT_GRADIENTS = 0.6
@@ -18,7 +19,7 @@ def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
     if setup.method == "full":
         return []
     unquantized = shape.unquantized_parameters() if setup.quantized else shape.parameters
-    each = 1 if setup.quantized == "fp8" else shape.four_bit_bytes()
+    each = FP8_BYTES if setup.quantized == "fp8" else shape.four_bit_bytes()
     return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, each)]
 
 
@@ -84,7 +85,10 @@ def _activations(shape: Shape, setup: Setup) -> Part:
     shown = (
         f"{tokens:,.0f} tokens × {shape.layers:.0f} layers × {kept / 1e3:,.1f} kB + {passing / 1e9:.1f} GB in passing"
     )
-    peaks = [Part(tokens * shape.layers * kept + passing, shown), shape.encoder_activations(setup)]
+    encoding = shape.encoder_activations(setup)
+    if setup.parks_frozen and encoding.size:  # parked weights come back for it
+        encoding = Part(encoding.size + shape.encoder_bytes(setup), f"{encoding.arithmetic}, with its weights")
+    peaks = [Part(tokens * shape.layers * kept + passing, shown), encoding]
     if setup.shards > 1 and setup.method == "full":
         peaks.append(Part(4 * shape.embedding_parameters, "the embeddings' gradients, in fp32 for their exchange"))
     return max(peaks, key=lambda part: part.size)

@@ -8,6 +8,7 @@ from spotfit.specs.cost_model import Layers, Part, Setup, Shape
 
 PIXELS_ALONG_A_TOKEN = 16  # the VAE shrinks by 8, and a patch is 2 latents wide
 VAE_COPIES = 5  # of its first layer's output, at its peak
+PIXEL_BYTES = 3 * (1 + 4)  # as it is sent, and in fp32
 VAE_PIXELS = 1 << 20  # at once, unless one picture has more
 VAE_OPERATIONS_A_PIXEL = 4.5e6  # at a width of 128
 FOUR_BIT_BYTES = 0.5 + 2 / 64  # 64 weights share a 16-bit scale
@@ -106,7 +107,7 @@ class PipelineShape(Shape):
 
     def encoder_activations(self, setup: Setup) -> Part:
         pictures = max(1, min(setup.micro_batch, VAE_PIXELS // self.resolution**2))
-        size = pictures * self.resolution**2 * self.encoders.vae_width * 4 * VAE_COPIES
+        size = pictures * self.resolution**2 * (self.encoders.vae_width * 4 * VAE_COPIES + PIXEL_BYTES)
         return max(
             Part(size, f"the VAE, on {pictures} × {self.resolution}² pixels"),
             Part(self.encoders.largest_layer * setup.value_bytes, "the text encoder's largest layer"),

@@ -197,6 +197,10 @@ def test_a_single_file_is_planned_with_its_conversion(dtype, ram_gb):
     assert machine.scratch.needed_gb == pytest.approx(34 + 24, abs=2)
 
 
+def test_flux1_in_fp8_leaves_no_room_for_its_vae_on_16_gib():
+    assert not plan("flux1-lora", "V100").machine.fits  # it runs out of memory on the data-less GPU
+
+
 def test_sd3s_keys_are_idle_with_another_family():
     recipe = recipe_of("tiny-sdxl", "sd3.t5=false")
     assert spec_of(recipe).idle_settings(recipe) == ["sd3.t5 has no effect, since the model is Stable Diffusion XL."]
