@@ -41,6 +41,11 @@ def _write(family: str, dtype: torch.dtype, parts: Parts, folder: Path, is_hollo
     (folder / INDEX).write_text(json.dumps(index))
 
 
+def _write_tiny(family: str, folder: Path, is_hollow: bool) -> None:
+    build = resolve_name(all_families()[family].tiny_builder.replace(":tiny_model", ":build_pipeline"))
+    build(vae_steps=0).save_pretrained(folder)
+
+
 def _vae(widths: tuple[int, ...] = (128, 256, 512, 512), **settings: Any) -> tuple[str, dict[str, Any]]:
     usual = {
         "down_block_types": ["DownEncoderBlock2D"] * 4,
@@ -188,4 +193,6 @@ _SMALL_SD3 = Sd3Sizes(3, 128, (32, 32, 32, 32), (64, 64), (2, 2), 128, 1)
 SMALL_PIPELINES = {
     sd3_spec.MEDIUM: _sd3(_SMALL_SD3),
     sd3_spec.MEDIUM_3_5: _sd3(_SMALL_SD3, qk_norm="rms_norm", dual_attention_layers=[0]),
+    flux2_spec.BASE_4B: partial(_write_tiny, "flux2"),
+    sdxl_spec.BASE: partial(_write_tiny, "sdxl"),
 }

@@ -16,6 +16,7 @@ from spotfit.console import plain_errors, start_logging
 from spotfit.errors import SpotfitError
 from spotfit.recipe import Recipe
 from tests.support.dataless_gpu.backend import why_not
+from train.libraries import forbid_hub_kernels
 
 COLUMNS = ("Step", "Side", "Peak, GB", "Moved, GB", "Kernels", "H100 roofline, ms", "Casts and elementwise")
 
@@ -63,6 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if problem := why_not():
         sys.exit(problem)
+    forbid_hub_kernels()
     faults = []
     with tempfile.TemporaryDirectory() as folder:
         recipes = {name: case_recipe(name, Path(folder, name), options.set, is_hollow=True) for name in options.step}

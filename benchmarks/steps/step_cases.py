@@ -31,6 +31,8 @@ CASES = {
     "sd3-lora": StepCase("sd3-lora", 4),
     "sd3.5-lora": StepCase("sd3-lora", 4, settings=(f"model={MEDIUM_3_5}",)),
     "sd3-full": StepCase("sd3-full", 4),
+    "flux2-klein-lora": StepCase("flux2-klein-lora", 1),
+    "sdxl-lora": StepCase("sdxl-lora", 2),
     "lm-7b-lora": StepCase("lm-7b-lora", 16, checkpointing=True, settings=("data.max_length=512",)),
     "lm-125m": StepCase("lm-125m", 32, settings=("data.max_length=300",)),
 }
