@@ -37,10 +37,11 @@ class Example(NamedTuple):
     """The layers that both sides adapt. None if their defaults are the same."""
 
 
-CACHED = {"The example": (), "The example, `--cache_latents`": ("--cache_latents",)}
+PLAIN: dict[str, tuple[str, ...]] = {"The example": ()}
+CACHED = {"The example, `--cache_latents`": ("--cache_latents",)}
 EXAMPLES = {
     # Its cache keeps latents by step and shuffles again, so each picture then gets another's caption.
-    "sd3": Example("train_dreambooth_lora_sd3.py", (f"--max_sequence_length={T5_LENGTH}",), CACHED),
+    "sd3": Example("train_dreambooth_lora_sd3.py", (f"--max_sequence_length={T5_LENGTH}",), PLAIN | CACHED),
     # By default it reads other layers of the text encoder than its pipeline does.
     "flux2": Example(
         "train_dreambooth_lora_flux2_klein.py",
@@ -49,7 +50,7 @@ EXAMPLES = {
         targets=("to_q", "to_k", "to_v", "to_out.0", "to_qkv_mlp_proj", "attn.to_out"),
     ),
     # It has no flag that caches latents or captions.
-    "sdxl": Example("train_dreambooth_lora_sdxl.py", (), {"The example": ()}),
+    "sdxl": Example("train_dreambooth_lora_sdxl.py", (), PLAIN),
 }
 
 
