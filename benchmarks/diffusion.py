@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -31,13 +31,13 @@ class Example(NamedTuple):
 
     script: str
     flags: tuple[str, ...]
-    variants: dict[str, tuple[str, ...]]
+    variants: Mapping[str, tuple[str, ...]]
     """Each is timed: its label in the table, and its further flags."""
     targets: tuple[str, ...] | None = None
     """The layers that both sides adapt. None if their defaults are the same."""
 
 
-PLAIN: dict[str, tuple[str, ...]] = {"The example": ()}
+PLAIN = {"The example": ()}
 CACHED = {"The example, `--cache_latents`": ("--cache_latents",)}
 EXAMPLES = {
     # Its cache keeps latents by step and shuffles again, so each picture then gets another's caption.

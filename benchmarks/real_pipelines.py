@@ -190,7 +190,7 @@ PIPELINES: dict[str, Callable[[Path, bool], None]] = {
     qwen_image_spec.BASE: partial(_write, "qwen-image", torch.bfloat16, QWEN_IMAGE),
 }
 _SMALL_SD3 = Sd3Sizes(3, 128, (32, 32, 32, 32), (64, 64), (2, 2), 128, 1)
-SMALL_PIPELINES = {
+SMALL_PIPELINES: dict[str, Callable[[Path, bool], None]] = {
     sd3_spec.MEDIUM: _sd3(_SMALL_SD3),
     sd3_spec.MEDIUM_3_5: _sd3(_SMALL_SD3, qk_norm="rms_norm", dual_attention_layers=[0]),
     flux2_spec.BASE_4B: partial(_write_tiny, "flux2"),

@@ -114,6 +114,7 @@ if TYPE_CHECKING:
 else:
     TaskName = Literal[tuple(TASKS)]
 NO_MODEL = "none"
+OLDER_BASE_KEY = ("sd3", "base")  # the section and the key that were released for `base`
 USUAL_EMA_DECAY = 0.99
 
 

@@ -10,7 +10,7 @@ from spotfit.inputs.folder_contents import FolderSample, walk
 from spotfit.inputs.pipeline_files import COMFYUI_ENDING, CONFIG
 from spotfit.inputs.shards import Shard, find_table
 from spotfit.masking import secrets_in
-from spotfit.recipe.schema import Flavour, Recipe, Source
+from spotfit.recipe.schema import OLDER_BASE_KEY, Flavour, Recipe, Source
 from spotfit.remote.parcels import Parcel, PictureFolder, sha256_of
 from spotfit.remote.protocol import Download, ImageBuild, SupervisorJob
 from spotfit.remote.shipped_lora import ShippedLora
@@ -82,8 +82,11 @@ class Shipment:
         if recipe.data.mask_folder and not self._is_theirs(recipe.data.mask_folder):
             settings["data"]["masks"] = "files"  # each is packed with its picture
         settings["model"] = self._model(recipe.model)
-        if recipe.base_model:
-            (settings if recipe.base else settings["sd3"])["base"] = self._model(recipe.base_model)
+        if recipe.base:
+            settings["base"] = self._model(recipe.base)
+        elif recipe.base_model:
+            section, key = OLDER_BASE_KEY
+            settings[section][key] = self._model(recipe.base_model)
         if recipe.train.lora.init:
             settings["train"]["lora"]["init"] = self._initial_lora(recipe.train.lora.init)
         settings["output"] = remote_output(recipe, self.root)
