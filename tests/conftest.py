@@ -67,9 +67,20 @@ def pytest_collection():
         return (yield)
 
 
+@pytest.hookimpl(trylast=True)  # after the markers have chosen
 def pytest_collection_modifyitems(items):
-    """The pretrained models take minutes each. Started last, they would leave the other cores idle."""
-    items.sort(key=lambda item: not item.get_closest_marker("models"))
+    """Each of xdist's workers gets an equal stretch of the list, which here starts with its share of the longest tests.
+
+    They take minutes each. Started last, they would leave the other cores idle.
+    """
+    long = [item for item in items if item.get_closest_marker("models") or item.get_closest_marker("long")]
+    others = [item for item in items if item not in long]
+    ordered = []
+    for left in range(workers := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)), 0, -1):
+        own = long[workers - left :: workers]
+        room = max(0, (len(items) - len(ordered)) // left - len(own))
+        ordered, others = [*ordered, *own, *others[:room]], others[room:]
+    items[:] = [*ordered, *others]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -117,6 +117,8 @@ def test_the_stock_pipeline_draws_the_prompts_colour_after_the_demo(name):
     from train.launch.run import launch
 
     settings = [f"model={spec_named(name).tiny_name}", f"output={Path('runs').absolute()}", "preview.steps=0"]
+    if name not in ("sd3", "sdxl"):  # the others need only half the demo's samples, which saves minutes
+        settings.append("train.batch_size=8")
     launch(Job(recipe=load_recipe(runs.ROOT / "recipes/demo.yaml", settings)), runs.InProcess)
     prompts = [f"a {COLOURS[seed % 3]} {('circle', 'square')[seed % 2]}" for seed in range(10)]
     generators = [torch.Generator().manual_seed(seed) for seed in range(10)]

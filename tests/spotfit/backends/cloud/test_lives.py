@@ -21,6 +21,7 @@ def wait_on(vm, condition):
     assert condition(), vm.log()
 
 
+@pytest.mark.long
 def test_a_run_outlives_two_evictions_and_ends_itself(account, engine, web, monkeypatch, tmp_path):
     from train.diffusion.families.sd3.tiny_sd3 import tiny_model
 
@@ -102,6 +103,7 @@ def assert_only_the_buckets_are_left(account, provider):
     assert not any(b"very_secret" in state for state in states)
 
 
+@pytest.mark.long
 def test_a_run_stopped_by_its_budget_has_a_model_and_a_higher_one_continues_it(gcp, web):
     from train.diffusion.families.sd3.tiny_sd3 import tiny_model
 
