@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 INDEX = "model_index.json"
 CONFIG = "config.json"
+DENOISER_PREFIX = "model.diffusion_model."  # before the names of its weights, in some single files
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 COMFYUI_ENDING = "-comfyui.safetensors"
 VARIANT = re.compile(r"\.(fp16|bf16)(?=[.-])")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from spotfit.errors import SpotfitError
-from spotfit.inputs.pipeline_files import INDEX, chosen_files
+from spotfit.inputs.pipeline_files import DENOISER_PREFIX, INDEX, chosen_files
 from spotfit.inputs.weight_files import metadata_in, safetensors_header
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.families.exported_models import find_export
@@ -15,7 +15,6 @@ from spotfit.specs.families.other_models import named_pipeline, named_single_fil
 from spotfit.specs.model_lookup import original_of
 from spotfit.specs.model_sources import ModelFormat, ModelSource
 
-DENOISER_PREFIX = "model.diffusion_model."
 _PACKED = re.compile(r"\.(quant_state|qweight|wscales)\b|\.weight_scale_2$")  # of bitsandbytes, SVDQuant and NVFP4
 
 

@@ -10,9 +10,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from spotfit.errors import SpotfitError
+from spotfit.inputs.pipeline_files import DENOISER_PREFIX
 from train.models.caches import Tensors
 
-DENOISER_PREFIX = "model.diffusion_model."
 _SCALES = (".scale_weight", ".weight_scale")  # ComfyUI's names for what an fp8 weight is multiplied by
 _BESIDE_FP8 = (*_SCALES, ".scale_input", ".input_scale", ".comfy_quant", "scaled_fp8")
 

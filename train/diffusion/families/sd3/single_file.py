@@ -13,9 +13,10 @@ from diffusers.loaders.single_file_utils import (
 )
 
 from spotfit.inputs.lora_headers import flat
+from spotfit.inputs.pipeline_files import DENOISER_PREFIX
 from spotfit.specs.families.sd3_spec import SINGLE_FILE_PREFIXES
 from train.diffusion.lora_reading import Change, Changes
-from train.diffusion.weight_names import DENOISER_PREFIX, read_weights, write_part
+from train.diffusion.weight_names import read_weights, write_part
 
 Weights = dict[str, torch.Tensor]
 _OUTSIDE_BLOCKS = {

@@ -13,8 +13,9 @@ from diffusers.loaders.single_file_utils import (
 )
 from safetensors.torch import load_file
 
+from spotfit.inputs.pipeline_files import DENOISER_PREFIX
 from spotfit.specs.families.sdxl_spec import SINGLE_FILE_PREFIXES
-from train.diffusion.weight_names import DENOISER_PREFIX, read_denoiser, read_weights, renamed, write_part
+from train.diffusion.weight_names import read_denoiser, read_weights, renamed, write_part
 from train.models.caches import Tensors
 
 _SMALL_CLIP = SINGLE_FILE_PREFIXES["text_encoder"] + "transformer.text_model."
