@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -39,6 +40,12 @@ def named_back(weights: Tensors, like: Tensors, names: Mapping[str, str], swappe
             )
         restored |= zip(old, weights[new].split(rows), strict=True)
     return _with_halves_swapped(restored, swapped)
+
+
+def weights_like(model_class: Any, config: Mapping[str, Any]) -> Tensors:
+    """The names and shapes of a diffusers model's weights, with no data."""
+    with torch.device("meta"):
+        return model_class.from_config(config).state_dict()
 
 
 def _pieces(old_names: Iterable[str], names: Mapping[str, str]) -> dict[str, list[str]]:

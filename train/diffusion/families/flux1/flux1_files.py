@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-import torch
 from diffusers import FluxTransformer2DModel
 
 from spotfit.specs.families.flux1_spec import SINGLE_FILE_PREFIXES
 from train.diffusion.families.flux_names import SWAPPED, flux_names
-from train.diffusion.weight_names import named_back, read_denoiser, read_under, renamed, write_part
+from train.diffusion.weight_names import named_back, read_denoiser, read_under, renamed, weights_like, write_part
 from train.models.caches import Tensors
 
 _NAMES = flux_names(
@@ -55,8 +54,7 @@ def convert_part(single_file: Path, part: str, config_file: Path, destination: P
 
 def _transformer(weights: Tensors, config: dict[str, Any]) -> Tensors:
     """diffusers' own converter takes only the official models' width."""
-    with torch.device("meta"):
-        like = FluxTransformer2DModel.from_config(config).state_dict()
+    like = weights_like(FluxTransformer2DModel, config)
     # ComfyUI saves the heads' norms under torch's usual name.
     weights = {name.replace("_norm.weight", "_norm.scale"): tensor for name, tensor in weights.items()}
     return named_back(weights, like, _NAMES, SWAPPED)
