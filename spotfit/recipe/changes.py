@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from spotfit.masking import masked_address, masked_arguments, masked_document, without_secrets
-from spotfit.recipe.schema import Compute, Recipe
+from spotfit.recipe.schema import EVERY_KEY, Recipe
 from spotfit.recipe.task_registry import same_task
 
 # The keys and sections that may change when a run resumes. They decide how fast, where, how visibly or how long it
@@ -93,8 +93,7 @@ def altering_changes(before: Recipe, after: Recipe, also_free: Sequence[str] = (
 
 def flat_settings(recipe: Recipe) -> dict[str, Any]:
     """The public settings by their dotted keys, such as `train.lora.rank`."""
-    settings = public_settings(recipe)
-    return _flat(settings | {"compute": dict(Compute()) | settings["compute"]})  # with the keys that it leaves out
+    return _flat(public_recipe(recipe).model_dump(mode="json", context=EVERY_KEY))
 
 
 def _flat(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from functools import cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializationInfo,
     TypeAdapter,
     field_validator,
     model_serializer,
@@ -124,12 +125,21 @@ else:
 NO_MODEL = "none"
 OLDER_BASE_KEY = ("sd3", "base")  # the section and the key that were released for `base`
 USUAL_EMA_DECAY = 0.99
+EVERY_KEY = "every key"  # as the `context` of `model_dump`, it keeps the later keys that are not used
 
 
 class Section(BaseModel):
     """A mapping in a recipe. It cannot be changed, and refuses a key that it does not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    later_keys: ClassVar[tuple[str, ...]] = ()
+    """Keys that are stored only if they are used, since an earlier release's image would refuse them."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_later_keys(self, dump: Callable[[Self], dict[str, Any]], info: SerializationInfo) -> Any:
+        defaults = {} if info.context == EVERY_KEY else type(self).model_fields
+        unused = [key for key in self.later_keys if key in defaults and getattr(self, key) == defaults[key].default]
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
 
 class Source(Section):
@@ -175,6 +185,17 @@ class Tags(Section):
     @property
     def vary(self) -> bool:
         return self.shuffle or self.dropout > 0
+
+
+class Chat(Section):
+    system: Text | None = None
+    """The system message: a column, or a template such as `"You help with {topic}."`, or one text for every row."""
+    user: Text | None = None
+    """The user's message: a column, or a template such as `"{context} {question}"`."""
+    assistant: Text | None = None
+    """The reply, likewise."""
+    thinking: Text | None = None
+    """The reasoning before the reply, likewise."""
 
 
 class Data(Section):
@@ -232,7 +253,9 @@ class Data(Section):
     window: Auto | Count = "auto"
     """How many shards are shuffled together. `auto`: about 4 GB, at most 64."""
     max_length: Count = 2048
-    """For text: the most tokens in a sample, if the model takes as many. Longer rows are cut, and counted."""
+    """For text: the most tokens in a sample, if the model takes as many. See `data.long` for longer rows."""
+    long: Annotated[Literal["cut", "split"], Folded] = "cut"
+    """For language models: a longer row is `cut` and counted, or is `split` into samples that hold all of it."""
     text: Text | None = None
     """For text: the column of text, or of chat messages. Default: found by its name."""
     text_pair: Text | None = None
@@ -241,14 +264,25 @@ class Data(Section):
     """For language models: the column of prompts, which are not trained on."""
     completion: Text | None = None
     """For language models: the column of replies to `data.prompt`."""
+    chosen: Text | None = None
+    """For preferences: the column of the better replies. Default: found by its name."""
+    rejected: Text | None = None
+    """For preferences: the column of the worse replies. Default: found by its name."""
+    chat: Chat = Chat()
     chat_template: Text | None = None
-    """For language models: a Jinja template in place of the tokenizer's own."""
+    """For language models: a Jinja template, or a file with one, in place of the tokenizer's own."""
+    thinking: Annotated[Literal["train", "mask", "drop"], Folded] = "train"
+    """For language models: a reply's reasoning is trained; or is seen and not trained; or is left out."""
+    new_tokens: Words = []
+    """For language models: tokens to add to the vocabulary. Their embeddings are trained, beside a LoRA too."""
     label: Text | None = None
     """For classifiers: the column of labels. Default: found by its name."""
     labels: Words = []
     """For classifiers: every label, in order. Default: those in the data, which is then all read before step 1."""
     multi_label: Auto | bool = "auto"
     """For classifiers: a text may have several labels. `true` also splits a cell at commas, semicolons and bars."""
+
+    later_keys = ("long", "chosen", "rejected", "chat", "thinking", "new_tokens")
 
     @property
     def resolutions(self) -> list[int]:
@@ -324,6 +358,10 @@ class Lora(Section):
     """Keeps the frozen weights in 8 or 4 bits. `4bit` means `nf4`. `fp8` is for diffusion models, on any GPU."""
     merge: bool = False
     """For language models: `model/` gets the adapter merged into the base model's own weights."""
+    embeddings: bool = False
+    """For language models: the embeddings and the head are trained whole, beside the adapter."""
+
+    later_keys = ("embeddings",)
 
 
 class Train(Section):
@@ -349,12 +387,14 @@ class Train(Section):
     """The rate after warm-up. For Prodigy it multiplies the rate that is found, and its default is 1."""
     schedule: Annotated[Literal["constant", "linear", "cosine"], Folded] = "constant"
     """How the rate falls after warm-up."""
-    warmup_steps: int = Field(default=10, ge=0)
-    """Steps over which the rate rises."""
+    warmup_steps: Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)] = 10
+    """Steps over which the rate rises, or their share of the run, such as 0.03."""
     weight_decay: float = Field(default=0.01, ge=0)
     """Decoupled weight decay."""
     max_grad_norm: float = Field(default=1.0, ge=0)
     """Gradients are clipped to this norm; 0 turns that off."""
+    router_loss: Auto | Annotated[float, Field(ge=0)] = "auto"
+    """For expert models: the weight of the loss that balances the experts' load. `auto`: the model's own."""
     ema: Annotated[float, Field(ge=0, lt=1), BeforeValidator(_decay)] = 0
     """The decay of a moving average of the trained weights, which is then what is previewed, scored and exported.
     `true` means 0.99, and 0 or `false` keeps none."""
@@ -373,11 +413,28 @@ class Train(Section):
     log_samples: bool = False
     """Writes `samples-seen.jsonl`."""
 
+    later_keys = ("router_loss",)
+
     @model_validator(mode="before")
     @classmethod
     def _prodigys_own_lr(cls, settings: Any) -> Any:
         is_prodigy = isinstance(settings, dict) and _folded(settings.get("optimizer")) == "prodigy"
         return {"lr": 1.0} | settings if is_prodigy else settings
+
+
+class Preference(Section):
+    loss: Annotated[Literal["dpo", "simpo"], Folded] = "dpo"
+    """DPO compares the model with the one that the run began with. SimPO needs no such reference."""
+    beta: float = Field(default=0.1, gt=0)
+    """Scales the rewards. The higher it is, the less the model moves. For SimPO, its default is 2."""
+    margin: float = Field(default=0.5, ge=0)
+    """For SimPO: by how much the better reply's reward should lead."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _simpos_own_beta(cls, settings: Any) -> Any:
+        is_simpo = isinstance(settings, dict) and _folded(settings.get("loss")) == "simpo"
+        return {"beta": 2.0} | settings if is_simpo else settings
 
 
 class Sd3(Section):
@@ -489,12 +546,7 @@ class Compute(Section):
     end_keeps_disk: bool = False
     """For SSH: `end_command` keeps the host's disk, so it need not wait until results there have been pulled."""
 
-    @model_serializer(mode="wrap")
-    def _without_unused_later_keys(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """An earlier release, such as that of a published image, would refuse a job that has them."""
-        later = ("container", "end_command", "end_keeps_disk", "disk_gb", "volume_gb")
-        unused = [key for key in later if getattr(self, key) == Compute.model_fields[key].default]
-        return {key: value for key, value in dump(self).items() if key not in unused}
+    later_keys = ("container", "end_command", "end_keeps_disk", "disk_gb", "volume_gb")
 
     @field_validator("ssh_from")
     @classmethod
@@ -618,6 +670,7 @@ class Recipe(Section):
     """A folder, or an `az://`, `gs://` or `s3://` address."""
     data: Data
     train: Train = Train()
+    preference: Preference = Preference()
     sd3: Sd3 = Sd3()
     script: Script = Script()
     preview: Preview = Preview()
@@ -627,6 +680,8 @@ class Recipe(Section):
     image: Image = Image()
     slurm: Slurm = Slurm()
     cluster: Cluster = Cluster()
+
+    later_keys = ("preference",)
 
     @model_validator(mode="before")
     @classmethod

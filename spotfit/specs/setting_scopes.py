@@ -17,6 +17,8 @@ class Scope(Enum):
     TEXT = "text"
     DIFFUSION = "diffusion models"
     LANGUAGE_MODELS = "language models"
+    SUPERVISED = "`task: causal-lm`"
+    PREFERENCES = "`task: preference`"
     CLASSIFIERS = "classifiers"
     PREVIEWS = "models that draw or write previews"
     SCRIPTS = "your own scripts"
@@ -45,9 +47,11 @@ KEYS = {
     Scope.DIFFUSION: ("base", "sd3", "preview.guidance", "preview.negative_prompt", "preview.size"),
     Scope.TEXT: ("data.max_length", "data.text"),
     Scope.LANGUAGE_MODELS: (
-        *("data.prompt", "data.completion", "data.chat_template"),
-        *("train.lora.merge", "preview.tokens"),
+        *("data.prompt", "data.chat", "data.chat_template", "data.thinking", "data.new_tokens"),
+        *("train.lora.merge", "train.lora.embeddings", "train.router_loss", "preview.tokens"),
     ),
+    Scope.SUPERVISED: ("data.completion", "data.long"),
+    Scope.PREFERENCES: ("preference", "data.chosen", "data.rejected"),
     Scope.CLASSIFIERS: ("data.text_pair", "data.label", "data.labels", "data.multi_label"),
     Scope.PREVIEWS: ("preview.prompts", "preview.steps"),
     Scope.SCRIPTS: ("script",),

@@ -11,13 +11,14 @@ from spotfit.errors import SpotfitError
 from train.gpu.device import Device
 from train.language.attention_kernels import LOOP, Spans
 from train.language.kernel_trials import difference_from_loop, kernels_of
-from train.language.logits import chunked_loss, head_of, summed_loss
+from train.language.logits import chunked_log_chances, chunked_loss, head_of, log_chances, summed_loss
 from train.language.micro_batches import padded
 from train.language.model_checks import TOLERANCES, check_finite, objection_of
 from train.language.packed_attention import PACKED, Layer, Pack, attention_by
 
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
 _PROBE_LENGTHS = (9, 9, 6)
+Score = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 class Route(NamedTuple):
@@ -51,24 +52,37 @@ class Decoder(torch.nn.Module):
 
     def loss(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], weights: Sequence[float]) -> torch.Tensor:
         """The weighted sum of the cross-entropies of the tokens that `targets` marks."""
-        places = [np.flatnonzero(marks) for marks in targets]
-        inputs = [row[: at[-1]] for row, at in zip(rows, places, strict=True)]
-        lengths = [len(row) for row in inputs] if self.route.packs else [max(map(len, inputs))] * len(inputs)
-        starts = np.cumsum([0, *lengths])
-        columns = (
-            [start + at - 1 for start, at in zip(starts, places, strict=False)],
-            [row[at] for row, at in zip(rows, places, strict=True)],
-            [np.full(len(at), weight, np.float32) for at, weight in zip(places, weights, strict=True)],
-        )
-        picked, wanted, scales = map(self._joined, columns)
+        each = [np.full(marks.sum(), weight, np.float32) for marks, weight in zip(targets, weights, strict=True)]
+        scales = self._joined(each)
 
-        def summed() -> torch.Tensor:
-            states = self._states(inputs, self.route)[picked]
+        def summed(states: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
             if self.route.chunks_logits:
                 return chunked_loss(self.net, states, wanted, scales)
             return summed_loss(states.float(), wanted, scales)
 
-        return self(summed)
+        return self._at_targets(rows, targets, summed)
+
+    def log_chances(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> torch.Tensor:
+        """For each row, the logarithm of the chance of all the tokens that `targets` marks."""
+
+        def summed(states: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+            if self.route.chunks_logits:
+                each = chunked_log_chances(self.net, states, wanted)
+            else:
+                each = log_chances(states.float(), wanted)
+            return torch.stack([row.sum() for row in each.split([int(marks.sum()) for marks in targets])])
+
+        return self._at_targets(rows, targets, summed)
+
+    def _at_targets(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], score: Score) -> torch.Tensor:
+        """One pass through the model. `score` gets the lines that predict the marked tokens, and those tokens."""
+        places = [np.flatnonzero(marks) for marks in targets]
+        inputs = [row[: at[-1]] for row, at in zip(rows, places, strict=True)]
+        lengths = [len(row) for row in inputs] if self.route.packs else [max(map(len, inputs))] * len(inputs)
+        starts = np.cumsum([0, *lengths])
+        picked = self._joined([start + at - 1 for start, at in zip(starts, places, strict=False)])
+        wanted = self._joined([row[at] for row, at in zip(rows, places, strict=True)])
+        return self(lambda: score(self._states(inputs, self.route)[picked], wanted))
 
     def _states(self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None) -> torch.Tensor:
         """A line for each token, padding included: its last hidden state if logits are chunked, else its logits."""

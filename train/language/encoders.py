@@ -90,6 +90,7 @@ class ReplyEncoder(Encoder):
         if tokenizer.eos_token is None:
             raise SpotfitError("model: its tokenizer has no end token.\nSet eos_token in its tokenizer_config.json.")
         tokenizer.chat_template = data.chat_template or tokenizer.chat_template or PLAIN_TEMPLATE
+        tokenizer.add_tokens(data.new_tokens)
         added = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
         self.closers = sorted(filter(str.strip, added), key=len, reverse=True)
         bare, marked = (tokenizer("a", add_special_tokens=marks).input_ids for marks in (False, True))

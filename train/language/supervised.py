@@ -52,13 +52,14 @@ USUAL_TARGETS = 256  # in a sample
 class CausalTask(Task):
     """Trains a decoder, or a LoRA on it, on the tokens that the encoder marks as targets."""
 
-    metric_names = ("tokens",)
+    metric_names: tuple[str, ...] = ("tokens",)
+    encoder_class = ReplyEncoder
 
     def __init__(self, session: Session, device: Device, ranks: Ranks) -> None:
         self.recipe, self.device, train = session.recipe, device, session.recipe.train
         self.nominal_count = float(train.batch_size * USUAL_TARGETS)
         self.folder = fetch_decoder(session.model, self.recipe, session.scratch)
-        self.encoder = ReplyEncoder(self.folder, self.recipe.data)
+        self.encoder = self.encoder_class(self.folder, self.recipe.data)
         self.net = self._load(session.model, session.scratch)
         speed_up(self.net, device)
         use_lean_layers(self.net)

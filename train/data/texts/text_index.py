@@ -36,13 +36,17 @@ from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
 from train.data.texts.zipped_texts import ZippedTexts, is_document
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
-TEXT_INDEX_VERSION = 3
+TEXT_INDEX_VERSION = 4
 _INDEXED_SETTINGS = {
     "encoding",
     "text",
     "text_pair",
     "prompt",
     "completion",
+    "chosen",
+    "rejected",
+    "chat",
+    "thinking",
     "label",
     "labels",
     "multi_label",
@@ -65,10 +69,12 @@ _FLAGS_MISREAD = Remark(
 class TextIndexer(Indexer):
     """Indexes files of text, for a language model or for a classifier."""
 
-    def __init__(self, data: Data, is_classifier: bool) -> None:
+    def __init__(self, data: Data, is_classifier: bool, forms: type[LanguageForms] = LanguageForms) -> None:
+        """`forms` are those of a language model's rows."""
         self.data = data
         self.is_classifier = is_classifier
-        self.settings = (TEXT_INDEX_VERSION, is_classifier, data.model_dump(include=_INDEXED_SETTINGS))
+        self.forms = forms
+        self.settings = (TEXT_INDEX_VERSION, is_classifier, forms.__name__, data.model_dump(include=_INDEXED_SETTINGS))
 
     def must_unpack(self, file: File, fetched: Path) -> bool:
         return is_tar_name(file.name) and not is_plain_tar(fetched)
@@ -83,7 +89,7 @@ class TextIndexer(Indexer):
         return idle_text_settings(remarks, self.data, self.is_classifier)
 
     def index(self, shard: Shard, source: Source, content: Path, spill: CountedFile) -> tuple[pa.Table, Notes]:
-        whole = _ShardIndex(shard, self.data, self.is_classifier, spill)
+        whole = _ShardIndex(shard, self, spill)
         if self.data.filter:
             parse_filter(self.data.filter).check_is_whole(shard.as_first_read, whole.notes.remarks)
         whole.add_file(content, shard.name)
@@ -94,10 +100,11 @@ class TextIndexer(Indexer):
 class _ShardIndex:
     """One shard's index in the making: that of one file, or of all those in a zip."""
 
-    def __init__(self, shard: Shard, data: Data, is_classifier: bool, spill: CountedFile) -> None:
+    def __init__(self, shard: Shard, indexer: TextIndexer, spill: CountedFile) -> None:
         self.shard = shard
-        self.data = data
-        self.is_classifier = is_classifier
+        self.data = indexer.data
+        self.is_classifier = indexer.is_classifier
+        self.forms = indexer.forms
         self.spill = spill
         self.batches: list[pa.RecordBatch] = []
         self.labels: Counter[str] = Counter()
@@ -115,7 +122,7 @@ class _ShardIndex:
         if self.is_classifier:
             self._add(*self._read_labelled(read))
         else:
-            self._add(*read(lambda: LanguageForms(self.data, self.shard.as_first_read)))
+            self._add(*read(lambda: self.forms(self.data, self.shard.as_first_read)))
 
     def _add_zip(self, archive: ZippedTexts, name: str, within: tuple[str, ...]) -> None:
         if len(within) >= MOST_NESTED_ZIPS:
