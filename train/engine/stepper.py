@@ -181,7 +181,7 @@ class Stepper:
         # Layer dropout is the only user of the global generator. Seeded by step, it has no state to carry.
         self.device.seed(int(mixed(self.recipe.train.seed, step, self.ranks.rank)[0]))
         total, count = torch.zeros((), dtype=torch.float64, device=self.device.place), 0.0
-        metrics = dict.fromkeys(self.task.metric_names, 0.0)
+        metrics: dict[str, float | torch.Tensor] = dict.fromkeys(self.task.metric_names, 0.0)
         with self.room_for_optimizer():
             losses, passes = self._padded_losses(batch.samples)
             for number in range(1, passes + 1):
@@ -190,7 +190,7 @@ class Stepper:
                 count += loss.count
                 for name, value in loss.metrics.items():
                     metrics[name] += value
-        return _Sums(total.item(), count, metrics)
+        return _Sums(total.item(), count, {name: float(value) for name, value in metrics.items()})
 
     @contextmanager
     def room_for_optimizer(self) -> Iterator[None]:
@@ -212,6 +212,10 @@ class Stepper:
             [own.loss, own.counted, len(batch.faults), *signals, *own.metrics.values()]
         )
         metrics = dict(zip(own.metrics, rest[len(signals) :], strict=True))
+        for name in self.task.mean_metrics:
+            mean = metrics.pop(name) / count if count else math.nan
+            if math.isfinite(mean):  # JSON has no NaN
+                metrics[name] = mean
         faults = dict(self.ranks.joined(list(batch.faults.items()))) if fault_count else {}
         return _Sums(loss, count, metrics), Signals(*rest[: len(signals)]), faults
 

@@ -21,8 +21,9 @@ class Loss(NamedTuple):
     total: torch.Tensor
     count: float  # type: ignore[assignment]  # it hides the tuple's method
     """What the total is a sum over, such as pictures or target tokens."""
-    metrics: Mapping[str, float] = {}
-    """Figures for metrics.jsonl, each summed over the step. `Task.metric_names` lists them."""
+    metrics: Mapping[str, float | torch.Tensor] = {}
+    """Figures for metrics.jsonl, each summed over the step. `Task.metric_names` lists them. A detached tensor is read
+    only when the step ends, so the GPU need not wait."""
 
 
 class Task(ABC):
@@ -36,6 +37,8 @@ class Task(ABC):
     """The model's repeated layers, which are compiled one by one."""
     sharding: Sharding = "none"
     metric_names: tuple[str, ...] = ()
+    mean_metrics: tuple[str, ...] = ()
+    """Those of `metric_names` that are divided by the step's count, as the loss is."""
     previews_untrained = False
     """Whether a new run also has previews at step 0, to compare the later ones with."""
 
