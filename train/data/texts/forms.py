@@ -17,6 +17,7 @@ from train.data.formats.fields import as_text, folded
 from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
 
 Example = dict[str, Any]
+Message = dict[str, Any]
 NO_TARGET = "no target"
 # The forms, as users are told of them.
 CHATS, SHAREGPT, ALPACA, ANSWERS = "chats", "ShareGPT chats", "Alpaca rows", "questions and answers"
@@ -24,7 +25,8 @@ COMPLETIONS, PLAIN = "prompts and completions", "plain text"
 CHAT_FORMS = (CHATS, SHAREGPT, ALPACA, ANSWERS)
 # The usual names of columns.
 TEXTS = ("text", "sentence", "content", "review", "message", "body", "comment", "comment_text", "tweet", "document")
-_CHATS = ("messages", "conversations", "conversation")
+QUESTION_COLUMNS = ("instruction", "question", "input")
+CHAT_COLUMNS = ("messages", "conversations", "conversation")
 _QUESTIONS = (("instruction", "output"), ("instruction", "response"), ("question", "answer"), ("input", "output"))
 _PAIRS = (("prompt", "completion"), ("prompt", "response"))
 _ROLES = {
@@ -76,45 +78,67 @@ class LanguageForms(Forms):
 
     def __init__(self, data: Data, as_first_read: bool) -> None:
         paired = [name for pair in _QUESTIONS + _PAIRS for name in pair]
-        super().__init__(data, as_first_read, [*TEXTS, *_CHATS, *paired])
+        super().__init__(data, as_first_read, [*TEXTS, *CHAT_COLUMNS, *paired])
 
     def example(self, fields: Fields) -> tuple[str, Example]:
         data = self.data
         if data.prompt:
-            return _pair(fields.one_of("prompt", data.prompt, ()), fields.one_of("completion", data.completion, ()))
+            prompt = fields.one_of("prompt", data.prompt, ())
+            return self.pair(prompt, fields.one_of("completion", data.completion, ()), fields)
         if data.text:
             value = fields.one_of("text", data.text, ())
             turns = parsed(value)
-            return _conversation(turns, fields) if _is_chat(turns) else _plain(value)
+            return self._conversation(turns, fields) if is_chat(turns) else _plain(value)
         # In a table of mixed forms every row has every column, so one that is filled comes first.
         for is_there in (fields.has, fields.__contains__):
-            if name := next(filter(is_there, _CHATS), None):
-                return _conversation(parsed(fields.take(name)), fields)
+            if name := next(filter(is_there, CHAT_COLUMNS), None):
+                return self._conversation(parsed(fields.take(name)), fields)
             for asked, answered in _QUESTIONS + _PAIRS:
                 if answered in fields and is_there(asked):
                     if asked == "prompt":
-                        return _pair(fields.take(asked), fields.take(answered))
-                    return self._instruction(fields, asked, answered)
+                        return self.pair(fields.take(asked), fields.take(answered), fields)
+                    turns = [*self.question(fields, asked), {"role": "assistant", "content": fields.take(answered)}]
+                    return ALPACA if asked == "instruction" else ANSWERS, self.chat(turns, fields)
             if any(map(is_there, TEXTS)):
                 return _plain(fields.one_of("text", None, TEXTS))
         raise BadSample(NO_FIELDS)
 
-    def _instruction(self, fields: Fields, asked: str, answered: str) -> tuple[str, Example]:
-        """A question and its answer as a chat. Alpaca's `input` or `context` follows its instruction."""
-        is_alpaca = asked == "instruction"
+    def message(self, turn: dict[str, Any]) -> Message:
+        """One turn, in any of its spellings, as a message. A message stays as it is."""
+        return _message(turn)
+
+    def question(self, fields: Fields, asked: str | None = None) -> list[Message]:
+        """The messages before the row's reply: its history, and its question with any input. `chat` adds the system's.
+
+        The question is that of `data.chat`, or else in the column `asked`, or else in one with a usual name.
+        """
+        asked = asked or next(filter(fields.has, QUESTION_COLUMNS), None)
+        if not asked:
+            raise BadSample(NO_FIELDS)
         parts = [fields.take(asked)]
-        if is_alpaca:
+        if asked == "instruction":
             parts.append(fields.take("input") or fields.take("context"))
         texts = ((as_text(part) or "").strip() for part in parts)
         question = {"role": "user", "content": "\n\n".join(text for text in texts if text)}
-        example = _chat([question, {"role": "assistant", "content": fields.take(answered)}], fields)
         earlier = _earlier_turns(fields)
         if earlier and self.as_first_read:
             self.remarks.add(_HISTORY_LEFT_OUT)
-        elif earlier:
+            return [question]
+        if earlier:
             fields.take("history")
-            example["messages"][-2:-2] = earlier  # after the system message, if there is one
-        return ALPACA if is_alpaca else ANSWERS, example
+        return [*earlier, question]
+
+    def chat(self, turns: Any, fields: Fields, first: int = 0) -> Example:
+        """A chat, with the row's `system` and `tools`. Turns before `first` are not trained on."""
+        return _chat(turns, fields, first)
+
+    def pair(self, prompt: Any, completion: Any, fields: Fields) -> tuple[str, Example]:
+        """The form and example of a prompt with its completion. If either is a list of messages, they make a chat."""
+        return _pair(prompt, completion)
+
+    def _conversation(self, turns: Any, fields: Fields) -> tuple[str, Example]:
+        example = self.chat(turns, fields)
+        return SHAREGPT if "from" in turns[0] else CHATS, example
 
 
 def _earlier_turns(fields: Fields) -> list[dict[str, Any]]:
@@ -128,12 +152,13 @@ def _earlier_turns(fields: Fields) -> list[dict[str, Any]]:
 
 def _messages_or_none(value: Any) -> list[dict[str, Any]]:
     try:
-        return list(map(_message, value)) if _is_chat(value) else []
+        return list(map(_message, value)) if is_chat(value) else []
     except BadSample:
         return []
 
 
-def _is_chat(value: Any) -> bool:
+def is_chat(value: Any) -> bool:
+    """Whether the value is a list of turns. `parsed` makes one of a cell that holds it as text."""
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
 
 
@@ -147,12 +172,12 @@ def _plain(value: Any) -> tuple[str, Example]:
 def _pair(prompt: Any, completion: Any) -> tuple[str, Example]:
     """A prompt with its completion. If either is a list of messages, they make a chat."""
     before = parsed(prompt)
-    if _is_chat(before):
+    if is_chat(before):
         after = parsed(completion)
-        if not _is_chat(after):
+        if not is_chat(after):
             after = [{"role": "assistant", "content": completion}]
         return CHATS, _chat([*before, *after], Fields("", []), first=len(before))
-    if _is_chat(completion):
+    if is_chat(completion):
         return CHATS, _chat([{"role": "user", "content": prompt}, *completion], Fields("", []))
     reply = as_text(completion) or ""
     if not reply.strip():
@@ -160,14 +185,9 @@ def _pair(prompt: Any, completion: Any) -> tuple[str, Example]:
     return COMPLETIONS, {"prompt": as_text(prompt) or "", "completion": reply}
 
 
-def _conversation(turns: Any, fields: Fields) -> tuple[str, Example]:
-    example = _chat(turns, fields)
-    return SHAREGPT if "from" in turns[0] else CHATS, example
-
-
 def _chat(turns: Any, fields: Fields, first: int = 0) -> Example:
     """A chat, with the row's `system` and `tools`. Messages before `first` are not trained on."""
-    if not _is_chat(turns):
+    if not is_chat(turns):
         raise BadSample("its messages are not a list of objects")
     messages = list(map(_message, turns))
     system = as_text(fields.get("system")) or ""
@@ -181,7 +201,7 @@ def _chat(turns: Any, fields: Fields, first: int = 0) -> Example:
     if first:
         example["first"] = first
     tools = parsed(fields.get("tools"))
-    if _is_chat(tools):  # a list of objects, as messages are
+    if is_chat(tools):  # a list of objects, as messages are
         fields.take("tools")
         example["tools"] = tools
     return example
@@ -195,7 +215,7 @@ def _message(turn: dict[str, Any]) -> dict[str, Any]:
     role = _ROLES.get(folded(str(named)))
     if not role:
         raise BadSample(f"a message has an unknown role: {str(named)[:40]}")
-    if _is_chat(content):
+    if is_chat(content):
         if not all(isinstance(part.get("text"), str) for part in content):
             raise BadSample("a message holds something other than text")
         content = "".join(part["text"] for part in content)
