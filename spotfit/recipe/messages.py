@@ -13,6 +13,7 @@ from spotfit.recipe.schema import Recipe, Section
 _KNOWN_AS = {
     "preview.size": ("preview.width", "preview.height", "preview.resolution"),
     "preview.negative_prompt": ("preview.neg",),
+    "train.warmup_steps": ("train.warmup_ratio", "train.lr_warmup_steps"),
     "train.ema": ("train.ema_decay", "train.ema_config"),
     "data.masks": ("data.alpha_mask", "data.masked_loss", "data.mask_path", "data.conditioning_data_dir"),
     "data.source.trigger: false": ("data.source.is_reg", "data.source.regularisation", "data.reg_data_dir"),

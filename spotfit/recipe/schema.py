@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import ipaddress
+import math
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -69,6 +70,17 @@ def _decay(value: Any) -> Any:
     if word in ("true", "yes", "on"):
         return USUAL_EMA_DECAY
     return 0 if word in ("false", "no", "off", "none") else value
+
+
+def _steps_or_share(value: Any) -> Any:
+    """A count, or a share below 1, which may be written as `3%`."""
+    word = str(value).strip()
+    with contextlib.suppress(ValueError):
+        is_percentage = word.endswith("%")
+        number = round(float(word.removesuffix("%")) / 100, 12) if is_percentage else float(word)
+        if 0 <= number < 1 or (number >= 1 and number.is_integer() and not is_percentage):
+            return int(number) if number.is_integer() else number
+    raise ValueError("must be a whole number of steps, as in 100, or a share of the run below 1, as in 0.03 or 3%")
 
 
 def _mask_setting(value: Any) -> Any:
@@ -387,8 +399,8 @@ class Train(Section):
     """The rate after warm-up. For Prodigy it multiplies the rate that is found, and its default is 1."""
     schedule: Annotated[Literal["constant", "linear", "cosine"], Folded] = "constant"
     """How the rate falls after warm-up."""
-    warmup_steps: Annotated[int, Field(ge=0)] | Annotated[float, Field(gt=0, lt=1)] = 10
-    """Steps over which the rate rises, or their share of the run, such as 0.03."""
+    warmup_steps: Annotated[int | float, BeforeValidator(_steps_or_share)] = 10
+    """Steps over which the rate rises, or their share of the run as it was first started, such as 0.03 or 3%."""
     weight_decay: float = Field(default=0.01, ge=0)
     """Decoupled weight decay."""
     max_grad_norm: float = Field(default=1.0, ge=0)
@@ -420,6 +432,12 @@ class Train(Section):
     def _prodigys_own_lr(cls, settings: Any) -> Any:
         is_prodigy = isinstance(settings, dict) and _folded(settings.get("optimizer")) == "prodigy"
         return {"lr": 1.0} | settings if is_prodigy else settings
+
+    def warmup_in(self, steps: int) -> int:
+        """The steps of the warm-up, in a run of this length."""
+        if self.warmup_steps >= 1:
+            return int(self.warmup_steps)
+        return math.ceil(round(self.warmup_steps * steps, 9))  # in floats, 0.07 × 100 is just over 7
 
 
 class Preference(Section):

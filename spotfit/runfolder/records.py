@@ -53,6 +53,8 @@ class Frozen(BaseModel):
     """Exact if the data fits one window; otherwise estimated from the first."""
     schedule_steps: int
     """The length of the learning rate's schedule."""
+    warmup_steps: int | None = None
+    """What a share in `train.warmup_steps` came to. A run that is lengthened keeps it, and so warms up only once."""
     repeats: float = 1.0
     """How often an epoch holds a sample, on average."""
     alternatives: float = 1.0
@@ -90,6 +92,8 @@ class Frozen(BaseModel):
         values = [self.window, self.steps_per_epoch, self.repeats, self.labels, self.is_multi_label]
         if not self.as_first_read:
             values.append(self.reading)
+        if self.warmup_steps:
+            values.append(self.warmup_steps)
         return xxhash.xxh3_64_hexdigest(json.dumps(values).encode())
 
 

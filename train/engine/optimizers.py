@@ -42,10 +42,11 @@ def real_rate(optimizer: torch.optim.Optimizer, scheduled: float) -> float:
     return scheduled * rate_estimates(optimizer).get("d", 1)
 
 
-def learning_rate(train: Train, step: int, schedule_steps: int) -> float:
+def learning_rate(train: Train, step: int, schedule_steps: int, frozen_warmup: int | None = None) -> float:
     """The rate of a step, counted from 1. It has no state, so neither a resume nor more processes can shift it."""
-    if step <= train.warmup_steps:
-        return train.lr * step / train.warmup_steps
-    span = max(1, schedule_steps - train.warmup_steps)
-    done = min(step - train.warmup_steps - 1, span - 1) / span
+    warmup = frozen_warmup or train.warmup_in(schedule_steps)
+    if step <= warmup:
+        return train.lr * step / warmup
+    span = max(1, schedule_steps - warmup)
+    done = min(step - warmup - 1, span - 1) / span
     return train.lr * {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}[train.schedule]

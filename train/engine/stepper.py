@@ -101,7 +101,8 @@ class Stepper:
         return result
 
     def _step(self, batch: Batch, step: int, own_signals: Signals) -> StepResult:
-        lr = learning_rate(self.recipe.train, step, self.session.frozen.schedule_steps)
+        frozen = self.session.frozen
+        lr = learning_rate(self.recipe.train, step, frozen.schedule_steps, frozen.warmup_steps)
         while True:
             sums, signals, faults = self._exchange(self._fitted_gradients(batch, step), own_signals, batch)
             result = StepResult(

@@ -10,7 +10,7 @@ import xxhash
 from spotfit.console import counted, log
 from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.shards import Shard
-from spotfit.recipe.schema import Recipe, Source
+from spotfit.recipe.schema import Recipe, Source, Train
 from spotfit.runfolder.records import READING, Frozen, FrozenFile
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.files import local_file
@@ -48,10 +48,12 @@ def freeze(kind: DataKind, dataset: Dataset, window: Window, table: Shard | None
     shards = counted(len({shard.name for shard in dataset.shards}), "shard")
     log.info("Data: %s in %s, %s an epoch.", samples, shards, counted(steps_per_epoch, "step"))
     hashes = sum(shard.file.size for shard in dataset.shards) <= MOST_BYTES_HASHED
+    schedule_steps = recipe.train.steps or recipe.train.epochs * steps_per_epoch
     frozen = Frozen(
         window=dataset.window_size,
         steps_per_epoch=steps_per_epoch,
-        schedule_steps=recipe.train.steps or recipe.train.epochs * steps_per_epoch,
+        schedule_steps=schedule_steps,
+        warmup_steps=_share_of_warmup(recipe.train, schedule_steps),
         repeats=max(1.0, len(window.row_of) / max(1, usable)),
         reading=READING,
         tables=[_frozen_file(each, each.file.size <= MOST_BYTES_HASHED) for each in _found_tables(dataset.shards)],
@@ -61,6 +63,15 @@ def freeze(kind: DataKind, dataset: Dataset, window: Window, table: Shard | None
     first_batch = window.batches[0] if window.batches else ()
     first = [Pick(window.shards[window.shard_of[at]], window.row_of[at]) for at in first_batch]
     return kind.freeze(frozen, dataset, window, first)
+
+
+def _share_of_warmup(train: Train, schedule_steps: int) -> int | None:
+    """The steps of a warm-up that is given as a share. None for any other."""
+    if not 0 < train.warmup_steps < 1:
+        return None
+    steps = train.warmup_in(schedule_steps)
+    log.info("The rate warms up over %s of %s.", f"{steps:,}", counted(schedule_steps, "step"))
+    return steps
 
 
 def warn_if_short(recipe: Recipe, frozen: Frozen) -> None:
