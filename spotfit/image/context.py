@@ -16,6 +16,7 @@ DOCKERFILE = "docker/Dockerfile"
 EXTRAS = "docker/extras.txt"
 SHARED_PART = (
     "__init__.py",
+    "callback.py",
     "cgroups.py",
     "console.py",
     "errors.py",

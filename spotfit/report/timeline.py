@@ -111,7 +111,7 @@ class Timeline:
 def _recorded_ending(status: Status, when: str) -> tuple[Kind, str]:
     reason = (status.reason or "").partition("\n")[0].rstrip(".")
     if status.state == "finished":
-        return "pause", f"Finished at step {status.step:,}"
+        return "pause", f"Finished at step {status.step:,}" if status.step else "Finished"
     if status.state == "failed":
         return "pause", f"Failed {when}: {reason}"
     if reason in DELIBERATE_STOPS:

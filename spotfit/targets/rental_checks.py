@@ -100,9 +100,9 @@ def has_finished(run: RunFolder, stored: Recipe, recipe: Recipe) -> bool:
     if status.state == "finished" and is_done and not changes_the_result(stored, recipe):
         if not (fault := model_fault(run)):
             log.info(
-                "%s has already finished, at step %d. %s",
+                "%s has already finished%s. %s",
                 run.location,
-                status.step,
+                f", at step {status.step}" if status.step else "",  # a script need not count steps
                 spec_of(recipe).rerun_advice,
             )
             return True

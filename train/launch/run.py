@@ -25,6 +25,10 @@ from train.session import FINAL, REPORT, STOP, Outcome, Session
 
 POLL_SECONDS = 0.1
 CAUSE_SECONDS = 2  # for word of the fault on another node that this one follows from
+NO_STEPS_ADVICE = (
+    "It reported no steps. A transformers or TRL script reports them, and resumes, with `resumable(trainer).train()` "
+    "from `spotfit.callback`. Any other can write them to $SPOTFIT_METRICS: see docs/scripts.md."
+)
 
 
 def launch(job: Job, start_workers: StartWorkers | None = None) -> None:
@@ -150,7 +154,10 @@ def _announce(outcome: Outcome, watcher: Watcher) -> None:
     if outcome.state == "finished":
         if status.verdict:
             log.info("%s", status.verdict)
-        log.info("Finished at step %d. The model is in %s/model.", status.step, location)
+        if status.step:
+            log.info("Finished at step %d. The model is in %s/model.", status.step, location)
+        else:
+            log.info("Finished. What the script left in $SPOTFIT_OUTPUT is in %s/model.\n%s", location, NO_STEPS_ADVICE)
     elif outcome.is_orderly:
         raise TransientError(
             f"Interrupted at step {status.step} by {outcome.reason}.\nRun the same command again to resume."

@@ -81,9 +81,9 @@ class RunState:
             log.info("The model of step %d is whole again, in %s/model.", model.step, run.location)
         else:
             log.info(
-                "%s has already finished, at step %d. %s",
+                "%s has already finished%s. %s",
                 run.location,
-                model.step,
+                f", at step {model.step}" if model.step else "",  # a script need not count steps
                 spec_of(self.recipe).rerun_advice,
             )
         return True

@@ -43,6 +43,8 @@ def _record(ending: Ending, file: Path) -> None:
 def _be_the_script(file: str, record: Path) -> None:
     faulthandler.enable(all_threads=False)  # the launcher tells a crash from a kill by what this prints
     own_id = os.getpid()
+    for name in [name for name in sys.modules if name.partition(".")[0] == "train"]:
+        del sys.modules[name]  # else the script's `import train` would get this package, and not its own train.py
     ending = _run(file)
     if os.getpid() == own_id:  # and not a fork that the script made
         _record(ending, record)  # now, since after an error Python may wait for the script's threads for ever

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from spotfit.console import log
+from spotfit.runfolder.metrics_log import read_metrics
 from spotfit.runfolder.records import METRICS
 from train.gpu.telemetry import GpuSampler
 from train.session import Session
@@ -34,6 +35,9 @@ class ScriptMetrics:
         self.step = session.progress.step
         self.logged = Logged(self.step, self.joined.stat().st_size if self.joined.exists() else 0)
         self.first_new_step = self.step + 1 if self.logged.size else 0
+        earlier = read_metrics(self.joined.read_bytes()).steps if self.logged.size else []
+        self.resumed_names = {name for line in earlier if line["step"] == self.step for name in line}
+        """The figures that the run has of the step that it resumes at."""
         self.gpu = GpuSampler(session.gpus[0].uuid) if session.gpus else None
         self.warnings: set[str] = set()
 
@@ -78,10 +82,15 @@ class ScriptMetrics:
             odd = "A line of $SPOTFIT_METRICS is left out, as others like it will be: %r\nLog JSON objects with a step."
             self._warn_once(odd, line[:80].decode(errors="replace").strip())
             return None
-        if step < self.first_new_step:
+        if step < self.first_new_step and not self._adds_to_resumed_step(step, line):
             return None
         self.step = step
         return figures | {"step": step}
+
+    def _adds_to_resumed_step(self, step: int, line: bytes) -> bool:
+        """Whether the line has new figures of that step, such as the scores that follow a script's last one."""
+        names = {name for figures in read_metrics(line).steps for name in figures}
+        return step == self.step and not names <= self.resumed_names
 
     def _append(self, lines: list[dict[str, Any]]) -> None:
         added = (self.gpu.since_last_step() if self.gpu else {}) | {"time": round(time.time(), 3)}
