@@ -16,11 +16,12 @@ def trained_parameters(shape: Shape, setup: Setup) -> float:
 
 def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
     """The model's weights that are not trained, as pairs of a count and the bytes that each takes."""
+    reference = [(trained_parameters(shape, setup), setup.master_bytes)] if setup.reference_share else []
     if setup.method == "full":
-        return []
+        return reference
     unquantized = shape.unquantized_parameters() if setup.quantized else shape.parameters
     each = FP8_BYTES if setup.quantized == "fp8" else shape.four_bit_bytes()
-    return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, each)]
+    return [(unquantized, setup.value_bytes), (shape.parameters - unquantized, each), *reference]
 
 
 def memory_parts(shape: Shape, setup: Setup) -> dict[str, Part]:

@@ -48,7 +48,8 @@ def model_operations_a_token(shape: Shape, setup: Setup) -> float:
     """The trained model's floating-point operations for each token, forward and backward, with none recomputed."""
     passes = {"full": 3, "lora": 2, "head": 1}[setup.method]
     attention = 4 * shape.attention_width() * setup.length * (1 if setup.method == "head" else 3)
-    return 2 * passes * shape.active_parameters() + attention
+    reference = 2 * shape.active_parameters() + 4 * shape.attention_width() * setup.length
+    return 2 * passes * shape.active_parameters() + attention + setup.reference_share * reference
 
 
 def operations_a_token(shape: Shape, setup: Setup) -> float:

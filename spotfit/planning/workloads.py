@@ -58,7 +58,7 @@ class _Survey(NamedTuple):
 
 def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None, offline: bool = False) -> Workload:
     """The workload of a recipe. `found` is what `inspect` saw of its text, which is better than a guess from sizes."""
-    train, data = recipe.train, recipe.data
+    train, data, spec = recipe.train, recipe.data, spec_of(recipe)
     notes = list(shape.notes) if isinstance(shape, TextShape) else []
     try:
         samples, length, size = _survey(recipe, offline)
@@ -66,19 +66,22 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         samples, length, size = USUAL_SAMPLES, USUAL_ROW_BYTES / BYTES_A_TOKEN, 0
         assumed = "" if train.steps else f" It is taken to hold {USUAL_SAMPLES:,} samples."
         notes.append(f"The data was not read: {str(error).splitlines()[0]}{assumed}")
-    longest = length = min(length, data.max_length)
+    longest = length = min(length, data.max_length * spec.sequences_in_a_sample)
     if fixed_length := shape.fixed_length():
         longest = length = fixed_length
     elif found and found.text and found.usable:
         repeats = max(source.repeats for source in data.source)
         samples, length = (found.usable - found.text.held_out) * repeats, found.text.tokens / found.usable
-        longest = min(found.text.lengths["longest"], found.text.max_length)
+        longest = min(found.text.lengths["longest"], found.text.max_length * spec.sequences_in_a_sample)
     elif size:
         notes.append(f"Rows and tokens are estimated from the files' sizes, at {BYTES_A_TOKEN} bytes a token.")
+    steps = train.steps or train.epochs * max(1, math.ceil(samples / train.batch_size))
+    scored_share = 1 if data.cache == "none" else min(1, max(1, samples) / (steps * train.batch_size))
     setup = Setup(
         method=train.method,
         optimizer=train.optimizer,
         has_ema=bool(train.ema),
+        reference_share=scored_share if spec.has_reference(recipe) else 0,
         precision="bf16" if train.precision == "auto" else train.precision,
         quantized=train.lora.quantize,
         rank=train.lora.rank,
@@ -90,11 +93,11 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
     if (initial := initial_parameters(train.lora.init)) > (planned := shape.added_parameters(setup)):
         setup = replace(setup, rank=math.ceil(setup.rank * initial / planned))
     return Workload(
-        spec_of(recipe),
+        spec,
         shape,
         setup,
         train.batch_size,
-        steps=train.steps or train.epochs * max(1, math.ceil(samples / train.batch_size)),
+        steps=steps,
         longest=max(1, longest),
         chooses_micro_batch=train.micro_batch == "auto",
         chooses_checkpointing=train.activation_checkpointing == "auto",

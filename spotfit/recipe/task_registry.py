@@ -5,6 +5,7 @@ TASKS = {
     "text-to-image": "spotfit.specs.text_to_image:TextToImage",
     "sd3": "spotfit.specs.text_to_image:TextToImage",
     "causal-lm": "spotfit.specs.causal_lm:CausalLm",
+    "preference": "spotfit.specs.preference:Preferences",
     "text-classification": "spotfit.specs.text_classification:TextClassification",
     "script": "spotfit.specs.user_script:UserScript",
 }

@@ -65,6 +65,8 @@ def _figures(run: History) -> dict[str, str]:
         figures["Validation loss"] = f"{loss:.4g}"
     if (accuracy := run.last("accuracy")) is not None:
         figures["Accuracy"] = f"{accuracy:.1%}"
+    if (preferred := run.last("eval_reward_accuracy")) is not None:
+        figures["Validation pairs ranked rightly"] = f"{preferred:.1%}"
     if speeds := [speed for _, speed in run.series("samples_per_second")]:
         figures["Samples a second"] = f"{median(speeds):,.1f}"
     figures["Machine"] = run.quote.machine if run.quote else f"{status.processes or 1} × {run.frozen.gpu or 'CPU'}"
@@ -97,6 +99,8 @@ def _charts(runs: Sequence[History]) -> list[Chart | None]:
     return [
         chart("Loss", lines(("loss", "training"), ("eval_loss", "validation"))),
         chart("Validation scores", lines(("accuracy", "accuracy"), ("f1", "mean F1"))),
+        chart("Reward margin", lines(("reward_margin", "training"), ("eval_reward_margin", "validation"))),
+        chart("Reward accuracy", lines(("reward_accuracy", "training"), ("eval_reward_accuracy", "validation"))),
         chart("Samples a second", lines(("samples_per_second", "speed")), (0, 0)),
         chart(
             "GPU use and data wait, %",

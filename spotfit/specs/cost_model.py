@@ -14,6 +14,8 @@ class Setup:
     method: str = "full"
     optimizer: str = "adamw"
     has_ema: bool = False
+    reference_share: float = 0
+    """The share of the samples that a reference scores too. With any, the trained weights' start is kept."""
     precision: PlannedPrecision = "bf16"
     """`fp8` and `pure-bf16` are what-ifs, which the trainer does not offer."""
     quantized: Literal["fp8", "nf4", "fp4"] | None = None

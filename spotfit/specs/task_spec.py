@@ -49,6 +49,8 @@ class TaskSpec(ABC):
     takes_initial_lora = False
     has_frozen_encoders = False
     """Whether frozen encoders lie on the GPU beside the model, and can be parked to make room."""
+    sequences_in_a_sample = 1
+    """For text: how many pass through the model for one sample, each of up to `data.max_length` tokens."""
     host_costs = HostCosts()
     """What its trainer holds in RAM and on disk, for the planner."""
     validation_samples = 1000
@@ -169,11 +171,15 @@ class TaskSpec(ABC):
 
     def half_size(self, tokens: float) -> str:
         """How a user would halve the samples, so that the longest has this many tokens."""
-        return f"data.max_length: {tokens:.0f}"
+        return f"data.max_length: {tokens / self.sequences_in_a_sample:.0f}"
 
     def caches_frozen_outputs(self, recipe: Recipe) -> bool:
         """Whether `data.cache` has an effect."""
-        return self.has_frozen_encoders
+        return self.has_frozen_encoders or self.has_reference(recipe)
+
+    def has_reference(self, recipe: Recipe) -> bool:
+        """Whether it keeps a copy of the trained weights' start, and scores each sample once with that."""
+        return False
 
 
 def spec_of(recipe: Recipe) -> TaskSpec:

@@ -108,7 +108,7 @@ class TextTask(TaskSpec):
         if could_quantize and _shrinks_in_4_bits(original_of(model)):
             savings.append("train.lora.quantize: nf4")
         if recipe.data.max_length > 128:
-            savings.append(self.half_size(recipe.data.max_length // 2))
+            savings.append(self.half_size(recipe.data.max_length // 2 * self.sequences_in_a_sample))
         return savings
 
 

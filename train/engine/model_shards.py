@@ -9,6 +9,7 @@ from spotfit.console import log, size_text
 from spotfit.gpus import Gpu
 from spotfit.recipe.schema import Sharding
 from spotfit.specs.fit_policy import state_bytes
+from spotfit.specs.task_spec import spec_of
 from train.engine.connections import connect_mesh
 from train.gpu.device import Device
 from train.session import Session
@@ -26,6 +27,8 @@ def put_on_device(
     recipe, each_node = session.recipe, session.processes // session.nodes
     trained = sum(each.numel() for each in model.parameters() if each.requires_grad)
     frozen = sum(each.nbytes for each in model.parameters() if not each.requires_grad)
+    if spec_of(recipe).has_reference(recipe):
+        frozen += 4 * trained
     state = state_bytes(trained, frozen, recipe.train.optimizer, has_ema=bool(recipe.train.ema))
     smallest_gpu = min((gpu.memory for gpu in session.gpus), default=None)
     sharding = (session.refit or session.fit_policy.first(state, smallest_gpu)).sharding

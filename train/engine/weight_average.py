@@ -1,7 +1,7 @@
 """The exponential moving average of the trained weights, for `train.ema`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -33,20 +33,26 @@ class WeightAverage:
         self.updates += 1
         torch._foreach_lerp_(list(self.tensors.values()), self._weights(), 1 - decay_at(self.updates, self.decay))
 
-    @contextmanager
-    def in_the_model(self) -> Iterator[None]:
+    def in_the_model(self) -> AbstractContextManager[None]:
         """Has the model hold the average for a while, and then its own weights again."""
-        self._swap()
-        try:
-            yield
-        finally:
-            self._swap()
+        return swapped_in(list(self.tensors.values()), list(self.parameters.values()))
 
-    def _swap(self) -> None:
-        # In place, since DDP, sharding and compiled code hold on to the weights' memory. By XOR, which is exact and
-        # allocates nothing, so it also works right after the GPU has run out of memory.
-        for weight, average in zip(self._weights(), self.tensors.values(), strict=True):
-            one, other = weight.view(torch.int32), average.view(torch.int32)
-            one ^= other
-            other ^= one
-            one ^= other
+
+@contextmanager
+def swapped_in(others: Sequence[torch.Tensor], parameters: Sequence[torch.nn.Parameter]) -> Iterator[None]:
+    """Has this process's part of the fp32 parameters hold other values for a while."""
+    _swap(others, parameters)
+    try:
+        yield
+    finally:
+        _swap(others, parameters)
+
+
+def _swap(others: Sequence[torch.Tensor], parameters: Sequence[torch.nn.Parameter]) -> None:
+    # In place, since DDP, sharding and compiled code hold on to the weights' memory. By XOR, which is exact and
+    # allocates nothing, so it also works right after the GPU has run out of memory.
+    for values, parameter in zip(others, parameters, strict=True):
+        one, other = own_part(parameter).detach().view(torch.int32), values.view(torch.int32)
+        one ^= other
+        other ^= one
+        one ^= other

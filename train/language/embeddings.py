@@ -7,14 +7,13 @@ import numpy as np
 import torch
 import xxhash
 
-from spotfit.console import log
 from spotfit.errors import SpotfitError
 from spotfit.specs.fit_policy import Fit
 from train.data.texts.text_samples import TextSample, Tokens
 from train.gpu.device import Device
 from train.language.micro_batches import by_length, classifier_inputs, padded
 from train.language.model_checks import TOLERANCES, check_finite
-from train.models.caches import OutputCache, Tensors, choose_place, room_for_caches
+from train.models.caches import Tensors, cache_of_texts
 from train.session import Session
 
 _POOLINGS: list[Callable[[torch.Tensor], torch.Tensor]] = [
@@ -28,7 +27,8 @@ class Embeddings:
     """The frozen model's output for each text, cached, and the head's logits from it."""
 
     def __init__(self, model: Any, session: Session, device: Device) -> None:
-        self.model, self.device, self.cache = model, device, _cache(model, session, device)
+        self.model, self.device = model, device
+        self.cache = cache_of_texts("Embeddings", 8 * model.config.get_text_config().hidden_size, session, device)
         self.token = int(model.config.pad_token_id == 0)
         self.pooling: Callable[[torch.Tensor], torch.Tensor] = _POOLINGS[0]
         self._find_pooling()
@@ -86,17 +86,3 @@ class Embeddings:
 def _cache_key(tokens: Tokens) -> str:
     types = b"" if tokens.types is None else tokens.types.tobytes()
     return xxhash.xxh3_128_hexdigest(tokens.ids.tobytes() + types)
-
-
-def _cache(model: Any, session: Session, device: Device) -> OutputCache:
-    recipe, frozen = session.recipe, session.frozen
-    identity = (session.model, recipe.train.seed, device.dtype, session.gpus[:1], device.deterministic)
-    folder = session.work / "encoded" / xxhash.xxh3_64_hexdigest(repr(identity).encode())
-    size = frozen.steps_per_epoch * recipe.train.batch_size * 8 * model.config.get_text_config().hidden_size
-    room = room_for_caches(device, folder, session.processes)
-    passes = frozen.schedule_steps / frozen.steps_per_epoch * frozen.repeats
-    if session.validation:  # its texts are scored several times
-        passes += 1
-    place, why = choose_place(recipe.data.cache, size, passes, room, session.processes)
-    log.info("Embeddings are %s: %s.", "not cached" if place == "none" else f"cached ({place})", why)
-    return OutputCache(place, 2 * room.get(place, 0) // (session.processes if place == "disk" else 1), folder, device)

@@ -13,6 +13,7 @@ from spotfit.console import log, size_text
 from spotfit.storage.store import replacing
 from train.gpu.device import Device
 from train.host_memory import usable_memory
+from train.session import Session
 
 Tensors = dict[str, torch.Tensor]
 Place = Literal["gpu", "ram", "disk", "none"]
@@ -102,3 +103,18 @@ class OutputCache:
             self.held = {
                 key: {name: each.cpu() for name, each in tensors.items()} for key, tensors in self.held.items()
             }
+
+
+def cache_of_texts(what: str, bytes_each: int, session: Session, device: Device) -> OutputCache:
+    """The cache for what the frozen model gives for each text. The log calls that `what`."""
+    recipe, frozen = session.recipe, session.frozen
+    identity = (session.model, recipe.train.seed, device.dtype, session.gpus[:1], device.deterministic)
+    folder = session.work / "encoded" / xxhash.xxh3_64_hexdigest(repr(identity).encode())
+    size = frozen.steps_per_epoch * recipe.train.batch_size * bytes_each
+    room = room_for_caches(device, folder, session.processes)
+    passes = frozen.schedule_steps / frozen.steps_per_epoch * frozen.repeats
+    if session.validation or recipe.data.holdout:  # those texts are scored several times
+        passes += 1
+    place, why = choose_place(recipe.data.cache, size, passes, room, session.processes)
+    log.info("%s are %s: %s.", what, "not cached" if place == "none" else f"cached ({place})", why)
+    return OutputCache(place, 2 * room.get(place, 0) // (session.processes if place == "disk" else 1), folder, device)
