@@ -1,4 +1,4 @@
-"""TRL's SFTTrainer, for `benchmarks.language`: python trl_side.py SHARED_JSON OWN_JSON NAME."""
+"""TRL's SFTTrainer or DPOTrainer, for `benchmarks.language`: python trl_side.py TASK SHARED_JSON OWN_JSON NAME."""
 
 import json
 import sys
@@ -10,9 +10,9 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerCallback
-from trl import SFTConfig, SFTTrainer
+from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
 
-shared, own, name = json.loads(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
+task, shared, own, name = sys.argv[1], json.loads(sys.argv[2]), json.loads(sys.argv[3]), sys.argv[4]
 step_ends: list[float] = []
 
 
@@ -37,13 +37,15 @@ settings = {
     "save_strategy": "no",
     "report_to": "none",
 }
-trainer = SFTTrainer(
+trainer_class, config_class = (DPOTrainer, DPOConfig) if task == "preference" else (SFTTrainer, SFTConfig)
+trainer = trainer_class(
     shared["model"],
-    SFTConfig(**settings | own),
+    config_class(**settings | own),
     train_dataset=Dataset.from_list([json.loads(line) for line in Path("train.jsonl").read_text().splitlines()]),
     peft_config=LoraConfig(r=16, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM"),
     callbacks=[Clock()],
 )
 trainer.train()
 trainer.save_model(f"{name}/model")
-Path(name, "seconds.json").write_text(json.dumps(step_ends[-1] - step_ends[0]))
+speed = shared["batch_size"] * (len(step_ends) - 1) / (step_ends[-1] - step_ends[0])
+Path(name, "speed.json").write_text(json.dumps(speed))

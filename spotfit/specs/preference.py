@@ -15,7 +15,7 @@ USUAL_LR = {"lora": 1e-5, "full": 1e-6}
 class Preferences(CausalLm):
     """`task: preference`."""
 
-    data = TextFiles("train.data.texts.pair_forms:PreferenceTexts")
+    data = TextFiles("train.data.texts.text_kinds:PreferenceTexts")
     trainer = "train.language.preference:PreferenceTask"
     tokenizer = "train.language.pair_encoder:inspection_pair_encoder"
     scopes = (Scope.LOOP, Scope.TEXT, Scope.LANGUAGE_MODELS, Scope.PREFERENCES, Scope.PREVIEWS)
