@@ -14,6 +14,7 @@ NAMES = (
     *FAMILIES,
     "overhead",
     "language",
+    "preference",
     "startup",
     "layers",
     "installing",
@@ -27,6 +28,7 @@ NAMES = (
     "faults",
     "first_hour",
 )
+MODULES = dict.fromkeys(FAMILIES, "diffusion") | {"preference": "language"}
 ON_THE_DATALESS_GPU = ("fit", "roofline")
 
 
@@ -41,9 +43,10 @@ def main() -> None:
     print(f"{usable_cores()} cores; GPUs: {', '.join(gpu.name for gpu in gpus) or 'none'}")
     arguments = {"loader": [str(PHOTOS)], "first_hour": [] if gpus else ["--size=small"]}
     arguments |= {family: [options.diffusers, f"--family={family}"] for family in FAMILIES}
+    arguments["preference"] = ["--task=preference"]
     for name in options.only:
         print(f"\n## {name}\n", flush=True)
-        module = "diffusion" if name in FAMILIES else name
+        module = MODULES.get(name, name)
         if name in ON_THE_DATALESS_GPU and (problem := why_not()):
             print(f"Left out. {problem}")
         elif subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments.get(name, ())]).returncode:

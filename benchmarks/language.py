@@ -100,7 +100,10 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     compared = COMPARISONS[options.task]
     rows = compared.rows(fortunes(options.fortunes))
-    held_out, training = rows[: compared.held_out], rows[compared.held_out :][: BATCH * (options.steps or compared.steps)]
+    held_out, training = (
+        rows[: compared.held_out],
+        rows[compared.held_out :][: BATCH * (options.steps or compared.steps)],
+    )
     precision = choose(Train(), find_gpus()).precision
     shared = {"model": MODEL, "batch_size": BATCH, "lr": compared.lr, "precision": precision}
     with tempfile.TemporaryDirectory() as temporary:
@@ -112,7 +115,9 @@ def main(arguments: list[str] | None = None) -> None:
         print(f"Untrained, the validation loss is {compared.validation_loss(MODEL, None, held_out):.4f}.\n")
         print("| | Samples/s | Spotfit's ratio | In each turn | Peak MB | Validation loss |\n|---|---|---|---|---|---|")
         for name in sides:
-            speed, peak = (median(getattr(turn[name], each) for turn in turns) for each in ("samples_per_second", "peak"))
+            speed, peak = (
+                median(getattr(turn[name], each) for turn in turns) for each in ("samples_per_second", "peak")
+            )
             ratios = [turn["Spotfit"].samples_per_second / turn[name].samples_per_second for turn in turns]
             each_turn = ", ".join(f"{ratio:.2f}" for ratio in ratios)
             loss = compared.validation_loss(MODEL, turns[0][name].model, held_out)

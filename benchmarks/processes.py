@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -47,13 +47,13 @@ def _gpu_bytes() -> int | None:
         return None
 
 
-def python_with(name: str, requirements: Sequence[str]) -> Path:
+def python_with(name: str, requirements: Sequence[str], environment: Mapping[str, str] | None = None) -> Path:
     """An interpreter that has this one's packages and a peer's, so that both sides run the same torch."""
     folder = BUNDLE / ".cache/peers" / name
     if not (folder / "ready").exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "requirements.txt").write_text("\n".join(requirements))
         install = ["bash", BUNDLE / "docker/extras.sh", sys.executable, folder, folder / "requirements.txt"]
-        subprocess.run(list(map(str, install)), check=True, stdout=sys.stderr)
+        subprocess.run(list(map(str, install)), check=True, stdout=sys.stderr, env=environment)
         (folder / "ready").touch()
     return folder / "bin/python"

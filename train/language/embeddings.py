@@ -28,7 +28,10 @@ class Embeddings:
 
     def __init__(self, model: Any, session: Session, device: Device) -> None:
         self.model, self.device = model, device
-        self.cache = cache_of_texts("Embeddings", 8 * model.config.get_text_config().hidden_size, session, device)
+        identity = (session.model, session.recipe.train.seed, device.dtype, session.gpus[:1], device.deterministic)
+        folder = session.work / "encoded" / xxhash.xxh3_64_hexdigest(repr(identity).encode())
+        size = 8 * model.config.get_text_config().hidden_size
+        self.cache = cache_of_texts("Embeddings", size, folder, session, device)
         self.token = int(model.config.pad_token_id == 0)
         self.pooling: Callable[[torch.Tensor], torch.Tensor] = _POOLINGS[0]
         self._find_pooling()

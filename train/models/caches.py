@@ -105,11 +105,9 @@ class OutputCache:
             }
 
 
-def cache_of_texts(what: str, bytes_each: int, session: Session, device: Device) -> OutputCache:
+def cache_of_texts(what: str, bytes_each: int, folder: Path, session: Session, device: Device) -> OutputCache:
     """The cache for what the frozen model gives for each text. The log calls that `what`."""
     recipe, frozen = session.recipe, session.frozen
-    identity = (session.model, recipe.train.seed, device.dtype, session.gpus[:1], device.deterministic)
-    folder = session.work / "encoded" / xxhash.xxh3_64_hexdigest(repr(identity).encode())
     size = frozen.steps_per_epoch * recipe.train.batch_size * bytes_each
     room = room_for_caches(device, folder, session.processes)
     passes = frozen.schedule_steps / frozen.steps_per_epoch * frozen.repeats

@@ -174,7 +174,10 @@ class FileIndex:
 
 
 def _identity(example: Example, content: bytes) -> bytes:
-    """What a row is held out by, so that it and its copies fall on one side, whatever their labels."""
+    """What a row is held out by, so that it and its copies fall on one side, whatever their labels or replies."""
+    if chosen := example.get("chosen"):
+        prompt = chosen["messages"][: chosen.get("first", 1)] if "messages" in chosen else chosen["prompt"]
+        return _to_json(prompt).encode(errors="ignore")
     if "labels" not in example:
         return content
     texts = (example[name] for name in ("text", "text_pair") if name in example)

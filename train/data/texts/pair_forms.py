@@ -69,7 +69,9 @@ class PairForms(LanguageForms):
                 raise BadSample("it has no prompt" if "prompt" in fields else NO_FIELDS)
             before = self._turns(prompt, "user")
         else:
-            shared = len(os.path.commonprefix([chosen[:-1], rejected[:-1]]))  # type: ignore[list-item]  # noqa: RUF071
+            shared = 0
+            while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
+                shared += 1
             before, chosen, rejected = chosen[:shared], chosen[shared:], rejected[shared:]
             if not before or chosen[0]["role"] != "assistant" or rejected[0]["role"] != "assistant":
                 raise BadSample("its chosen and rejected chats differ before the assistant replies")
@@ -86,6 +88,8 @@ class PairForms(LanguageForms):
 
     def _texts(self, fields: Fields, chosen: str, rejected: str) -> tuple[str, list[Example]]:
         prompt = self._prompt(fields)
+        if isinstance(prompt, list):
+            return CHATS, [self.chat([*prompt, *self._turns(each)], fields, len(prompt)) for each in (chosen, rejected)]
         if not prompt:
             prompt = _LAST_WORD.sub("", os.path.commonprefix([chosen, rejected]))  # noqa: RUF071 (these are no paths)
             if not prompt.strip() and chosen != rejected:

@@ -15,6 +15,7 @@ from train.data.dataset import Dataset, Window
 from train.data.staged_shard import StagedShard
 from train.data.texts.forms import Example, is_trained
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
+from train.data.texts.pair_forms import PairForms
 from train.data.texts.text_index import TextIndexer
 from train.data.texts.text_samples import TextReader, read_example
 from train.data.texts.text_survey import TextSurvey
@@ -70,6 +71,13 @@ class LanguageTexts(Texts):
         return frozen.model_copy(update={"preview_rows": questions})
 
 
+class PreferenceTexts(LanguageTexts):
+    """Prompts with a better and a worse reply."""
+
+    def indexer(self) -> TextIndexer:
+        return TextIndexer(self.recipe.data, self.has_labels, PairForms)
+
+
 class LabelledTexts(Texts):
     """Texts with one label or several."""
 
@@ -92,6 +100,7 @@ class LabelledTexts(Texts):
 
 def _question(example: Example) -> Example:
     """The part of an example that a preview gives the model to answer."""
+    example = example.get("chosen", example)
     if "messages" in example:
         messages = example["messages"]
         first = example.get("first", 0)
