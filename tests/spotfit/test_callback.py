@@ -1,7 +1,10 @@
 import json
 import os
+import runpy
 import shutil
 import signal
+import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,10 +13,14 @@ import transformers
 
 from spotfit import callback
 from spotfit.callback import resumable
+from spotfit.commands.init import write_recipe
 from spotfit.errors import TransientError
+from spotfit.recipe import load_recipe
+from spotfit.runfolder.job import Job
 from tests.support import data, runs
 from tests.support.scripts import run_script, without_accelerate
 from tests.support.texts import jsonl, small_model
+from train.launch.run import launch
 
 # 10 rows make 3 steps an epoch, of which the last is short.
 ROWS = [{"input_ids": [n + 2, 3, 2 * n + 2, 5], "labels": [n + 2, 3, 2 * n + 2, 5]} for n in range(10)]
