@@ -106,7 +106,7 @@ class Session(Message):
 
     @property
     def data_kind(self) -> DataKind:
-        return kind_of(self.recipe, self.scratch, self.table)
+        return kind_of(self.recipe, self.scratch, self.table, self.model)
 
     def dataset(self, shards: list[Shard], **options: Any) -> Dataset:
         """The shards as this start reads them. `options` are for `DataKind.dataset`."""
@@ -124,6 +124,7 @@ class Report(Message):
     total_steps: int
     skipped: dict[str, int] = {}
     cut: int = 0
+    cut_share: float = 0.0
     verdict: str | None = None
     step: int = 0
     """Of a script."""

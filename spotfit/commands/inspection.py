@@ -128,18 +128,23 @@ def _picture_lines(found: Findings) -> list[str]:
 
 
 def _text_lines(text: Texts) -> list[str]:
+    unit = "sample" if text.split else "row"
     lengths = ", ".join(f"{name} {length:,}" for name, length in text.lengths.items())
     trained = f", {text.target_tokens:,} of them trained on" if text.target_tokens else ""
-    lines = [f"{counted(text.tokens, 'token')}{trained}. Tokens in a row: {lengths or 'none'}."]
-    examples = f": {first_few(text.first_cut)}" if text.cut else "."
-    lines.append(f"{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens{examples}")
+    lines = [f"{counted(text.tokens, 'token')}{trained}. Tokens in a {unit}: {lengths or 'none'}."]
+    if text.split:
+        pieces = f"{counted(text.pieces, 'sample')} of at most {text.max_length:,} tokens"
+        lines.append(f"{counted(text.split, 'long row is', 'long rows are')} split into {pieces}.")
+    if text.cut or not text.split:
+        examples = f": {first_few(text.first_cut)}" if text.cut else "."
+        lines.append(f"{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens{examples}")
     if text.held_out:
-        lines.append(f"{counted(text.held_out, 'usable row is', 'usable rows are')} held out for validation.")
+        lines.append(f"{counted(text.held_out, f'usable {unit} is', f'usable {unit}s are')} held out for validation.")
     if text.labels:
         labels = (f"{label} ({count:,})" for label, count in text.labels.items())
         lines.append(f"Labels: {first_few(labels, LABELS_SHOWN)}")
     if text.example:
         shown = "".join(f"[[{piece}]]" if is_target else piece for piece, is_target in text.example)[:EXAMPLE_LENGTH]
-        lines.append("The first row, with [[what is trained on]]:" if text.target_tokens else "The first row:")
+        lines.append(f"The first {unit}, with [[what is trained on]]:" if text.target_tokens else "The first row:")
         lines += ["  " + "".join(filter(str.isprintable, line)) for line in shown.splitlines()]
     return lines

@@ -40,6 +40,8 @@ class Wanted(NamedTuple):
     mask_files: bool = False
     mask_folder: str | None = None
     """A folder whose masks come before those among the pictures."""
+    markdown: bool = False
+    """For text: whether `.md` files are documents."""
 
 
 USUALLY_WANTED = Wanted()

@@ -10,7 +10,7 @@ from spotfit.inputs.folder_contents import is_litter, printable, walk
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import Listing, Shard, is_named_outright
 from spotfit.inputs.splits import split_for
-from spotfit.inputs.text_layouts import choose_matches, choose_texts, format_of
+from spotfit.inputs.text_layouts import choose_matches, choose_texts, format_of, is_markdown
 from spotfit.masking import without_secrets
 from spotfit.storage.files import File, list_files, local_file, own_names
 from spotfit.storage.transfers import read_head
@@ -18,7 +18,7 @@ from spotfit.storage.transfers import read_head
 _NOT_FILES = Remark("Links that lead nowhere, and other things that are not files, are left out", "name")
 
 
-def list_texts(location: str, revisions: dict[str, str], key: str) -> Listing:
+def list_texts(location: str, revisions: dict[str, str], key: str, with_markdown: bool = False) -> Listing:
     """What lies at a location. `key` is the recipe's key that names it, which decides the split."""
     remarks = Remarks()
     files = _files_at(location, revisions, remarks)
@@ -34,9 +34,9 @@ def list_texts(location: str, revisions: dict[str, str], key: str) -> Listing:
         return read_head(by_name[name], MOST_RECORD_BYTES) if by_name[name].size else b""
 
     if files and _is_pattern(location, files):
-        chosen = choose_matches(list(by_name), remarks)
+        chosen = choose_matches(list(by_name), remarks, with_markdown)
     else:
-        chosen = choose_texts(list(by_name), read, split_for(key), remarks, without_secrets(location))
+        chosen = choose_texts(list(by_name), read, split_for(key), remarks, without_secrets(location), with_markdown)
     if not chosen.names:
         raise _no_text_at(location, key, list(by_name))
     used = [by_name[name] for name in chosen.names]
@@ -87,7 +87,8 @@ def _described(files: list[File]) -> str:
 
 def _no_text_at(location: str, key: str, names: list[str]) -> SpotfitError:
     only = f", only {first_few(map(printable, names), 3)}" if names else ""
+    markdown = " For a language model, `data.long: split` reads Markdown too." if any(map(is_markdown, names)) else ""
     return SpotfitError(
         f"{key}: {without_secrets(location)} holds no JSONL, JSON, CSV, Parquet, text or tar files{only}.\n"
-        "Name a folder that does, or the file itself."
+        f"Name a folder that does, or the file itself.{markdown}"
     )

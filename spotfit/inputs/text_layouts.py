@@ -15,6 +15,7 @@ from spotfit.inputs.splits import Split, find_splits, left_out_of, marks_splits,
 # Of one table in several formats, the first is read.
 _FORMATS = ("parquet", "arrow", "jsonl", "ndjson", "json", "csv", "tsv", "xlsx", "tar", "tgz", "txt", "zip")
 _FASTTEXT = ("train", "valid", "test")
+_PROSE = ("txt", "")  # Markdown has no format of its own
 _ENDING = re.compile(rf"\.({'|'.join(_FORMATS + _FASTTEXT)})(\.(gz|bz2|xz|zstd?|lz4))?$", re.IGNORECASE)
 _LITTER = re.compile(
     r"readme(\..*)?|(licen[cs]e|copying|citation)(\.(txt|md|rst|cff|bib))?|requirements\.txt|dataset-metadata\.json"
@@ -57,26 +58,32 @@ def format_of(name: str) -> str:
     return ending[1].lower() if ending else ""
 
 
-def choose_texts(names: Sequence[str], read: ReadFile, split: Split, remarks: Remarks, where: str) -> Chosen:
+def is_markdown(name: str) -> bool:
+    return name.lower().endswith((".md", ".markdown"))
+
+
+def choose_texts(
+    names: Sequence[str], read: ReadFile, split: Split, remarks: Remarks, where: str, with_markdown: bool = False
+) -> Chosen:
     """The wanted split of a folder with these files. `where` names the folder in messages."""
     if declared := declared_files(names, read, split, remarks, where):
         rest = set(names) - set(declared.chosen) - declared.others
         undeclared = Remark("Files that the dataset does not list are not used", "file")
         _name_each(undeclared, sorted(name for name in rest if not _is_known_litter(name)), remarks)
         return Chosen(declared.chosen, declared.layout)
-    of_split = _in_split(_data_among(names, remarks), split, remarks)
+    of_split = _in_split(_data_among(names, remarks, with_markdown), split, remarks)
     chosen = _in_one_format(_plainest(of_split, remarks), remarks)
     _remark_on_formats(chosen, remarks)
-    tables = [name for name in chosen if format_of(name) not in ("txt", "tar", "tgz")]
+    tables = [name for name in chosen if format_of(name) not in (*_PROSE, "tar", "tgz")]
     copies = Counter(map(posixpath.basename, tables))
     namesakes = [name for name in tables if copies[posixpath.basename(name)] > 1 and find_splits([name])]
     _name_each(_SEVERAL_CONFIGURATIONS, namesakes, remarks)
     return Chosen(chosen)
 
 
-def choose_matches(names: Sequence[str], remarks: Remarks) -> Chosen:
+def choose_matches(names: Sequence[str], remarks: Remarks, with_markdown: bool = False) -> Chosen:
     """Those of a pattern's matches that hold text. The user has chosen the split and the format."""
-    chosen = _plainest(_data_among(names, remarks), remarks)
+    chosen = _plainest(_data_among(names, remarks, with_markdown), remarks)
     _remark_on_formats(chosen, remarks)
     return Chosen(chosen)
 
@@ -91,10 +98,13 @@ def _is_known_litter(name: str) -> bool:
     return any(map(is_litter, parts)) or is_dataset_record(name) or bool(_LITTER.fullmatch(parts[-1]))
 
 
-def _data_among(names: Sequence[str], remarks: Remarks) -> list[str]:
+def _data_among(names: Sequence[str], remarks: Remarks, with_markdown: bool) -> list[str]:
     names = [name for name in names if not _is_known_litter(name)]
-    _name_each(_OTHER_FILES, [name for name in names if not format_of(name)], remarks)
-    return list(filter(format_of, names))
+    # Beside tables, Markdown describes the data.
+    with_markdown &= set(map(format_of, names)) <= {*_PROSE, "zip"}
+    is_data = {name: bool(format_of(name)) or (with_markdown and is_markdown(name)) for name in names}
+    _name_each(_OTHER_FILES, [name for name in names if not is_data[name]], remarks)
+    return [name for name in names if is_data[name]]
 
 
 def _plainest(names: list[str], remarks: Remarks) -> list[str]:
@@ -137,7 +147,7 @@ def _splits_of(names: list[str]) -> dict[str, list[str]]:
         splits.setdefault("validation", []).extend(splits.pop("eval"))
     named = {name for members in splits.values() for name in members}
     # Among many stories, `the night train.txt` marks no split. Nor does `web-dev.csv`, where none is for training.
-    are_stories = all(format_of(name) == "txt" for name in names) and 2 * len(named) < len(names)
+    are_stories = all(format_of(name) in _PROSE for name in names) and 2 * len(named) < len(names)
     is_in_doubt = are_stories or all(" " in name[shared_folders:] for name in named) or "train" not in splits
     titles = titles_in(re.sub(r"\.(gz|bz2|xz|zstd?|lz4)$", "", own) for own in own_names)
     is_fasttext = any(format_of(name) in _FASTTEXT for name in names)
@@ -169,5 +179,5 @@ def _preference(ending: str) -> tuple[int, str]:
 
 def _remark_on_formats(names: list[str], remarks: Remarks) -> None:
     one_of_each = {format_of(name): name for name in reversed(names)}
-    if len(one_of_each.keys() - _FASTTEXT) > 1:
+    if len(one_of_each.keys() - {*_FASTTEXT, ""}) > 1:
         _name_each(_SEVERAL_FORMATS, sorted(one_of_each.values()), remarks)

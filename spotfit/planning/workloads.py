@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from spotfit.errors import SpotfitError
+from spotfit.inputs.text_layouts import format_of, is_markdown
 from spotfit.recipe.schema import Recipe, Sharding
 from spotfit.runfolder.findings import Findings
 from spotfit.specs.cost_model import Setup, Shape
@@ -66,6 +67,10 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         samples, length, size = USUAL_SAMPLES, USUAL_ROW_BYTES / BYTES_A_TOKEN, 0
         assumed = "" if train.steps else f" It is taken to hold {USUAL_SAMPLES:,} samples."
         notes.append(f"The data was not read: {str(error).splitlines()[0]}{assumed}")
+    splits = spec.splits_rows(recipe)
+    if splits and length > data.max_length:
+        pieces = length / data.max_length + 0.5  # a row's last piece is half full
+        samples, length = samples * pieces, length / pieces
     longest = length = min(length, data.max_length * spec.sequences_in_a_sample)
     if fixed_length := shape.fixed_length():
         longest = length = fixed_length
@@ -75,6 +80,8 @@ def recipe_workload(recipe: Recipe, shape: Shape, found: Findings | None = None,
         longest = min(found.text.lengths["longest"], found.text.max_length * spec.sequences_in_a_sample)
     elif size:
         notes.append(f"Rows and tokens are estimated from the files' sizes, at {BYTES_A_TOKEN} bytes a token.")
+    if splits and (not found or found.estimated):  # any row that was not seen may fill a piece
+        longest = found.text.max_length if found and found.text else data.max_length
     steps = train.steps or train.epochs * max(1, math.ceil(samples / train.batch_size))
     scored_share = 1 if data.cache == "none" else min(1, max(1, samples) / (steps * train.batch_size))
     setup = Setup(
@@ -114,8 +121,8 @@ def _survey(recipe: Recipe, offline: bool) -> _Survey:
     """Estimates the data from its files' sizes, and from the start of one file of each source."""
     if offline and any("://" in each.path and not each.path.startswith("demo://") for each in recipe.data.source):
         raise SpotfitError("it is remote, and this is offline.")
-    data = spec_of(recipe).data
-    all_shards = data.shards(recipe.data.source)
+    data, splits = spec_of(recipe).data, spec_of(recipe).splits_rows(recipe)
+    all_shards = data.shards(recipe.data.source, data=recipe.data if splits else None)
     samples = rows = data_bytes = text_bytes = 0.0
     for number, source in enumerate(recipe.data.source):
         shards = [shard for shard in all_shards if shard.source == number]
@@ -125,6 +132,8 @@ def _survey(recipe: Recipe, offline: bool) -> _Survey:
             samples += source.repeats * sum(picture.repeats for shard in shards for picture in shard.pictures)
             continue
         sample_bytes, expansion = data.sample_size(shards[0])
+        if splits and (format_of(shards[0].name) == "txt" or is_markdown(shards[0].name)):  # each file is a row
+            sample_bytes = max(1, source_bytes / len(shards))
         samples += source.repeats * source_bytes / sample_bytes
         rows += source_bytes / sample_bytes
         text_bytes += source_bytes * expansion

@@ -34,6 +34,11 @@ class Texts(BaseModel):
     """The `median`, `p95` and `longest` row, in tokens before cutting."""
     cut: int = 0
     first_cut: list[str] = []
+    tokens_lost: int = 0
+    """From the ends of the rows that are cut."""
+    split: int = 0
+    """The rows that `data.long: split` makes into pieces. All other figures count each piece as a row."""
+    pieces: int = 0
     no_target: int = 0
     held_out: int = 0
     labels: dict[str, int] = {}

@@ -110,6 +110,8 @@ class Status(BaseModel):
     spend: float = 0.0
     skipped: dict[str, int] = {}
     cut: int = 0
+    cut_share: float = 0.0
+    """The share of the first epoch's tokens that cutting has lost."""
     bytes_read: list[int] = []
     """The bytes of data that each node of several read in the last start."""
     verdict: str | None = None

@@ -53,6 +53,7 @@ class CausalLm(TextTask):
     trainer = "train.language.supervised:CausalTask"
     fetcher = "train.language.model_folder:fetch_decoder"
     tokenizer = "train.language.encoders:inspection_reply_encoder"
+    splitter = "train.language.row_splitter:RowSplitter"
     scopes = (Scope.LOOP, Scope.TEXT, Scope.LANGUAGE_MODELS, Scope.SUPERVISED, Scope.PREVIEWS)
     can_shard = True
     can_quantize = True

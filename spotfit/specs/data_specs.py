@@ -80,6 +80,7 @@ class DataSpec(ABC):
                 regularisation=not skips_regularisation,
                 mask_files=bool(data and data.takes_mask_files),
                 mask_folder=data.mask_folder if data and source.trigger else None,
+                markdown=bool(data and data.long == "split"),
             )
             path = str(demo_shards()) if source.path == DEMO_SOURCE else source.path
             listings.append(list_source(path, revisions, key, self.lister(source, as_first_read, wanted)))
@@ -142,7 +143,8 @@ class TextFiles(DataSpec):
         return list_texts(location, revisions, key)
 
     def lister(self, source: Source, as_first_read: bool, wanted: Wanted) -> ListLocation:
-        return partial(first_listing, first_texts, list_texts) if as_first_read else list_texts
+        now = partial(list_texts, with_markdown=wanted.markdown)
+        return partial(first_listing, first_texts, now) if as_first_read else now
 
     def check_roughly(self, shards: Sequence[Shard]) -> None:
         log.info("The data is there. `spotfit inspect` would check its rows too.")

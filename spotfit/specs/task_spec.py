@@ -39,6 +39,8 @@ class TaskSpec(ABC):
     """A function of a model's source, the recipe and the scratch folder that brings the model, without torch."""
     tokenizer: str | None = None
     """What `inspect` measures samples with. The task's `DataKind` says what it must be."""
+    splitter: str | None = None
+    """What cuts long rows into pieces for `data.long: split`. It loads no weights, since indexing needs it."""
 
     scopes: tuple[Scope, ...] = (Scope.LOOP,)
     """The groups of recipe keys that it reads, beside those of every task. Any other key that is set gets a warning."""
@@ -172,6 +174,22 @@ class TaskSpec(ABC):
     def half_size(self, tokens: float) -> str:
         """How a user would halve the samples, so that the longest has this many tokens."""
         return f"data.max_length: {tokens / self.sequences_in_a_sample:.0f}"
+
+    @property
+    def can_split(self) -> bool:
+        """Whether it reads `data.long`."""
+        return Scope.SUPERVISED in self.scopes
+
+    def splits_rows(self, recipe: Recipe) -> bool:
+        return self.can_split and recipe.data.long == "split"
+
+    def told_of_cuts(self, fact: str, share: float) -> str:
+        """The `fact` that rows are cut, with the share of all tokens that this loses, and the remedy."""
+        amount = "under 1%" if share < 0.01 else "over 99%" if share > 0.99 else f"{share:.0%}"
+        loss = f", which loses {amount} of the tokens" if share else ""
+        if self.can_split:
+            return f"{fact}{loss}. To train on all of them, set `data.long: split`."
+        return f"{fact}{loss}. Raise data.max_length, as far as the model allows."
 
     def caches_frozen_outputs(self, recipe: Recipe) -> bool:
         """Whether `data.cache` has an effect."""

@@ -17,12 +17,12 @@ from spotfit.specs.text_configs import gains_from_4_bits
 from spotfit.specs.text_shape import TextShape
 from spotfit.specs.text_sizing import sized_model
 
+_SMOL_LM = TextShape(134_515_008, 30, 576, 1536, 28.3e6, key_width=192, vocabulary=49152)
 # The shipped recipes' models, which can then be planned with no network.
 KNOWN_SHAPES = {
     "Qwen/Qwen2.5-7B-Instruct": TextShape(7.62e9, 28, 3584, 18944, 1.09e9, key_width=512, vocabulary=152064),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": TextShape(
-        134_515_008, 30, 576, 1536, 28.3e6, key_width=192, vocabulary=49152
-    ),
+    "HuggingFaceTB/SmolLM2-135M": _SMOL_LM,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": _SMOL_LM,
     "distilbert/distilbert-base-uncased": TextShape(
         67e6,
         6,

@@ -53,7 +53,9 @@ def test_no_template_compares_a_tasks_name():
 
 def test_all_that_a_spec_names_in_the_trainer_exists():
     for spec in (resolve_name(path)() for path in TASKS.values()):
-        for name in filter(None, (spec.trainer, spec.workers, spec.fetcher, spec.tokenizer, spec.data.kind)):
+        for name in filter(
+            None, (spec.trainer, spec.workers, spec.fetcher, spec.tokenizer, spec.splitter, spec.data.kind)
+        ):
             assert callable(resolve_name(name))
 
 

@@ -56,8 +56,8 @@ class Sample:
     weight: float
     size: Any = 0
     """What samples must have alike to share a micro-batch well, such as a picture's shape or a text's length."""
-    is_cut: bool = False
-    """Whether it was too long, and has lost its end."""
+    tokens_lost: int = 0
+    """From the end of a text that was too long."""
 
 
 SampleReader = Callable[[Pick], Sample]

@@ -14,6 +14,7 @@ from spotfit.recipe.schema import Data, Recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.job import Inspection
 from spotfit.runfolder.records import Frozen
+from spotfit.specs.model_sources import ModelSource
 from spotfit.specs.task_spec import spec_of
 from spotfit.storage.files import File
 from train.data.batch_loader import Loader, Pick
@@ -38,11 +39,14 @@ class DataKind(Grouping):
     validation_batch = 8
     """How many held-out samples are loaded at once."""
 
-    def __init__(self, recipe: Recipe, scratch: Path, table: File | None = None) -> None:
-        """`table` is the file of `data.metadata`."""
+    def __init__(
+        self, recipe: Recipe, scratch: Path, table: File | None = None, model: ModelSource | None = None
+    ) -> None:
+        """`table` is the file of `data.metadata`. `model` is given in a run, which keeps to one revision."""
         self.recipe = recipe
         self.scratch = scratch
         self.table = table
+        self.model = model
         self.account: DataAccount | None = None
         """If it is set, it is told of every shard that a dataset of this kind stages."""
 
@@ -65,11 +69,11 @@ class DataKind(Grouping):
         return Dataset(self.indexer(), self, data or self.recipe.data, shards, self.scratch, **options)
 
 
-def kind_of(recipe: Recipe, scratch: Path, table: File | None = None) -> DataKind:
+def kind_of(recipe: Recipe, scratch: Path, table: File | None = None, model: ModelSource | None = None) -> DataKind:
     """The kind of data that the recipe's task reads."""
     if not (name := spec_of(recipe).data.kind):
         raise SpotfitError(f"`task: {recipe.task}` reads its own data, so there is nothing to inspect.")
-    return resolve_name(name)(recipe, scratch, table)
+    return resolve_name(name)(recipe, scratch, table, model)
 
 
 def samples_per_second(loader: Loader) -> float:

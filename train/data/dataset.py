@@ -133,7 +133,7 @@ class Dataset:
         if COMPRESSED.search(largest.name.lower()) and not is_tar_name(largest.name):
             fitting = max(1, fitting // TEXT_UNPACKS_BY)
         average = sum(shard.file.size for shard in self.shards) // len(self.shards)
-        return min(MAX_WINDOW, fitting, max(2, WINDOW_BYTES // max(1, average)))
+        return min(MAX_WINDOW, fitting, max(2, WINDOW_BYTES // self.indexer.slowness // max(1, average)))
 
     def windows(self, epoch: int) -> list[list[Visit]]:
         """The plan of an epoch: the visits of each of its windows."""

@@ -55,6 +55,8 @@ class Indexer(ABC):
 
     settings: tuple[object, ...]
     """All that decides an index, beside the shard. An index is made again when they change."""
+    slowness = 1
+    """A window holds this many times less data than usual, so that the first step need not wait long for its index."""
 
     @property
     def portable_settings(self) -> object:

@@ -23,6 +23,9 @@ class Tally(BaseModel):
     """Rows of data.metadata that a sample has used."""
     cut: int = 0
     """Texts that were longer than data.max_length."""
+    tokens: int = 0
+    """Those of all texts, before they were cut."""
+    tokens_lost: int = 0
     bad: dict[str, int] = {}
     """Samples that cannot be used, by reason."""
     filtered: dict[str, int] = {}
@@ -53,6 +56,10 @@ class Tally(BaseModel):
     def by_reason(self) -> dict[str, int]:
         """Every skip's count, with faults before what is left out on purpose, and the commonest of each first."""
         return dict(sorted((self.bad | self.filtered).items(), key=lambda item: (item[0] not in self.bad, -item[1])))
+
+    @property
+    def cut_share(self) -> float:
+        return self.tokens_lost / max(1, self.tokens)
 
     def lines(self) -> list[str]:
         return [f"{count:,} × {reason}, such as {self.examples[reason]}" for reason, count in self.by_reason.items()]

@@ -80,7 +80,8 @@ class Trainer:
             final=reason.startswith(FINAL),
             data_wait=data_wait,
             storage_wait=min(data_wait, self.loader.storage_seconds - storage_seconds),
-            cut=sum(sample.is_cut for sample in batch.samples),
+            cut=sum(sample.tokens_lost > 0 for sample in batch.samples),
+            tokens_lost=sum(sample.tokens_lost for sample in batch.samples),
         )
 
     def _record(self, batch: Batch, result: StepResult, seconds: float) -> None:

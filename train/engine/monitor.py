@@ -107,17 +107,22 @@ class Monitor:
             skips = map(json.loads, lines)
             return {SampleId(skip["shard"], skip["key"]) for skip in skips if skip["reason"].partition(": ")[0] in bad}
 
-    def _count_cuts(self, cut: int) -> None:
-        if cut and not self.progress.tally.cut:
-            log.warning("Some rows are longer than data.max_length or the model allows, and are cut.")
-        self.progress.tally.cut += cut
+    def _count_cuts(self, result: StepResult) -> None:
+        tally, cut, lost = self.progress.tally, int(result.signals.cut), int(result.signals.tokens_lost)
+        tally.tokens += int(result.metrics.get("tokens", 0)) + lost
+        tally.tokens_lost += lost
+        if cut and not tally.cut:
+            fact = f"Up to step {self.progress.step}, {counted(cut, 'row is', 'rows are')} cut"
+            fact += " to data.max_length or the model's limit"
+            log.warning("%s", spec_of(self.session.recipe).told_of_cuts(fact, tally.cut_share))
+        tally.cut += cut
 
     def record(self, batch: Batch, result: StepResult, figures: dict[str, Any]) -> None:
         """Logs the step that has just been taken. `figures` are its timings and scores."""
         step = self.progress.step
         self._count_faults(batch, result.faults)
         if batch.epoch == 0:
-            self._count_cuts(int(result.signals.cut))
+            self._count_cuts(result)
         if self.session.recipe.train.log_samples:
             seen = (batch.ids[slot] for slot in range(len(batch.ids)) if slot not in result.faults)
             self._append(SAMPLES_SEEN, ({"step": step, "epoch": batch.epoch, **sample._asdict()} for sample in seen))
@@ -154,6 +159,7 @@ class Monitor:
             total_steps=train.steps or train.epochs * per_epoch,
             skipped=self.progress.tally.by_reason,
             cut=self.progress.tally.cut,
+            cut_share=self.progress.tally.cut_share,
             verdict=self.bottleneck.verdict(),
         ).write(self.session.work / REPORT)
 

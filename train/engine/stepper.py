@@ -40,6 +40,7 @@ class Signals(NamedTuple):
     storage_wait: float = 0
     cut: float = 0
     """Samples that were too long."""
+    tokens_lost: float = 0
 
 
 class _Sums(NamedTuple):

@@ -119,22 +119,27 @@ class ReplyEncoder(Encoder):
         uncut = len(ids) + left_out if targets[self.max_length :].any() else min(len(ids), self.max_length)
         return Tokens(ids[: self.max_length], targets[: self.max_length], uncut)
 
+    def text_of(self, example: Example) -> tuple[str, list[Span]]:
+        """The example as one text, with the stretches of it that are trained on."""
+        if "messages" in example:
+            return self._chat(example)
+        prompt, end = example.get("prompt", ""), self.tokenizer.eos_token
+        text = prompt + (example.get("completion") or example["text"]).removesuffix(end) + end
+        return text, [(len(prompt), len(text))]
+
     def _tokens(self, example: Example) -> tuple[np.ndarray, np.ndarray, int]:
         """The tokens, their marks, and about how many more a very long example has, far past `max_length`."""
-        if "messages" in example:
-            opening, (text, spans) = [], self._chat(example)
-        else:
-            prompt, end = example.get("prompt", ""), self.tokenizer.eos_token
-            text = prompt + (example.get("completion") or example["text"]).removesuffix(end) + end
-            opening, spans = self.opening, [(len(prompt), len(text))]
+        text, spans = self.text_of(example)
+        opening = [] if "messages" in example else self.opening
         short = shortened(self.tokenizer, text, self.max_length)
-        ids, targets = self._marked(short.text, list(dict.fromkeys(short.span(*span) for span in spans)))
+        ids, targets = self.marked(short.text, list(dict.fromkeys(short.span(*span) for span in spans)))
         if ids[: len(opening)] == opening:  # the text starts with them itself
             opening = []
         targets = np.concatenate([np.zeros(len(opening), bool), targets])
         return np.array(opening + ids, np.int64), targets, short.tokens_left_out
 
-    def _marked(self, text: str, spans: list[Span]) -> tuple[list[int], np.ndarray]:
+    def marked(self, text: str, spans: list[Span]) -> tuple[list[int], np.ndarray]:
+        """The text's tokens, with whether each lies in one of the spans."""
         if self.tokenizer.is_fast:
             found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
             starts, ends = np.array(found.offset_mapping).T

@@ -145,7 +145,7 @@ class Preparation:
         return frozen.model_copy(update=fixed | {"dataset_revisions": self.revisions})
 
     def _kind(self) -> DataKind:
-        kind = kind_of(self.recipe, self.scratch, self.table.file if self.table else None)
+        kind = kind_of(self.recipe, self.scratch, self.table.file if self.table else None, self.model)
         kind.account = self.account
         return kind
 

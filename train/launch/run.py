@@ -10,6 +10,7 @@ from spotfit.paths import scratch_folder
 from spotfit.runfolder.job import Job
 from spotfit.runfolder.serving import serve
 from spotfit.runfolder.soundness import check_resumable
+from spotfit.specs.task_spec import spec_of
 from spotfit.storage.store import replacing
 from train.data.shared_indexes import INDEXES
 from train.launch.follower import follow
@@ -150,7 +151,8 @@ def _announce(outcome: Outcome, watcher: Watcher) -> None:
     if status.bytes_read:
         log.info("Data read by each node: %s.", ", ".join(map(size_text, status.bytes_read)))
     if status.cut:
-        log.info("%s cut to data.max_length or the model's limit.", counted(status.cut, "row was", "rows were"))
+        cut = f"{counted(status.cut, 'row was', 'rows were')} cut to data.max_length or the model's limit"
+        log.info("%s", spec_of(watcher.session.recipe).told_of_cuts(cut, status.cut_share))
     if outcome.state == "finished":
         if status.verdict:
             log.info("%s", status.verdict)

@@ -81,7 +81,7 @@ class Watcher:
         if report := Report.read(self.session.work / REPORT):
             self.total_steps, self.status.processes = report.total_steps, report.processes
             self.status.skipped, self.status.verdict = report.skipped, report.verdict
-            self.status.cut = report.cut
+            self.status.cut, self.status.cut_share = report.cut, report.cut_share
         if spec_of(self.session.recipe).has_own_loop:
             self._follow_script(report)
             return None

@@ -123,7 +123,8 @@ def test_evictions_make_spot_take_longer():
 
 
 @pytest.mark.parametrize(
-    ("recipe", "gpu", "gpus"), [("lm-125m", "T4", 1), ("lm-7b-lora", "L4", 1), ("lm-7b-full", "A100", 8)]
+    ("recipe", "gpu", "gpus"),
+    [("lm-125m", "T4", 1), ("lm-pretrain", "T4", 1), ("lm-7b-lora", "L4", 1), ("lm-7b-full", "A100", 8)],
 )
 def test_the_shipped_recipes_fit_the_gpus_that_they_name(recipe, gpu, gpus):
     length = str(load_recipe(recipe).data.max_length)

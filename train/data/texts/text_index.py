@@ -12,7 +12,7 @@ from spotfit.errors import SpotfitError
 from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.shards import Shard, is_tar_name
 from spotfit.inputs.text_encodings import TextDecoder
-from spotfit.inputs.text_layouts import format_of
+from spotfit.inputs.text_layouts import format_of, is_markdown
 from spotfit.recipe.filters import parse_filter
 from spotfit.recipe.schema import Data, Source
 from spotfit.storage.files import File
@@ -29,9 +29,10 @@ from train.data.texts.file_index import SCHEMA, FileIndex, TooManyLabels
 from train.data.texts.forms import Forms, LanguageForms
 from train.data.texts.label_verdicts import find_flags, guess_about, judge_labels
 from train.data.texts.labelled_forms import LabelledForms, in_one_form
+from train.data.texts.pieces import Splitter, with_pieces
 from train.data.texts.tar_rows import TarRows
 from train.data.texts.text_remarks import conclude_texts, idle_text_settings
-from train.data.texts.text_rows import FastText, Prose, TextRow, table_rows
+from train.data.texts.text_rows import Document, FastText, Prose, TextRow, table_rows
 from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
 from train.data.texts.zipped_texts import ZippedTexts, is_document
 
@@ -54,6 +55,7 @@ _INDEXED_SETTINGS = {
     "holdout",
 }
 MOST_NESTED_ZIPS = 2  # Kaggle's competitions zip each table, and then all of them
+SLOWNESS_OF_SPLITTING = 32  # so a window holds 125 MB, which a few cores tokenise within a minute
 _FIXES = {
     CUT_OFF: "Raise data.max_length.",
     NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
@@ -69,17 +71,29 @@ _FLAGS_MISREAD = Remark(
 class TextIndexer(Indexer):
     """Indexes files of text, for a language model or for a classifier."""
 
-    def __init__(self, data: Data, is_classifier: bool, forms: type[LanguageForms] = LanguageForms) -> None:
-        """`forms` are those of a language model's rows."""
+    def __init__(
+        self,
+        data: Data,
+        is_classifier: bool,
+        forms: type[LanguageForms] = LanguageForms,
+        splitter: Splitter | None = None,
+    ) -> None:
+        """`forms` are those of a language model's rows. `splitter` is for `data.long: split`."""
         self.data = data
         self.is_classifier = is_classifier
         self.forms = forms
         self.settings = (TEXT_INDEX_VERSION, is_classifier, forms.__name__, data.model_dump(include=_INDEXED_SETTINGS))
+        self.splitter = splitter
+        if splitter:
+            self.settings += (splitter.fingerprint,)
+            self.slowness = SLOWNESS_OF_SPLITTING
 
     def must_unpack(self, file: File, fetched: Path) -> bool:
         return is_tar_name(file.name) and not is_plain_tar(fetched)
 
     def fix_for(self, reason: str) -> str | None:
+        if reason == CUT_OFF and self.forms is LanguageForms:
+            return "Raise data.max_length, or set `data.long: split`."
         return _FIXES.get(reason)
 
     def conclude(self, remarks: Remarks) -> None:
@@ -94,7 +108,10 @@ class TextIndexer(Indexer):
             parse_filter(self.data.filter).check_is_whole(shard.as_first_read, whole.notes.remarks)
         whole.add_file(content, shard.name)
         whole.notes.labels = dict(whole.labels)
-        return pa.Table.from_batches(whole.batches, SCHEMA).combine_chunks(), whole.notes
+        rows = pa.Table.from_batches(whole.batches, SCHEMA).combine_chunks()
+        if self.splitter:
+            rows = with_pieces(rows, self.splitter, spill, whole.notes.remarks, shard.name)
+        return rows, whole.notes
 
 
 class _ShardIndex:
@@ -105,6 +122,8 @@ class _ShardIndex:
         self.data = indexer.data
         self.is_classifier = indexer.is_classifier
         self.forms = indexer.forms
+        self.takes_documents = bool(indexer.splitter)
+        """Whether a file of plain text is one row."""
         self.spill = spill
         self.batches: list[pa.RecordBatch] = []
         self.labels: Counter[str] = Counter()
@@ -116,7 +135,8 @@ class _ShardIndex:
         if format_of(name) != "xlsx" and is_zip(name, path):
             with closing(ZippedFolder(path, name, self.data.encoding, self.notes.remarks)) as folder:
                 if not is_document(folder):
-                    self._add_zip(ZippedTexts(folder, self.shard.split, self.notes.remarks), name, within)
+                    archive = ZippedTexts(folder, self.shard.split, self.notes.remarks, self.takes_documents)
+                    self._add_zip(archive, name, within)
                     return
         read = partial(self._read, path, name, "".join(f"{member}, " for member in within))
         if self.is_classifier:
@@ -195,6 +215,8 @@ class _ShardIndex:
         def index_table(table: Table) -> tuple[FileIndex, str]:
             index = index_rows(table_rows(table))
             index.notes.remarks.update(table.file.remarks)
+            if isinstance(table, Document):
+                return index, "whole files of plain text"
             if not isinstance(table, Prose):
                 return index, "fastText lines" if isinstance(table, FastText) else ""
             if index.rows_of_form.total() > 1:
@@ -212,4 +234,8 @@ class _ShardIndex:
         # Prose has no labels, so for a classifier a `.txt` file is a table.
         own_formats = [FastText] if self.is_classifier else [FastText, Prose]
         file = TableFile(path, name, self.data.encoding, self.shard.as_first_read)
+        if self.takes_documents:
+            if is_markdown(name):  # whatever it starts with, such as a brace or a tag
+                return index_table(Document(file, options))
+            own_formats = [Document]
         return read_table(file, options, index_table, own_formats)

@@ -1,6 +1,8 @@
 """Rows of text as kinds of data: for a language model, and with labels for a classifier."""
 
+from functools import cached_property
 from itertools import islice
+from pkgutil import resolve_name
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from spotfit.errors import SpotfitError, first_few
 from spotfit.inputs.shards import Shard
 from spotfit.runfolder.job import Inspection
 from spotfit.runfolder.records import Frozen
+from spotfit.specs.model_lookup import find_model
+from spotfit.specs.task_spec import spec_of
 from train.data.batch_loader import Loader, Pick
 from train.data.data_kind import DataKind, Inspected, samples_per_second
 from train.data.dataset import Dataset, Window
@@ -16,12 +20,15 @@ from train.data.staged_shard import StagedShard
 from train.data.texts.forms import Example, is_trained
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
 from train.data.texts.pair_forms import PairForms
+from train.data.texts.pieces import PIECE, Splitter, piece_numbers, sample_bytes
 from train.data.texts.text_index import TextIndexer
 from train.data.texts.text_samples import TextReader, read_example
 from train.data.texts.text_survey import TextSurvey
+from train.libraries import forbid_hub_kernels
 
 OPENING_CHARACTERS = 200
 PREVIEW_ROWS = 2
+GLANCED_FILES, SMALL_FILE_BYTES = 32, 1 << 20
 LONGEST_QUESTION = 100_000  # characters; it is stored in recipe.yaml, which every command reads
 
 
@@ -32,17 +39,32 @@ class Texts(DataKind):
     has_labels = False
 
     def indexer(self) -> TextIndexer:
-        return TextIndexer(self.recipe.data, self.has_labels)
+        return TextIndexer(self.recipe.data, self.has_labels, splitter=self._splitter)
+
+    @cached_property
+    def _splitter(self) -> Splitter | None:
+        spec = spec_of(self.recipe)
+        if not spec.splits_rows(self.recipe):
+            return None
+        forbid_hub_kernels()
+        return resolve_name(str(spec.splitter))(self.recipe, self.scratch, self.model or find_model(self.recipe))
 
     def buckets(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
         return np.zeros(len(rows), int)  # any texts can share a batch
 
     def costs(self, shard: StagedShard, rows: np.ndarray) -> np.ndarray:
-        return shard.sizes[rows]
+        return sample_bytes(shard)[rows]
 
     def inspect(self, shards: list[Shard], chosen: list[int], inspection: Inspection) -> Inspected:
+        if inspection.glance and self._splitter:
+            chosen = _with_small_files(shards, chosen)
         survey = TextSurvey(self.recipe, self.dataset(shards), self.scratch, chosen, self.has_labels)
         findings = survey.findings(inspection)
+        if (text := findings.text) and text.cut:
+            about = "About " if findings.estimated else ""
+            fact = f"{about}{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens"
+            share = text.tokens_lost / (text.tokens + text.tokens_lost)
+            findings.warnings.append(spec_of(self.recipe).told_of_cuts(fact, share))
         if inspection.speed:
             findings.samples_per_second = samples_per_second(Loader(self.dataset(shards), TextReader(survey.encoder)))
         return Inspected(findings, {"texts": survey.shown})
@@ -50,7 +72,11 @@ class Texts(DataKind):
     def held_out_rows(self, window: Window) -> list[Pick]:
         """The window's rows of `data.holdout`. It tells the user what the run will be scored on."""
         data = self.recipe.data
-        held_out = [Pick(shard, int(row)) for shard in window.shards.values() for row in shard.held_out]
+        held_out = [
+            Pick(shard, int(row))
+            for shard in window.shards.values()
+            for row in shard.held_out[piece_numbers(shard)[shard.held_out] <= 1]  # a split row comes once
+        ]
         if data.holdout:
             if not held_out:
                 raise SpotfitError("data.holdout leaves no row to score.\nRaise it, or set it to 0.")
@@ -66,7 +92,8 @@ class LanguageTexts(Texts):
 
     def freeze(self, frozen: Frozen, dataset: Dataset, window: Window, first: list[Pick]) -> Frozen:
         """Fixes the questions of the previews, from held-out rows if there are any."""
-        asked = (_question(read_example(pick.shard, pick.row)) for pick in self.held_out_rows(window) or first)
+        picks = self.held_out_rows(window) or _one_for_each_row(first)
+        asked = (_question(read_example(pick.shard, pick.row)) for pick in picks)
         questions = list(islice((each for each in asked if len(str(each)) <= LONGEST_QUESTION), PREVIEW_ROWS))
         return frozen.model_copy(update={"preview_rows": questions})
 
@@ -96,6 +123,21 @@ class LabelledTexts(Texts):
         several = ", several to a text" if is_multi_label else ""
         log.info("%s%s: %s.", counted(len(counts), "label"), several, first_few(counts, 12))
         return frozen.model_copy(update={"labels": list(counts), "is_multi_label": is_multi_label})
+
+
+def _with_small_files(shards: list[Shard], chosen: list[int]) -> list[int]:
+    """More shards for a glance, spread over all of them. Where each is one document, one says little of the rest."""
+    spread = range(0, len(shards), -(-len(shards) // GLANCED_FILES))
+    return sorted({*chosen, *(number for number in spread if shards[number].file.size <= SMALL_FILE_BYTES)})
+
+
+def _one_for_each_row(picks: list[Pick]) -> list[Pick]:
+    """The picks, in which the pieces of one row count as one."""
+    by_row = {}
+    for pick in picks:
+        number = pick.shard.row(pick.row).get(PIECE) or 1
+        by_row[pick.shard, pick.row - number] = pick
+    return list(by_row.values())
 
 
 def _question(example: Example) -> Example:

@@ -7,12 +7,18 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from spotfit.inputs.limits import MAX_TABLE_LINE_BYTES
+from spotfit.inputs.remarks import Remark
 from train.data.formats.json_tables import JSON_EXTENSIONS
 from train.data.formats.table_file import TableFile
 from train.data.formats.table_format import ReadOptions, Row, Table
 
 _TABLE_EXTENSIONS = ("csv", "tsv", *JSON_EXTENSIONS)
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S+)")
+_PARTED = Remark(
+    f"A huge text file is read as documents of about {MAX_TABLE_LINE_BYTES >> 20} MiB, each with an end token",
+    "file",
+    "To say where documents end, give each a file, or a row of JSONL.",
+)
 
 
 class TextRow(NamedTuple):
@@ -60,6 +66,22 @@ class Prose(Table):
             elif is_text:
                 for number, line in run:
                     yield number, {"text": line.rstrip()}, None
+
+
+class Document(Prose):
+    """Plain text as one row, as it is. Only a file that would fill the memory is parted, between two lines."""
+
+    def __iter__(self) -> Iterator[Row]:
+        first, text = 1, io.StringIO()
+        for number, line in _numbered_lines(self.file):
+            # A blank line is the better place, and is waited for.
+            if text.tell() > MAX_TABLE_LINE_BYTES * (2 if line.strip() else 1):
+                self.file.remarks.add(_PARTED, self.file.name.rpartition("/")[2], count=int(first == 1))
+                yield first, {"text": text.getvalue()}, None
+                first, text = number, io.StringIO()
+            text.write(f"{line}\n")
+        if last := text.getvalue().rstrip():
+            yield first, {"text": last}, None
 
 
 def _paragraph(run: Iterator[tuple[int, str]]) -> Row:

@@ -10,6 +10,7 @@ import numpy as np
 from train.data.batch_loader import Pick, Sample
 from train.data.staged_shard import StagedShard
 from train.data.texts.forms import Example
+from train.data.texts.pieces import read_piece
 
 # Why an encoder may refuse an example.
 CUT_OFF = "no target within data.max_length"
@@ -43,6 +44,14 @@ def read_example(shard: StagedShard, number: int) -> Example:
     return json.loads(shard.read(shard.row(number)))
 
 
+def read_tokens(shard: StagedShard, number: int, encode: Callable[[Example], Tokens]) -> Tokens:
+    """The tokens of this row of the shard. Those of a long row's piece were stored by indexing."""
+    row = shard.row(number)
+    if piece := read_piece(shard, row):
+        return Tokens(piece.ids, piece.targets, len(piece.ids))
+    return encode(json.loads(shard.read(row)))
+
+
 class TextReader:
     """The loader's `SampleReader` for text."""
 
@@ -50,8 +59,9 @@ class TextReader:
         self.encode = encode
 
     def __call__(self, pick: Pick) -> TextSample:
-        tokens = self.encode(read_example(pick.shard, pick.row))
+        tokens = read_tokens(pick.shard, pick.row, self.encode)
         size = len(tokens.ids)
+        lost = max(0, tokens.uncut - size)
         return TextSample(
-            slot=pick.slot, id=pick.id, weight=pick.shard.weight, size=size, is_cut=tokens.uncut > size, tokens=tokens
+            slot=pick.slot, id=pick.id, weight=pick.shard.weight, size=size, tokens_lost=lost, tokens=tokens
         )

@@ -24,7 +24,8 @@ from train.data.skips import Tally
 from train.data.staged_shard import StagedShard
 from train.data.texts.forms import NO_TARGET
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
-from train.data.texts.text_samples import Tokens, read_example
+from train.data.texts.pieces import piece_numbers
+from train.data.texts.text_samples import Tokens, read_tokens
 from train.libraries import forbid_hub_kernels
 
 MOST_TOKENISED = {"glance": 2000, "usual": 200_000}
@@ -46,11 +47,14 @@ class TextSurvey:
         self.tally = Tally()
         self.skipped: list[dict[str, str]] = []
         self.rows = 0
+        self.split: Counter[str] = Counter()
         notes = []
         for shard in self._shards():
             notes.append(shard.notes)
             self.rows += len(shard.usable) + len(shard.held_out)
             self.skipped += self.tally.add_shard(shard)
+            numbers = piece_numbers(shard)
+            self.split.update(split=int(np.sum(numbers == 1)), pieces=np.count_nonzero(numbers))
         self.labels, self.is_multi_label = count_labels(recipe.data, notes)
         self.warnings = [warning for each in notes for warning in each.warnings] + label_warnings(
             self.labels, recipe.data
@@ -93,8 +97,9 @@ class TextSurvey:
             found.skipped_by_reason[reason] = round(count * scale * (1 if reason in reasons_from_indexing else every))
         found.samples = round(self.tally.samples * scale)
         found.usable = max(0, found.samples - sum(found.skipped_by_reason.values()))
-        for name in ("tokens", "target_tokens", "cut", "held_out"):
+        for name in ("tokens", "target_tokens", "cut", "tokens_lost", "held_out"):
             setattr(text, name, round(self.counts[name] * scale * every))
+        text.split, text.pieces = (round(self.split[name] * scale) for name in ("split", "pieces"))
         text.no_target = sum(count for reason, count in found.skipped_by_reason.items() if reason.startswith(NO_TARGET))
         if self.shown:
             _, _, text.example = self.shown[0]
@@ -121,6 +126,7 @@ class TextSurvey:
                     self.counts["target_tokens"] += int(tokens.targets.sum())
                 if tokens.uncut > len(tokens.ids):
                     self.counts["cut"] += 1
+                    self.counts["tokens_lost"] += tokens.uncut - len(tokens.ids)
                     if len(text.first_cut) < KEYS_LISTED:
                         text.first_cut.append(f"{Path(shard).name}, {key}")
                 if len(self.shown) < ROWS_SHOWN:
@@ -136,7 +142,7 @@ class TextSurvey:
             for row in np.union1d(shard.usable, shard.held_out)[::every].tolist():
                 key = shard.rows["key"][row].as_py()
                 try:
-                    yield shard.shard.name, key, self.encoder(read_example(shard, row))
+                    yield shard.shard.name, key, read_tokens(shard, row, self.encoder)
                 except BadSample as reason:
                     cause = f": {reason.__cause__}" if reason.__cause__ else ""
                     self.skipped.append(self.tally.add(shard.shard.name, key, f"{reason}{cause}"))

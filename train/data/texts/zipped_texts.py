@@ -35,7 +35,8 @@ def is_document(folder: ZippedFolder) -> bool:
 class ZippedTexts:
     """The files of one split in a zip."""
 
-    def __init__(self, folder: ZippedFolder, split: Split, remarks: Remarks) -> None:
+    def __init__(self, folder: ZippedFolder, split: Split, remarks: Remarks, with_markdown: bool = False) -> None:
+        self.with_markdown = with_markdown
         self.folder = folder
         self.remarks = remarks
         self.chosen = self.files_of(split, remarks)
@@ -49,7 +50,7 @@ class ZippedTexts:
         def read(name: str) -> bytes:
             return self.folder.first_bytes(name, MOST_RECORD_BYTES)
 
-        return choose_texts(list(self.folder.files), read, split, remarks, self.folder.name).names
+        return choose_texts(list(self.folder.files), read, split, remarks, self.folder.name, self.with_markdown).names
 
     def copies(self, copy: Path, room: Room) -> Generator[str, None, None]:
         """Unpacks each chosen file to `copy` in turn, and yields its name."""
