@@ -4,7 +4,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,\
 FLAVOUR ?= default
 BIN := .venv/bin
 READY := .venv/ready-$(FLAVOUR)
-TASKS := init doctor pack inspect plan tune build push train status logs report export pull ssh down cluster-up cluster-status cluster-down
+TASKS := init doctor pack inspect plan tune build push train status logs report export publish pull ssh down cluster-up cluster-status cluster-down
 
 .PHONY: setup demo test test-slow test-gpu test-vm lint docs lock bench $(TASKS)
 

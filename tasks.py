@@ -316,6 +316,54 @@ def export(
 
 
 @task(
+    iterable=["set_", "leave_out"],
+    help=RUN
+    | {
+        "step": "A snapshot's step, latest or best, as for export. Default: the model of a run that has finished.",
+        "repo": "The repository, as NAME or OWNER/NAME. Default: your name on the Hub, and the run's.",
+        "public": "Make a new repository public, or write to one that is. Default: private.",
+        "base": "The Hub id of the base model, if the run read that from a folder or a file.",
+        "previews": "all, none, or prompted: only those of preview.prompts. Default: all, or with --public, prompted.",
+        "card": "keep or replace a README.md that was edited on the Hub. Default: stop and ask for this flag.",
+        "leave-out": "A glob of files that are not sent. Repeatable.",
+        "yes": "Replace model files that `publish` did not put there, without asking.",
+        "dry-run": "Only show the files and the card. It needs no token.",
+    },
+)
+def publish(
+    _: Context,
+    recipe: str | None = None,
+    set_: Settings = None,
+    on: str | None = None,
+    run: str | None = None,
+    step: str | None = None,
+    repo: str | None = None,
+    public: bool = False,
+    base: str | None = None,
+    previews: str | None = None,
+    card: str | None = None,
+    leave_out: Settings = None,
+    yes: bool = False,
+    dry_run: bool = False,
+) -> None:
+    """Send a run's model to the Hugging Face Hub, with a card. The repository is private unless you say so."""
+    from spotfit.commands.publish import Wishes, publish
+
+    wishes = Wishes(
+        step=step,
+        repo=repo,
+        public=public,
+        base=base,
+        previews=previews,
+        card=card,
+        leave_out=leave_out or (),
+        yes=yes,
+        dry_run=dry_run,
+    )
+    publish(run, recipe, set_ or (), on, wishes)
+
+
+@task(
     iterable=["set_"],
     help=RUN | {"out": "The folder to write. Default: runs/NAME.", "all": "Also checkpoints and snapshots."},
 )

@@ -230,11 +230,16 @@ def _secrets_of_variable(name: str, value: str) -> frozenset[str]:
     return frozenset()
 
 
-def _known_in(text: str) -> Iterator[Span]:
+def known_secrets() -> set[str]:
+    """The values that the environment or a recipe has shown to be secrets."""
     known = set(_remembered)
     for name in list(os.environ):  # another thread may be changing it
         known |= _secrets_of_variable(name, os.environ.get(name, ""))
-    for secret in known:
+    return known
+
+
+def _known_in(text: str) -> Iterator[Span]:
+    for secret in known_secrets():
         if secret in text:
             is_a_word = secret.isalpha() and len(secret) < 12  # which can be a part of another by chance
             pattern = rf"\b{secret}\b" if is_a_word else re.escape(secret)

@@ -79,6 +79,10 @@ class PreviewFiles:
             faults.append(f"This page still lacks {counted(waiting, 'preview')}. `spotfit report` writes one with all.")
         return faults
 
+    def at_step(self, step: int) -> dict[PreviewFile, Content]:
+        """Fetches one step's previews, and no others."""
+        return {file: self._fetched(file.name) for file in self._listed() if file.step == step}
+
     def _listed(self) -> list[PreviewFile]:
         files = []
         for name, size in self.store.sizes("samples").items():

@@ -3,6 +3,8 @@
 import os
 import shutil
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from spotfit.console import log
@@ -21,23 +23,36 @@ def export_snapshot(run: RunFolder, step: str, out: str | None) -> Path:
     """Copies the snapshot that `step` names (a number, `best` or `latest`) to a folder, and returns that."""
     name, manifest = chosen_snapshot(run, step.strip().lower())
     folder = Path(out or f"exports/{run.location.rpartition('/')[2]}-step-{manifest.step}").expanduser()
-    try:
+    with advising_on_damage(run):
         _export(run, name, manifest, folder)
-    except Damaged as damage:
-        has_damaged_model = recorded_status(run).state == "finished" and run.quick_fault("model")
-        advice = REBUILD_ADVICE if has_damaged_model else "Restore it, or name another --step."
-        raise Damaged(f"{damage}\n{advice}") from None
     log.info("Exported step %d of %s.", manifest.step, run.location)
     return folder
 
 
-def _export(run: RunFolder, name: str, manifest: Manifest, folder: Path) -> None:
+@contextmanager
+def advising_on_damage(run: RunFolder) -> Iterator[None]:
+    """Adds the fix to the error of a damaged snapshot or model."""
+    try:
+        yield
+    except Damaged as damage:
+        has_damaged_model = recorded_status(run).state == "finished" and run.quick_fault("model")
+        advice = REBUILD_ADVICE if has_damaged_model else "Restore it, or name another --step."
+        raise Damaged(f"{damage}\n{advice}") from None
+
+
+def frozen_parts_of(run: RunFolder, name: str, manifest: Manifest) -> dict[str, Manifest]:
+    """The folders that can complete a snapshot, of which the last is the one to use. Empty if it is whole."""
+    if manifest.details.get("is_whole") or name == "model":
+        return {}
     # `base` holds the frozen parts until the run has finished, and `model` afterwards.
-    frozen: dict[str, Manifest] = {}
-    if not manifest.details.get("is_whole") and name != "model":
-        frozen = {holder: found for holder in ("model", "base") if (found := run.read_manifest(holder))}
-        if not frozen:
-            raise run.without_manifest("model" if recorded_status(run).state == "finished" else "base")
+    frozen = {holder: found for holder in ("model", "base") if (found := run.read_manifest(holder))}
+    if not frozen:
+        raise run.without_manifest("model" if recorded_status(run).state == "finished" else "base")
+    return frozen
+
+
+def _export(run: RunFolder, name: str, manifest: Manifest, folder: Path) -> None:
+    frozen = frozen_parts_of(run, name, manifest)
     wanted = {file: entry for each in (*frozen.values(), manifest) for file, entry in each.files.items()}
     numbered = _numbered_names(manifest)
     wanted |= {new: manifest.files[file] for file, new in numbered.items()}
