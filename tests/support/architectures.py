@@ -1,9 +1,12 @@
 """Tiny random models of the popular architectures. `small_model(family, **ARCHITECTURES[family])` saves one."""
 
+from functools import partial
+
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.support.texts import SHAPE
+from train.gpu.device import Device
 
 _GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
 _WINDOWED = _GROUPED | {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
@@ -72,3 +75,17 @@ def random_model(family, dtype=torch.float32, **changes):
     config = AutoConfig.for_model(family, **SHAPE | usual | ARCHITECTURES.get(family, {}) | changes)
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(config, dtype=dtype)
+
+
+def cpu_in(dtype):
+    return Device(torch.device("cpu"), dtype, True, partial(torch.autocast, "cpu", dtype, dtype != torch.float32))
+
+
+def stock_loss(model, rows, targets, **settings):
+    """Summed, by transformers' own forward pass on each row alone."""
+    total = 0
+    for row, marks in zip(rows, targets, strict=True):
+        ids = torch.tensor(row)[None]
+        labels = ids.masked_fill(~torch.tensor(marks), -100)
+        total = total + model(ids, labels=labels, use_cache=False, **settings).loss * int(sum(marks))
+    return total

@@ -2,37 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from spotfit.errors import SpotfitError
+from train.engine.task import Loss
 from train.gpu.device import Device
-from train.language.attention_kernels import LOOP, Spans
-from train.language.kernel_trials import difference_from_loop, kernels_of
+from train.language.attention_kernels import Spans
+from train.language.kernel_trials import kernels_of
 from train.language.logits import chunked_log_chances, chunked_loss, head_of, log_chances, summed_loss
 from train.language.micro_batches import padded
-from train.language.model_checks import TOLERANCES, check_finite, objection_of
+from train.language.model_checks import objection_of
 from train.language.packed_attention import PACKED, Layer, Pack, attention_by
+from train.language.route_probe import Route, RouteProbe
+from train.language.router_loss import ROUTER_LOSS, RouterLoss
 
-_WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
-_PROBE_LENGTHS = (9, 9, 6)
 Score = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-
-
-class Route(NamedTuple):
-    """The short cuts that a model has been found to allow."""
-
-    packs: bool = False
-    kernel: str = LOOP
-    """What attends to a pack."""
-    chunks_logits: bool = False
-
-    def __str__(self) -> str:
-        calls = "an attention call for each" if self.kernel == LOOP else f"{self.kernel} attention in one call"
-        batches = f"Samples are packed, with {calls}" if self.packs else "Samples are grouped by length"
-        return batches + (", and logits are computed for targets only." if self.chunks_logits else ".")
 
 
 class Decoder(torch.nn.Module):
@@ -45,6 +31,9 @@ class Decoder(torch.nn.Module):
         super().__init__()
         self.net, self.device, self.route = net, device, Route()
         self.config, self.own_attention = net.config, net.config._attn_implementation
+        self.router: RouterLoss | None = None
+        self.router_losses: torch.Tensor | None = None
+        """One for each row of the latest training pass, until `with_router_loss` takes them."""
 
     def forward(self, action: Callable[..., Any], *arguments: Any) -> Any:
         with self.device.autocast():
@@ -74,18 +63,37 @@ class Decoder(torch.nn.Module):
 
         return self._at_targets(rows, targets, summed)
 
+    def with_router_loss(self, loss: Loss, shares: Sequence[float]) -> Loss:
+        """Adds the router's loss of the latest pass, if it has one. `shares` are its rows' parts of `loss.count`."""
+        of_rows, self.router_losses = self.router_losses, None
+        if self.router is None or of_rows is None:
+            return loss
+        total = (of_rows * self.device.send(torch.tensor(shares, dtype=torch.float32))).sum()
+        return Loss(loss.total + self.router.weight * total, loss.count, {**loss.metrics, ROUTER_LOSS: total.detach()})
+
     def _at_targets(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], score: Score) -> torch.Tensor:
         """One pass through the model. `score` gets the lines that predict the marked tokens, and those tokens."""
         places = [np.flatnonzero(marks) for marks in targets]
-        inputs = [row[: at[-1]] for row, at in zip(rows, places, strict=True)]
-        lengths = [len(row) for row in inputs] if self.route.packs else [max(map(len, inputs))] * len(inputs)
-        starts = np.cumsum([0, *lengths])
+        # The tokens from the last target on predict nothing, but they count in the router's loss.
+        inputs = [row if self.router else row[: at[-1]] for row, at in zip(rows, places, strict=True)]
+        lengths = [len(row) for row in inputs]
+        lines = lengths if self.route.packs else [max(lengths)] * len(inputs)
+        starts = np.cumsum([0, *lines])
         picked = self._joined([start + at - 1 for start, at in zip(starts, places, strict=False)])
         wanted = self._joined([row[at] for row, at in zip(rows, places, strict=True)])
-        return self(lambda: score(self._states(inputs, self.route)[picked], wanted))
+        router = self.router if self.training else None
 
-    def _states(self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None) -> torch.Tensor:
-        """A line for each token, padding included: its last hidden state if logits are chunked, else its logits."""
+        def compute() -> tuple[torch.Tensor, torch.Tensor | None]:
+            output = self._output(inputs, self.route, with_routers=router is not None)
+            of_rows = router.of_samples(output.router_logits, lengths, lines) if router else None
+            return score(_states(output, self.route)[picked], wanted), of_rows
+
+        result, self.router_losses = self(compute)
+        return result
+
+    def _output(
+        self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None, with_routers: bool = False
+    ) -> Any:
         inputs: dict[str, Any]
         if route.packs:
             inputs = {
@@ -95,8 +103,9 @@ class Decoder(torch.nn.Module):
             }
         else:
             inputs = {"input_ids": padded(rows, 0, self.device.place)}  # no mask: no token sees the padding after it
-        output = (self.net.base_model if route.chunks_logits else self.net)(**inputs, use_cache=False)
-        return (output.last_hidden_state if route.chunks_logits else output.logits).flatten(0, 1)
+        if with_routers:
+            inputs["output_router_logits"] = True
+        return (self.net.base_model if route.chunks_logits else self.net)(**inputs, use_cache=False)
 
     def _joined(self, parts: Sequence[np.ndarray]) -> torch.Tensor:
         return self.device.send(torch.from_numpy(np.concatenate(parts)))
@@ -111,7 +120,7 @@ class Decoder(torch.nn.Module):
     def find_route(self, max_length: int, all_agree: Callable[[bool], bool]) -> list[str]:
         """Tries each short cut, since no list of families could cover every model. Warns of each that it gives up."""
         self.eval()
-        probe, warnings = _Probe(self, max_length), []
+        probe, warnings = RouteProbe(self.net, self.device, self.logits, max_length), []
 
         def passes(trial: Callable[[], str | None], otherwise: str) -> bool:
             objection = objection_of(trial, self.device)
@@ -121,15 +130,15 @@ class Decoder(torch.nn.Module):
             return False
 
         route = Route(chunks_logits=True)
-        if not passes(partial(probe.compare, route), "This model computes logits for every token, in more memory"):
+        if not passes(partial(probe.compare_head, route), "This model computes logits for every token, in more memory"):
             route = Route()
         packed = route._replace(packs=True)
-        if passes(partial(probe.compare, packed), "This model cannot be packed, so it trains more slowly"):
+        if passes(partial(probe.compare_pack, packed), "This model cannot be packed, so it trains more slowly"):
             route, self.config._attn_implementation = packed, PACKED
             for kernel in kernels_of(self.device):
                 faster = packed._replace(kernel=kernel)
                 otherwise = f"{kernel.capitalize()} attention cannot take a pack in one call, so a slower way is used"
-                trials = (partial(probe.compare_kernel, faster), partial(probe.compare, faster))
+                trials = (partial(probe.compare_kernel, faster), partial(probe.compare_logits, faster))
                 if all(passes(trial, otherwise) for trial in trials):
                     route = faster
                     break
@@ -137,74 +146,56 @@ class Decoder(torch.nn.Module):
         self.train()
         return warnings
 
+    @torch.no_grad()
+    def find_router(self, weight: float | Literal["auto"]) -> list[str]:
+        """Turns on the router's loss, as `train.router_loss` asks. Warns if that cannot be done."""
+        router, row = RouterLoss.of(self.net), np.arange(2, 6)
+        if router and weight != "auto":
+            router = router._replace(weight=weight)
+
+        def trial() -> str | None:
+            headless = self.route._replace(chunks_logits=True)  # the head's own sum fails where there is no router
+            routers = self._tried(headless, lambda: self._output([row], headless, with_routers=True).router_logits)
+            if router and routers:  # a family of experts may have dense members
+                router.of_samples(routers, [len(row)], [len(row)])
+                self.router = router
+            return None
+
+        self.eval()
+        objection = objection_of(trial, self.device) if router and router.weight else None
+        self.train()
+        if objection:
+            return [f"This model trains without its router's loss, which cannot be computed: {objection.rstrip('.')}."]
+        if not self.router and weight not in ("auto", 0):
+            return ["train.router_loss has no effect, as transformers has no loss for a router in this model."]
+        return []
+
     def logits(self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None) -> torch.Tensor:
         """A line for each token, by that route. `layers` collects what a pack meets."""
 
-        def compute() -> Any:
+        def compute() -> torch.Tensor:
+            states = _states(self._output(rows, route, layers), route)
+            logits = head_of(self.net)(states) if route.chunks_logits else states
+            return logits.to(torch.float32, copy=True)  # a sharded model must not return a view
+
+        return self._tried(route, compute)
+
+    def _tried(self, route: Route, action: Callable[[], Any]) -> Any:
+        """The result of a pass by that route, which may fail."""
+
+        def caught() -> Any:
             # A fault is returned, not raised: it must not leave a sharded model half-way through a pass.
             try:
-                states = self._states(rows, route, layers)
-                return head_of(self.net)(states) if route.chunks_logits else states.float()
+                return action()
             except Exception as error:
                 return error
 
         with attention_by(self.config, PACKED if route.packs else self.own_attention):
-            if isinstance(result := self(compute), Exception):
+            if isinstance(result := self(caught), Exception):
                 raise result
         return result
 
 
-class _Probe:
-    """A few random tokens and the model's own logits for them. Each comparison says what speaks against a route."""
-
-    def __init__(self, decoder: Decoder, max_length: int) -> None:
-        """Refuses a model that no route could train."""
-        self.decoder, self.max_length, self.config = decoder, max_length, decoder.config.get_text_config()
-        self.first, self.other, self.second = (
-            np.random.default_rng(seed).integers(2, self.config.vocab_size, length)
-            for seed, length in enumerate(_PROBE_LENGTHS)
-        )
-        # Another shape takes other kernels, which round differently. So do experts, whose shapes follow the tokens.
-        self.rough = TOLERANCES[decoder.device.dtype]
-        self.exact = self.rough if any("expert" in name for name, _ in decoder.named_parameters()) else 1e-5
-        self.plain = decoder.logits([self.second], Route())
-        with_another_end = decoder.logits([np.append(self.second[:3], self.first[:3])], Route())
-        check_finite(torch.cat([self.plain, with_another_end]), decoder.device)
-        if not _are_alike(with_another_end[:3], self.plain[:3], self.exact):
-            raise SpotfitError("model: its tokens see those after them, so it is not causal.\nName a decoder.")
-
-    def compare(self, route: Route) -> str | None:
-        layers: set[Layer] = set()
-        beside, beside_other = (
-            self.decoder.logits([row, self.second], route, layers)[len(row) :][: len(self.second)]
-            for row in (self.first, self.other)
-        )
-        if not beside.isfinite().all():
-            return "its logits would be NaN or infinite"
-        if not _are_alike(beside, beside_other, self.exact):
-            return "its samples would see each other"
-        if not _are_alike(beside, self.plain, self.rough):
-            return "its logits would change"
-        if route.packs and not self._keeps_windows(layers):
-            return "its attention would lose its window"
-        return None
-
-    def compare_kernel(self, route: Route) -> str | None:
-        """Tries the kernel alone, as each kind of layer calls it in training. The model's own pass has no gradients."""
-        layers: set[Layer] = set()
-        try:
-            self.decoder.train().logits([self.second], route._replace(kernel=LOOP), layers)  # shows their dropout
-        finally:
-            self.decoder.eval()
-        differences = (difference_from_loop(route.kernel, each, self.decoder.device) for each in layers)
-        return next(filter(None, differences), None)
-
-    def _keeps_windows(self, layers: set[Layer]) -> bool:
-        """Whether packing keeps every attention window. A few tokens cannot show one that only a mask applies."""
-        windows = [name for name in _WINDOWS if 0 < (getattr(self.config, name, None) or 0) < self.max_length]
-        return not windows or (windows == ["sliding_window"] and any(each.scoring.window for each in layers))
-
-
-def _are_alike(logits: torch.Tensor, wanted: torch.Tensor, tolerance: float) -> bool:
-    spread = (wanted - wanted.mean(-1, keepdim=True)).norm()
-    return logits.shape == wanted.shape and bool((logits - wanted).norm() <= tolerance * spread)
+def _states(output: Any, route: Route) -> torch.Tensor:
+    """A line for each token, padding included: its last hidden state if logits are chunked, else its logits."""
+    return (output.last_hidden_state if route.chunks_logits else output.logits).flatten(0, 1)

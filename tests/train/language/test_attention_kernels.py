@@ -1,7 +1,5 @@
 """The kernels that attend to a pack in one call, through stand-ins, and how a start chooses among them."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -9,6 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from spotfit.errors import SpotfitError
 from tests.support import attention_stand_ins as stand_ins
+from tests.support.architectures import cpu_in
 from tests.support.attention_stand_ins import attention_kernels
 from tests.support.texts import SHAPE
 from train.gpu.device import Device
@@ -28,16 +27,12 @@ def short_trials(monkeypatch):
     monkeypatch.setattr(kernel_trials, "_LENGTHS", (1, 30, 7))
 
 
-def device_of(dtype):
-    return Device(CPU, dtype, True, partial(torch.autocast, "cpu", dtype, enabled=dtype != torch.float32))
-
-
 @pytest.mark.parametrize("kernel", [FLASH, MEMORY_EFFICIENT])
 @pytest.mark.parametrize("window", [None, 4096])
 @pytest.mark.parametrize("shapes", [((4, 16),) * 3, ((6, 16), (2, 16), (2, 16)), ((3, 20), (1, 20), (1, 20))])
 def test_each_kernel_gives_the_loops_outputs_and_gradients(kernel, window, shapes):
     with attention_kernels():
-        assert difference_from_loop(kernel, Layer(shapes, Scoring(1, window)), device_of(torch.float16)) is None
+        assert difference_from_loop(kernel, Layer(shapes, Scoring(1, window)), cpu_in(torch.float16)) is None
 
 
 @pytest.mark.parametrize("kernel", [FLASH, MEMORY_EFFICIENT])
@@ -90,7 +85,7 @@ def decoder_of(family="llama", dtype=torch.float16, **settings):
     torch.manual_seed(0)
     usual = {"vocab_size": 256, "bos_token_id": 1, "eos_token_id": 0, "pad_token_id": None, "initializer_range": 0.2}
     config = AutoConfig.for_model(family, **SHAPE | usual | settings)
-    return Decoder(AutoModelForCausalLM.from_config(config), device_of(dtype))
+    return Decoder(AutoModelForCausalLM.from_config(config), cpu_in(dtype))
 
 
 @pytest.fixture
@@ -193,7 +188,7 @@ def test_an_overflow_in_fp16_is_named_and_its_fix_works():
     decoder.net.model.layers[0].mlp.down_proj.weight.data *= 1e5
     with pytest.raises(SpotfitError, match=r"(?s)overflows in fp16.*fp32"):
         decoder.find_route(2048, bool)
-    assert Decoder(decoder.net, device_of(torch.float32)).find_route(2048, bool) == []
+    assert Decoder(decoder.net, cpu_in(torch.float32)).find_route(2048, bool) == []
 
 
 def test_damaged_weights_are_not_called_an_overflow():

@@ -12,6 +12,7 @@ from spotfit.recipe.schema import Data
 from spotfit.runfolder.export import export_snapshot
 from spotfit.runfolder.folder import RunFolder
 from tests.support import runs
+from tests.support.architectures import stock_loss
 from tests.support.texts import LANGUAGE, chat, chats, column, jsonl, small_model
 from train.gpu.device import Device
 from train.language.decoder import Decoder, Route
@@ -37,15 +38,6 @@ def train(*settings):
 def decoder_of(folder):
     (decoder := Decoder(AutoModelForCausalLM.from_pretrained(folder), CPU)).find_route(2048, bool)
     return decoder.eval()
-
-
-def stock_loss(model, rows, targets):
-    """Summed, by transformers' own forward pass on each row alone."""
-    total = 0
-    for row, marks in zip(rows, targets, strict=True):
-        ids = torch.tensor(row)[None]
-        total = total + model(ids, labels=ids.masked_fill(~torch.tensor(marks), -100)).loss * int(sum(marks))
-    return total
 
 
 @pytest.mark.parametrize(
