@@ -15,7 +15,8 @@ def head_of(model: Any) -> Head:
     """From hidden states to logits, with the scaling and capping that some families add."""
     layer, config = model.get_output_embeddings(), model.config.get_text_config()
     scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
-    cap = getattr(config, "final_logit_softcapping", None)
+    scale *= getattr(config, "lm_head_multiplier", None) or 1
+    cap = getattr(config, "final_logit_softcapping", None) or getattr(config, "logits_soft_cap", None)
 
     def head(hidden: torch.Tensor) -> torch.Tensor:
         logits = layer(hidden).float()

@@ -63,7 +63,8 @@ class PreferenceTask(CausalTask):
         total = (-F.logsigmoid(lead - wanted_lead) * weights).sum()
         sums = (each.detach().sum() for each in (chosen, rejected, lead, lead > 0))
         tokens = sum(pair.size for pair in pairs)
-        return Loss(total, len(pairs), {"tokens": tokens, **dict(zip(REWARDS, sums, strict=True))})
+        loss = Loss(total, len(pairs), {"tokens": tokens, **dict(zip(REWARDS, sums, strict=True))})
+        return self.model.with_router_loss(loss, [pair.weight / 2 for pair in pairs for _ in range(2)])
 
     def measures(self, total: Callable[[Sequence[float]], list[float]]) -> dict[str, float]:
         scored, self.scored = self.scored, []

@@ -28,6 +28,7 @@ from train.language.encoders import ReplyEncoder
 from train.language.lean_layers import use_lean_layers
 from train.language.micro_batches import CPU_TOKENS, by_length, packs, padded_tokens
 from train.language.model_folder import fetch_decoder
+from train.language.router_loss import ROUTER_LOSS
 from train.language.weights import (
     ADAPTER,
     Weights,
@@ -66,10 +67,15 @@ class CausalTask(Task):
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
         self.blocks = blocks_of(self.net)
         self.sharding = put_on_device(self.model, self.blocks, session, device)
-        for warning in self.model.find_route(self.encoder.max_length, ranks.all_agree):
+        warnings = self.model.find_route(self.encoder.max_length, ranks.all_agree)
+        for warning in warnings + self.model.find_router(train.router_loss):
             if ranks.is_first:
                 log.warning("%s", warning)
         log.info("%s", self.model.route)
+        if self.model.router:
+            log.info("The loss includes the router's, times %g (train.router_loss).", self.model.router.weight)
+            self.metric_names += (ROUTER_LOSS,)
+            self.mean_metrics += (ROUTER_LOSS,)
         self.questions = self._questions(session.frozen.preview_rows)
 
     def _load(self, source: ModelSource, scratch: Path) -> Any:
@@ -116,7 +122,8 @@ class CausalTask(Task):
         for group in self.micro_batches(samples, fit):
             rows, targets = [each.tokens.ids for each in group], [each.tokens.targets for each in group]
             total = self.model.loss(rows, targets, [each.weight for each in group])
-            yield Loss(total, int(sum(map(np.sum, targets))), {"tokens": sum(each.size for each in group)})
+            loss = Loss(total, int(sum(map(np.sum, targets))), {"tokens": sum(each.size for each in group)})
+            yield self.model.with_router_loss(loss, [each.weight * each.tokens.targets.sum() for each in group])
 
     def idle_loss(self) -> torch.Tensor:
         return self.model.loss([np.array([2, 3, 4])], [np.array([False, False, True])], [0.0])
