@@ -137,7 +137,9 @@ def _splits_of(names: list[str]) -> dict[str, list[str]]:
         return find_splits(numbered)
     splits: dict[str, list[str]] = {}
     shared_folders = os.path.commonprefix(names).rfind("/") + 1  # noqa: RUF071 (they may be a zip's members)
-    own_names = [name[shared_folders:] for name in names]
+    # A page called `training.md` is about training, so only its folders can mark a split.
+    own_names = [re.sub(r"[^/]*$", "", name) if is_markdown(name) else name for name in names]
+    own_names = [name[shared_folders:] for name in own_names]
     for name, own in zip(names, own_names, strict=True):
         for split in find_splits([own]):
             # `datasets` takes `eval` for the test split. Beside one that is called so, it is for validation.

@@ -11,6 +11,8 @@ from transformers import LlamaConfig, PreTrainedTokenizerFast
 
 from spotfit.commands.inspection import describe
 from spotfit.errors import SpotfitError
+from spotfit.inputs.remarks import Remarks
+from spotfit.inputs.text_layouts import choose_texts
 from spotfit.planning.workloads import recipe_workload
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
@@ -170,7 +172,7 @@ def test_each_text_or_markdown_file_is_one_document(source):
     files = {
         "a.txt": "One.\r\n\r\n  Two.\r\n",
         "b.md": '{"not": "JSON"}  \n\n# Title',
-        "dev guide.md": "<html>",
+        "training.md": "<html>",
         "c.txt": "",
     }
     Path("documents").mkdir()
@@ -190,6 +192,12 @@ def test_markdown_is_data_only_if_rows_are_split_and_no_table_is_beside_it():
     jsonl([{"text": "A row."}], "documents/rows.jsonl")
     found = runs.inspected(*SPLIT, "data.source=documents")
     assert found.samples == 1 and "notes.md" in found.warnings[0]
+
+
+def test_folders_of_markdown_are_splits():
+    names = ["train/testing.md", "valid/training.md"]
+    for split, name in zip(("train", "validation"), names, strict=True):
+        assert choose_texts(names, bytes, split, Remarks(), "documents", with_markdown=True).names == [name]
 
 
 def test_a_huge_file_is_parted_at_blank_lines_and_loses_nothing(monkeypatch):

@@ -60,7 +60,9 @@ _FIXES = {
     CUT_OFF: "Raise data.max_length.",
     NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
 }
-_OWN_ROWS = "To choose the rows yourself, save them as JSONL with a column `text`."
+_OWN_ROWS = (
+    "To choose the rows yourself, save them as JSONL with a column `text`. With `data.long: split`, a file is one row."
+)
 _BY_PARAGRAPH = Remark("Plain text is split at its blank lines, into a row for each paragraph", "file", _OWN_ROWS)
 _BY_LINE = Remark("Plain text that has no blank line is split into a row for each line", "file", _OWN_ROWS)
 _FLAGS_MISREAD = Remark(
