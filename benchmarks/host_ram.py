@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from spotfit.recipe.schema import Lora
@@ -24,7 +23,8 @@ from spotfit.specs.cost_model import Setup
 from spotfit.specs.host_costs import DecoderHostCosts
 from spotfit.specs.stored_weights import StoredWeights
 from spotfit.specs.text_sizing import sized_model
-from train.language.weights import ADAPTER, adapter_name, add_adapter, load_model, merge_adapter, save_model
+from train.language.adapter import Adapter, StoredAdapter
+from train.language.weights import load_model, save_model
 from train.libraries import forbid_hub_kernels, quieten
 
 SIZES = {"hidden_size": 1024, "num_hidden_layers": 12, "num_attention_heads": 8, "num_key_value_heads": 2}
@@ -57,11 +57,8 @@ def _build(folder: Path, model_type: str) -> None:
     config = AutoConfig.for_model(model_type, vocab_size=16_000, **SIZES, **MODELS[model_type])
     model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
-    add_adapter(model, Lora())
-    adapter = {adapter_name(name): each.data for name, each in model.named_parameters() if ".lora_" in name}
     (folder / "adapter").mkdir()
-    save_file(adapter, folder / "adapter" / ADAPTER)
-    (folder / "adapter/adapter_config.json").write_text(json.dumps({"r": 16, "lora_alpha": 16}))
+    Adapter(model, Lora()).save(dict(model.named_parameters()), folder / "adapter")
 
 
 def _warm_up(folder: Path) -> None:
@@ -84,7 +81,7 @@ def _export(folder: Path) -> int:
 def _merge(folder: Path) -> int:
     def merge() -> None:
         base = load_model(AutoModelForCausalLM, folder, "auto")
-        merge_adapter(base, folder / "adapter")
+        StoredAdapter(base, folder / "adapter").merge()
         base.save_pretrained(folder / "merged")
 
     _warm_up(folder)

@@ -5,6 +5,8 @@ from collections.abc import Collection
 
 INDEX = "model_index.json"
 CONFIG = "config.json"
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+PROCESSOR_TEMPLATE = "chat_template.json"  # where older models with a vision tower keep their chat template
 DENOISER_PREFIX = "model.diffusion_model."  # before the names of its weights, in some single files
 ADAPTER_FILE = "pytorch_lora_weights.safetensors"
 COMFYUI_ENDING = "-comfyui.safetensors"

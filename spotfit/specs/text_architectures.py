@@ -120,3 +120,6 @@ ARCHITECTURES = {
     "roberta": _BERT,
     "xlm-roberta": _BERT,
 }
+
+# Decoders with a vision tower, which AutoModelForImageTextToText loads whole. Their text part is trained.
+MULTIMODAL = ("gemma3", "llama4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe")

@@ -19,21 +19,14 @@ from train.engine.model_shards import put_on_device
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
 from train.gpu.device import Device
+from train.language.adapter import Adapter, StoredAdapter
 from train.language.embeddings import Embeddings
 from train.language.encoders import LabelEncoder
 from train.language.lean_layers import use_lean_layers
 from train.language.micro_batches import by_length, classifier_inputs, padded_tokens
 from train.language.model_folder import fetch_classifier
 from train.language.scores import Scorecard, report_text
-from train.language.weights import (
-    Weights,
-    add_adapter,
-    blocks_of,
-    load_model,
-    merge_adapter,
-    save_model,
-    stored_buffers,
-)
+from train.language.weights import Weights, blocks_of, load_model, save_model, stored_buffers
 from train.models.downloads import run_output
 from train.models.kernels import speed_up
 from train.models.recomputing import recompute_in_transformers
@@ -55,9 +48,10 @@ class ClassifierTask(Task):
         self.encoder = LabelEncoder(folder, self.recipe.data, self.labels)
         self.model = self._load(folder)
         if session.model.kind == "adapter":
-            merge_adapter(self.model, run_output(session.model, session.scratch))
+            StoredAdapter(self.model, run_output(session.model, session.scratch)).merge()
         self.buffers = stored_buffers(self.model)
-        self._choose_trained()
+        self.adapter: Adapter | None = None
+        self._choose_trained(session.frozen.as_first_read)
         speed_up(self.model, device)
         use_lean_layers(self.model)
         put_on_device(self.model.train(), (), session, device)
@@ -88,7 +82,7 @@ class ClassifierTask(Task):
         model.config.get_text_config().use_cache = False
         return model
 
-    def _choose_trained(self) -> None:
+    def _choose_trained(self, as_first_release: bool) -> None:
         train, base = self.recipe.train, set(self.model.base_model.parameters())
         head = [each for each in self.model.parameters() if each not in base]
         if train.method == "full":
@@ -97,7 +91,8 @@ class ClassifierTask(Task):
             parameter.requires_grad_(False)
             parameter.data = parameter.data.to(self.device.dtype)
         if train.method == "lora":
-            add_adapter(self.model, train.lora)
+            self.adapter = Adapter(self.model, train.lora, as_first_release=as_first_release)
+            self.adapter.tell()
         for parameter in head:
             parameter.requires_grad_(True)
 
@@ -144,16 +139,9 @@ class ClassifierTask(Task):
 
     def export(self, weights: Weights, folder: Path) -> None:
         """Writes a whole model, whatever the method, so that `transformers.pipeline` needs nothing else."""
-        lora, state = self.recipe.train.lora, {}
-        for name, parameter in self.model.named_parameters():
-            if ".lora_" in name:
-                continue
-            state[name.replace(".base_layer.", ".")] = own = weights[name] if name in weights else parameter.cpu()
-            if name.endswith(".base_layer.weight"):
-                layer = name.removesuffix(".base_layer.weight")
-                change = weights[f"{layer}.lora_B.default.weight"] @ weights[f"{layer}.lora_A.default.weight"]
-                change = change.T if self.model.get_submodule(layer).fan_in_fan_out else change
-                state[f"{layer}.weight"] = own + change * (lora.alpha / lora.rank)
+        state = {name: weights[name] if name in weights else each.cpu() for name, each in self.model.named_parameters()}
+        if self.adapter:
+            state = self.adapter.merged_into(state)
         save_model(self.model, state | self.buffers, torch.float32, folder)
         with self.encoder.lock:
             self.encoder.tokenizer.save_pretrained(folder)

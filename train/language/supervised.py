@@ -4,46 +4,46 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from spotfit.console import log
 from spotfit.errors import BadSample
 from spotfit.recipe.schema import Data
 from spotfit.specs.fit_policy import Fit
-from spotfit.specs.model_sources import ModelSource
+from spotfit.specs.model_lookup import original_of
 from train.data.texts.forms import Example
 from train.data.texts.text_samples import TextReader, TextSample
 from train.engine.model_shards import put_on_device
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
 from train.gpu.device import Device
+from train.language.adapter import Adapter, StoredAdapter
 from train.language.decoder import Decoder
 from train.language.encoders import ReplyEncoder
 from train.language.lean_layers import use_lean_layers
 from train.language.micro_batches import CPU_TOKENS, by_length, packs, padded_tokens
 from train.language.model_folder import fetch_decoder
+from train.language.new_tokens import NewTokens
 from train.language.router_loss import ROUTER_LOSS
 from train.language.weights import (
-    ADAPTER,
     Weights,
-    adapter_name,
-    add_adapter,
     blocks_of,
+    copy_processor,
+    decoder_class,
+    freeze_towers,
     load_in_4_bits,
     load_model,
-    merge_adapter,
     save_model,
     stored_buffers,
 )
 from train.models.downloads import run_output
 from train.models.kernels import speed_up
-from train.models.lora import continue_lora
 from train.models.recomputing import recompute_in_transformers
 from train.session import Session
 
@@ -61,7 +61,16 @@ class CausalTask(Task):
         self.nominal_count = float(train.batch_size * USUAL_TARGETS)
         self.folder = fetch_decoder(session.model, self.recipe, session.scratch)
         self.encoder = self.encoder_class(self.folder, self.recipe.data)
-        self.net = self._load(session.model, session.scratch)
+        self.new_tokens = NewTokens(self.recipe.data.new_tokens, self.encoder.tokenizer, self.folder)
+        # A run of the first release goes on with the tensors that it has.
+        self.as_first_release = session.frozen.as_first_read
+        self.kind = AutoModelForCausalLM if self.as_first_release else decoder_class(self.folder)
+        self.base = original_of(session.model)
+        earlier = run_output(session.model, session.scratch) if session.model.kind == "adapter" else None
+        self.can_be_as_begun = train.method == "lora" and not earlier
+        """Whether `as_begun` works. Full training, and a LoRA that continues another, keep nothing of their start."""
+        self.net = self._load(earlier)
+        self.towers = freeze_towers(self.net) if train.method == "full" and not self.as_first_release else {}
         speed_up(self.net, device)
         use_lean_layers(self.net)
         self.buffers, self.model = stored_buffers(self.net), Decoder(self.net, device)
@@ -78,9 +87,8 @@ class CausalTask(Task):
             self.mean_metrics += (ROUTER_LOSS,)
         self.questions = self._questions(session.frozen.preview_rows)
 
-    def _load(self, source: ModelSource, scratch: Path) -> Any:
-        train, kind = self.recipe.train, AutoModelForCausalLM
-        earlier = run_output(source, scratch) if source.kind == "adapter" else None
+    def _load(self, earlier: Path | None) -> Any:
+        train, kind = self.recipe.train, self.kind
         if train.lora.quantize:
             net = load_in_4_bits(kind, self.folder, train.lora.quantize, self.device)
         elif train.method == "lora":
@@ -91,19 +99,26 @@ class CausalTask(Task):
         own = self.generation.eos_token_id
         ends = [*self.encoder.end_tokens, *(own if isinstance(own, list) else [own])]
         self.generation.eos_token_id = [token for token in dict.fromkeys(ends) if token is not None]
-        if train.method == "full":
-            if earlier:
-                merge_adapter(net, earlier)
-            return net
-        torch.manual_seed(train.seed)
-        self.adapter = add_adapter(net.requires_grad_(False), train.lora, task_type="CAUSAL_LM")
-        base = source.base or source
-        self.adapter.base_model_name_or_path = base.location if base.kind == "hub" else str(self.folder)
-        self.adapter.revision = base.revision if base.kind == "hub" else None
-        if earlier:
-            trained = {adapter_name(name): each for name, each in net.named_parameters() if each.requires_grad}
-            continue_lora(trained, load_file(earlier / ADAPTER))
+        self.new_tokens.add_rows(net)
+        stored = StoredAdapter(net, earlier) if earlier else None
+        if train.method == "lora":
+            self._adapt(net, stored)
+        elif stored:
+            stored.merge()
         return net
+
+    def _adapt(self, net: Any, earlier: StoredAdapter | None) -> None:
+        train = self.recipe.train
+        torch.manual_seed(train.seed)
+        self.adapter = Adapter(net.requires_grad_(False), train.lora, earlier, self.as_first_release)
+        if train.lora.embeddings or self.new_tokens.ids:
+            self.adapter.train_embeddings(None if train.lora.embeddings else self.new_tokens.ids, earlier)
+        self.adapter.tell()
+
+    def as_begun(self) -> AbstractContextManager[None]:
+        """Within it the model is the base again, with new tokens' rows as they started. See `can_be_as_begun`."""
+        assert self.can_be_as_begun
+        return self.adapter.switched_off()
 
     def sample_reader(self, data: Data) -> TextReader:
         return TextReader(self.encoder)
@@ -156,22 +171,24 @@ class CausalTask(Task):
     def export(self, weights: Weights, folder: Path) -> None:
         own = {name.removeprefix("net."): each for name, each in weights.items()}
         if self.recipe.train.method == "full":
-            save_model(self.net, own | self.buffers, self.device.dtype, folder)
+            save_model(self.net, own | self.towers | self.buffers, self.device.dtype, folder)
         else:
-            save_file({adapter_name(name): each for name, each in own.items()}, folder / ADAPTER, {"format": "pt"})
-            config = self.adapter.to_dict() | {"inference_mode": True}
-            (folder / "adapter_config.json").write_text(json.dumps(config, indent=2, default=sorted))
+            is_on_hub = self.base.kind == "hub"
+            location, revision = (self.base.location, self.base.revision) if is_on_hub else (str(self.folder), None)
+            self.adapter.save(own, folder, task_type="CAUSAL_LM", base_model_name_or_path=location, revision=revision)
         self._save_beside(folder)
 
     def _save_beside(self, folder: Path) -> None:
         self.generation.to_json_file(folder / "generation_config.json")
         with self.encoder.lock:
             self.encoder.tokenizer.save_pretrained(folder)
+        copy_processor(self.folder, folder, with_template=not self.recipe.data.chat_template)
 
     def finish_export(self, folder: Path) -> None:
         if self.recipe.train.method == "lora" and self.recipe.train.lora.merge:
-            base = load_model(AutoModelForCausalLM, self.folder, "auto")  # never the 4-bit copy
-            merge_adapter(base, folder)
+            base = load_model(self.kind, self.folder, "auto")  # never the 4-bit copy
+            self.new_tokens.add_rows(base)
+            StoredAdapter(base, folder).merge()
             shutil.rmtree(folder)
             base.save_pretrained(folder)
             self._save_beside(folder)

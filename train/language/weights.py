@@ -1,24 +1,25 @@
-"""Loading a transformers model, adapting it, and writing it out again."""
+"""Loading a transformers model, finding its parts, and writing it out again."""
 
 import json
-import math
-import warnings
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
-from transformers.pytorch_utils import Conv1D
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 
-from spotfit.inputs.pipeline_files import CONFIG
-from spotfit.recipe.schema import Lora
+from spotfit.inputs.pipeline_files import CONFIG, PROCESSOR_FILES, PROCESSOR_TEMPLATE
+from spotfit.specs.text_architectures import MULTIMODAL
 from train.gpu.device import Device
 from train.language.encoders import cannot_load
-from train.models.lora import inject_lora
 
-ADAPTER = "adapter_model.safetensors"
-_ROUTERS = ("gate", "router")
 Weights = dict[str, torch.Tensor]
+
+
+def decoder_class(folder: Path) -> Any:
+    """What loads the whole model. For some with a vision tower, AutoModelForCausalLM drops it and renames the rest."""
+    config = json.loads((folder / CONFIG).read_bytes())
+    return AutoModelForImageTextToText if config["model_type"] in MULTIMODAL else AutoModelForCausalLM
 
 
 def load_model(kind: Any, folder: Path, dtype: Any, **settings: Any) -> Any:
@@ -45,46 +46,25 @@ def load_in_4_bits(kind: Any, folder: Path, quantization: str, device: Device) -
     return model
 
 
+def text_modules(model: Any) -> dict[str, torch.nn.Module]:
+    """The model's modules by name, without the towers for pictures or sound and what joins them to the text."""
+    modules, for_text = dict(model.named_modules()), type(model.config.get_text_config())
+    parts = (each for each in modules.values() if isinstance(each, PreTrainedModel) and type(each.config) is for_text)
+    kept = {*next(parts, model).modules(), model.get_output_embeddings()}
+    return {name: module for name, module in modules.items() if module in kept}
+
+
 def blocks_of(model: Any) -> list[torch.nn.Module]:
-    """The model's repeated layers: its largest list of modules."""
-    lists = [module for module in model.modules() if isinstance(module, torch.nn.ModuleList)]
+    """The model's repeated layers for text: its largest list of modules."""
+    lists = [module for module in text_modules(model).values() if isinstance(module, torch.nn.ModuleList)]
     return list(max(lists, key=lambda each: sum(map(torch.numel, each.parameters())), default=()))
 
 
-def add_adapter(model: Any, lora: Lora, **settings: Any) -> Any:
-    """Adds LoRA to the blocks' linear layers, or to `lora.targets`, and returns peft's config."""
-    linear = {name: module for name, module in model.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)}
-    inside = {module for block in blocks_of(model) for module in block.modules()}
-    usual = [name for name, module in linear.items() if module in inside and name.rpartition(".")[2] not in _ROUTERS]
-    if model.config.model_type in ("mamba", "mamba2", "falcon_mamba"):  # their kernels read other layers' weights
-        usual = [name for name in usual if name.endswith(("in_proj", "x_proj"))]
-    is_transposed = any(isinstance(linear[name], Conv1D) for name in usual)
-    seed = torch.initial_seed()
-    with warnings.catch_warnings(action="ignore"):
-        config = inject_lora(model, lora, list(linear), usual, fan_in_fan_out=is_transposed, **settings)
-    generator = torch.Generator().manual_seed(seed)
-    for name, parameter in model.named_parameters():
-        if ".lora_" in name:  # peft's own start, made afresh in fp32 so that it is the same on any device
-            start = torch.rand(parameter.shape, generator=generator) * 2 - 1
-            if "lora_B" in name:
-                start.zero_()
-            parameter.data = (start / math.sqrt(parameter.shape[1])).to(parameter.device)
-    return config
-
-
-def adapter_name(name: str) -> str:
-    return "base_model.model." + name.replace(".default.", ".")
-
-
-@torch.no_grad()
-def merge_adapter(model: Any, folder: Path) -> None:
-    config, adapter = json.loads((folder / "adapter_config.json").read_text()), load_file(folder / ADAPTER)
-    for name in [name for name in adapter if ".lora_A" in name]:
-        layer = model.get_submodule(name.removeprefix("base_model.model.").partition(".lora_A")[0])
-        change = adapter[name.replace("lora_A", "lora_B")] @ adapter[name] * (config["lora_alpha"] / config["r"])
-        if layer is model.get_output_embeddings():  # it may share its weights with the input's
-            model.config.tie_word_embeddings, layer.weight = False, torch.nn.Parameter(layer.weight.clone())
-        layer.weight.copy_(layer.weight.float() + (change.T if isinstance(layer, Conv1D) else change))
+def freeze_towers(model: Any) -> Weights:
+    """Freezes the weights that no text reaches, and returns them as they were loaded, for the exports."""
+    for_text = {each for module in text_modules(model).values() for each in module.parameters(recurse=False)}
+    others = {name: each for name, each in model.named_parameters() if each not in for_text}
+    return {name: each.requires_grad_(False).detach() for name, each in others.items()}
 
 
 def stored_buffers(model: Any) -> Weights:
@@ -98,3 +78,10 @@ def save_model(model: Any, weights: Weights, dtype: torch.dtype, folder: Path) -
     model.save_pretrained(folder, state_dict=cast)
     config = json.loads((folder / CONFIG).read_text())
     (folder / CONFIG).write_text(json.dumps(config | {"dtype": str(dtype).removeprefix("torch.")}, indent=2))
+
+
+def copy_processor(base: Path, folder: Path, with_template: bool) -> None:
+    """Gives an export what `AutoProcessor` needs beside the tokenizer, if the base model has any."""
+    for name in (*PROCESSOR_FILES, PROCESSOR_TEMPLATE) if with_template else PROCESSOR_FILES:
+        if (base / name).exists():
+            shutil.copyfile(base / name, folder / name)

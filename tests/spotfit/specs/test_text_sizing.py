@@ -25,7 +25,8 @@ from spotfit.specs.stored_weights import StoredWeights
 from spotfit.specs.task_spec import spec_of
 from spotfit.specs.text_architectures import ARCHITECTURES
 from spotfit.specs.text_sizing import sized_model
-from train.language.weights import add_adapter, load_in_4_bits
+from train.language.adapter import Adapter
+from train.language.weights import load_in_4_bits
 
 INDEX = "model.safetensors.index.json"
 GLM_AIR = {
@@ -155,13 +156,13 @@ def test_the_totals_are_those_that_the_makers_state():
     assert qwen.active_parameters() == pytest.approx(3.3e9, rel=0.02)
 
 
-def test_neither_4_bits_nor_a_lora_reaches_fused_experts():
+def test_a_lora_reaches_fused_experts_and_4_bits_do_not():
     built(SMALL_GLM, "cpu").save_pretrained("model")
     cpu = SimpleNamespace(dtype=torch.bfloat16, place=torch.device("cpu"))
     model, shape = load_in_4_bits(AutoModelForCausalLM, Path("model"), "nf4", cpu), shape_of()
     in_16_bits = sum(each.numel() for each in model.parameters() if each.is_floating_point())
     assert shape.unquantized_parameters() == pytest.approx(in_16_bits, rel=0.01)
-    add_adapter(model, Lora(rank=4), task_type="CAUSAL_LM")
+    Adapter(model, Lora(rank=4))
     assert shape.added_parameters(Setup(method="lora", rank=4)) == count(model, ".lora_")
 
 
