@@ -85,7 +85,9 @@ def altering_changes(before: Recipe, after: Recipe, also_free: Sequence[str] = (
     if before.train.method == after.train.method != "lora":
         free += [key for key in old if key.startswith("train.lora.") and key != "train.lora.init"]  # both ignore them
     return [
-        f"{key} was {old[key]} and is now {new[key]}"
+        f"{key} is another template now"
+        if key == "data.chat_template"
+        else f"{key} was {old[key]} and is now {new[key]}"
         for key in old
         if old[key] != new[key] and not any(key == each or key.startswith(f"{each}.") for each in free)
     ]

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.inputs.text_encodings import read_settings_text
 from spotfit.paths import BUNDLE
+from spotfit.recipe.chat_templates import chat_template_in
 from spotfit.recipe.messages import explain, section_at
 from spotfit.recipe.schema import NO_MODEL, Recipe
 from spotfit.storage.raw_names import require_utf8
@@ -179,6 +180,8 @@ def _resolved(recipe: Recipe, base: Path) -> Recipe:
     if recipe.train.lora.init:
         settings["train"]["lora"]["init"] = place_lora(recipe.train.lora.init)
     settings.update(output=place(recipe.output), model=place_model(recipe.model))
+    if recipe.data.chat_template and recipe.rules.reads_text:
+        settings["data"]["chat_template"] = chat_template_in(recipe.data.chat_template, place)
     settings["base"] = recipe.base and place_model(recipe.base)
     for source in settings["data"]["source"] + settings["data"]["validation"]:
         source["path"] = place(source["path"])

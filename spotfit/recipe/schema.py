@@ -209,6 +209,13 @@ class Chat(Section):
     thinking: Text | None = None
     """The reasoning before the reply, likewise."""
 
+    @field_validator("*")
+    @classmethod
+    def _template_parses(cls, text: str | None) -> str | None:
+        if text:
+            parse_template(text)
+        return text
+
 
 class Data(Section):
     source: Sources

@@ -1,33 +1,31 @@
 """From an example to its tokens, and which of them are trained on."""
 
-import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from jinja2 import TemplateError
 
+from spotfit.console import log
 from spotfit.errors import BadSample, SpotfitError
+from spotfit.inputs.remarks import Remark
 from spotfit.recipe.schema import Data, Recipe
 from spotfit.specs.model_lookup import find_model
-from train.data.texts.forms import Example, is_trained
+from train.data.texts.forms import Example
 from train.data.texts.labelled_forms import in_one_form
-from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED, UNKNOWN_LABEL, Tokens
+from train.data.texts.messages import is_trained
+from train.data.texts.text_samples import AS_FIRST_READ, CUT_OFF, UNKNOWN_LABEL, Tokens
+from train.language.chat_template import PLAIN_TEMPLATE, ChatTemplate
+from train.language.left_out import LeftOut
 from train.language.long_texts import shortened
 from train.language.model_folder import fetch_classifier, fetch_decoder
+from train.language.reply_spans import ReplyFinder, Span
 
-# For a base model that has none.
-PLAIN_TEMPLATE = (
-    "{{ bos_token or '' }}{% for message in messages %}### {{ message.role | capitalize }}:\n{{ message.content }}"
-    "{% if message.role == 'assistant' %}{{ eos_token }}{% endif %}{{ '\n\n' }}{% endfor %}"
-    "{% if add_generation_prompt %}### Assistant:{{ '\n' }}{% endif %}"
+_CALLS_LOST = Remark(
+    "The chat template has no tool calls, and this run goes on without them", "row", "A new run would be refused."
 )
-_STAND_IN = "\ue000reply\ue001"
-Span = tuple[int, int]
 
 
 class Encoder:
@@ -91,8 +89,12 @@ class ReplyEncoder(Encoder):
             raise SpotfitError("model: its tokenizer has no end token.\nSet eos_token in its tokenizer_config.json.")
         tokenizer.chat_template = data.chat_template or tokenizer.chat_template or PLAIN_TEMPLATE
         tokenizer.add_tokens(data.new_tokens)
-        added = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
-        self.closers = sorted(filter(str.strip, added), key=len, reverse=True)
+        self.template = ChatTemplate(tokenizer)
+        self._find_replies = ReplyFinder(self.template, trains_thoughts=data.thinking == "train")
+        self._left_out = LeftOut(self.template)
+        self._warned: set[Remark] = set()
+        self.on_remark: Callable[[Remark], None] = self._warn_once
+        """It is told what the template does to each chat that the user may not expect."""
         bare, marked = (tokenizer("a", add_special_tokens=marks).input_ids for marks in (False, True))
         self.opening = marked[: marked.index(bare[0])]
         self.end_tokens = self._end_tokens()
@@ -101,13 +103,14 @@ class ReplyEncoder(Encoder):
         """The tokens at which a reply stops. A base model's own end token is often not its template's."""
         turns = [{"role": "user", "content": "Ready?"}, {"role": "assistant", "content": "Yes."}]
         try:
-            ids, targets, _ = self._tokens({"messages": turns})
+            ids, targets = self.marked(*self._find_replies(turns, None))
         except BadSample as refusal:
             raise SpotfitError(
                 f"The chat template cannot render a plain question and reply: {refusal.__cause__}\n"
                 "Correct it, or give another in data.chat_template."
             ) from None
-        return list(dict.fromkeys([int(ids[targets][-1]), self.tokenizer.eos_token_id]))
+        after_calls = self.tokenizer.convert_tokens_to_ids(self._find_replies.call_ends[:1])
+        return list(dict.fromkeys([int(np.array(ids)[targets][-1]), self.tokenizer.eos_token_id, *after_calls]))
 
     def __call__(self, example: Example) -> Tokens:
         with self.lock:
@@ -151,54 +154,37 @@ class ReplyEncoder(Encoder):
         marks = [np.full(len(piece), number % 2 == 1) for number, piece in enumerate(pieces)]
         return list(chain.from_iterable(pieces)), np.concatenate(marks)
 
-    def render(self, messages: list[dict[str, Any]], tools: Any = None, *, asks: bool = False) -> str:
-        try:
-            return self.tokenizer.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=asks)
-        except (TemplateError, TypeError, ValueError, KeyError) as error:
-            raise BadSample(NOT_RENDERED) from error
-
     def _chat(self, example: Example) -> tuple[str, list[Span]]:
-        """The chat's text, and where its replies lie. Rendering it again with a stand-in for each reply shows that."""
-        messages, tools, first = example["messages"], example.get("tools"), example.get("first", 0)
-        blanked = [
-            {"role": "assistant", "content": _STAND_IN} if at >= first and is_trained(message) else message
-            for at, message in enumerate(messages)
+        """The chat's text, and where its replies lie. `on_remark` is told of all that the template moves or omits."""
+        tools, first = example.get("tools"), example.get("first", 0)
+        messages = [
+            each | {"weight": 0} if each["role"] == "assistant" and not (at >= first and is_trained(each)) else each
+            for at, each in enumerate(example["messages"])
         ]
-        text, (before, *between) = self.render(messages, tools), self.render(blanked, tools).split(_STAND_IN)
-        if not between:
-            raise BadSample(NOT_RENDERED) from ValueError("it leaves out the replies")
-        spans, start = [], _shared(text, before)
-        for number, after in enumerate(between, 1):
-            closer = self._closer(after)
-            end = self._reply_end(text, start, after, closer, is_last=number == len(between))
-            if not closer and number == len(between):
-                text, closer = text[:end] + self.tokenizer.eos_token, self.tokenizer.eos_token
-            spans.append((start, end + len(closer)))
-            start = end + _shared(text[end : end + len(after)], after)
-        return text, spans
+        remarks = []
+        if example.get(AS_FIRST_READ) and not self.template.calls and any(each.get("tool_calls") for each in messages):
+            remarks.append(_CALLS_LOST)
+            messages = [{name: each[name] for name in each if name != "tool_calls"} for each in messages]
+        messages = self.template.fitted(messages, remarks.append)
+        found = self._find_replies(messages, tools)
+        for remark in dict.fromkeys([*remarks, *self._left_out(messages, tools)]):
+            self.on_remark(remark)
+        return found
 
-    def _closer(self, after: str) -> str:
-        """The token that ends a turn, with any space before it."""
-        rest = after.lstrip()
-        token = next((token for token in self.closers if rest.startswith(token)), None)
-        return after[: len(after) - len(rest)] + token if token else ""
-
-    def _reply_end(self, text: str, start: int, after: str, closer: str, is_last: bool) -> int:
-        if is_last and text.endswith(after):
-            return len(text) - len(after)
-        # A template may treat what follows a real reply differently, as when it adds an empty thought.
-        for sign in filter(None, (after, closer)):
-            if (end := text.find(sign, start)) >= 0:
-                return end
-        if is_last:
-            return len(text)
-        raise BadSample(NOT_RENDERED) from ValueError("the end of a reply cannot be found")
+    def _warn_once(self, remark: Remark) -> None:
+        if remark not in self._warned:
+            self._warned.add(remark)
+            log.warning("%s. %s", remark.fact, remark.advice)
 
     def prompt_ids(self, example: Example) -> list[int]:
         """What the model is given to answer, in a preview. Only its last `max_length` tokens are of use."""
         with self.lock:
             is_chat = "messages" in example
-            text = self.render(example["messages"], example.get("tools"), asks=True) if is_chat else example["prompt"]
+            if is_chat:
+                messages = self.template.fitted(example["messages"], lambda remark: None)
+                text = self.template.render(messages, example.get("tools"), asks=True)
+            else:
+                text = example["prompt"]
             text = shortened(self.tokenizer, text, self.max_length, from_end=True).text
             ids = self.tokenizer.encode(text, add_special_tokens=False)
             return ids if is_chat else self.opening + ids or [self.tokenizer.eos_token_id]
@@ -210,7 +196,3 @@ def inspection_reply_encoder(recipe: Recipe, scratch: Path, labels: Sequence[str
 
 def inspection_label_encoder(recipe: Recipe, scratch: Path, labels: Sequence[str]) -> LabelEncoder:
     return LabelEncoder(fetch_classifier(find_model(recipe), recipe, scratch, with_weights=False), recipe.data, labels)
-
-
-def _shared(text: str, other: str) -> int:
-    return len(os.path.commonprefix([text, other]))  # noqa: RUF071 (these are not paths)

@@ -71,7 +71,7 @@ def test_the_sentence_names_the_keys_and_the_reason(name, settings, sentence):
         (LANGUAGE, "sd3.t5=false", []),
         (LANGUAGE, "preview.steps=5", []),
         (LANGUAGE, "preview.prompts=[a]", ["preview.steps=0"]),
-        (CLASSIFIER, "data.chat_template=a", []),
+        (CLASSIFIER, "data.chat_template={{ messages }}", []),
         (CLASSIFIER, "data.cache=ram", []),
         (CLASSIFIER, "preview.prompts=[a]", []),
         (SCRIPT, "train.lr=0.1", []),

@@ -163,6 +163,8 @@ class FileIndex:
 
     def _check_columns(self) -> None:
         """Refuses a file in which no row had the columns that the task or the filter needs."""
+        if self.columns:
+            self.forms.check_columns(self.name, list(self.columns))
         if self.columns and not self.fits_a_form:
             raise self.forms.no_columns(self.name, list(self.columns))
         if self.filter and self.fits_a_form:

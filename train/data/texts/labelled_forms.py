@@ -9,7 +9,8 @@ from spotfit.errors import BadSample, SpotfitError
 from spotfit.inputs.remarks import Remark
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import as_text, folded
-from train.data.texts.forms import TEXTS, Example, Forms
+from train.data.texts.form_columns import TEXTS
+from train.data.texts.forms import Example, Forms
 from train.data.texts.label_columns import UNLABELLED, FlagColumns, Flags, LabelCells, flag_in, flags_in, is_blank
 from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
 

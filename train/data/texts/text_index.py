@@ -33,11 +33,11 @@ from train.data.texts.pieces import Splitter, with_pieces
 from train.data.texts.tar_rows import TarRows
 from train.data.texts.text_remarks import conclude_texts, idle_text_settings
 from train.data.texts.text_rows import Document, FastText, Prose, TextRow, table_rows
-from train.data.texts.text_samples import CUT_OFF, NOT_RENDERED
+from train.data.texts.text_samples import CUT_OFF, NO_TOOL_CALLS, NOT_RENDERED
 from train.data.texts.zipped_texts import ZippedTexts, is_document
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
-TEXT_INDEX_VERSION = 4
+TEXT_INDEX_VERSION = 5
 _INDEXED_SETTINGS = {
     "encoding",
     "text",
@@ -59,6 +59,7 @@ SLOWNESS_OF_SPLITTING = 32  # so a window holds 125 MB, which a few cores tokeni
 _FIXES = {
     CUT_OFF: "Raise data.max_length.",
     NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
+    NO_TOOL_CALLS: "Choose a model that calls tools, or give a template that has them in data.chat_template.",
 }
 _OWN_ROWS = (
     "To choose the rows yourself, save them as JSONL with a column `text`. With `data.long: split`, a file is one row."

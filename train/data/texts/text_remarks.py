@@ -7,7 +7,7 @@ from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.inputs.text_encodings import STATED_ENCODING_USED
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import folded
-from train.data.texts.forms import CHAT_FORMS
+from train.data.texts.form_columns import CHAT_FORMS, PLAIN
 
 MOST_COLUMNS_NAMED = 40
 # What the remarks of the topic `count` stand for. Each one's fact is a name.
@@ -54,7 +54,7 @@ def conclude_texts(remarks: Remarks, is_classifier: bool) -> None:
 def _advice_on(columns: list[str], is_classifier: bool) -> str:
     if is_classifier:
         return "To read other columns, name them in data.text, data.text_pair, data.label or data.labels."
-    advice = "To read other columns, name them in data.text, or in data.prompt and data.completion."
+    advice = "To read other columns, name them in data.chat, in data.text, or in data.prompt and data.completion."
     if _VERDICTS.intersection(map(folded, columns)):
         return f"Every reply is trained as a good one: leave out bad rows with data.filter. {advice}"
     return advice
@@ -66,6 +66,12 @@ def idle_text_settings(remarks: Remarks, data: Data, is_classifier: bool) -> lis
     idle = []
     if data.encoding and not remarks.count(STATED_ENCODING_USED):
         idle.append("data.encoding has no effect on data.source, since all of its text is Unicode.")
-    if data.chat_template and not is_classifier and forms and set(forms).isdisjoint(CHAT_FORMS):
-        idle.append("data.chat_template has no effect on training, since no row is a chat.")
+    if not is_classifier and forms and set(forms).isdisjoint(CHAT_FORMS):
+        chat_keys = {"data.chat_template": data.chat_template, **{f"data.chat.{key}": text for key, text in data.chat}}
+        idle += [f"{key} has no effect on training, since no row is a chat." for key in chat_keys if chat_keys[key]]
+    if not is_classifier and forms == [PLAIN] and data.thinking != "train":
+        idle.append("data.thinking has no effect on plain text.")
+    if not is_classifier and data.chat.user:
+        others = [f"data.{key}" for key in ("text", "prompt", "completion") if getattr(data, key)]
+        idle += [f"{key} has no effect, since data.chat names the columns." for key in others]
     return idle

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from train.data.texts.pieces import read_piece
 # Why an encoder may refuse an example.
 CUT_OFF = "no target within data.max_length"
 NOT_RENDERED = "the chat template refuses it"
+NO_TOOL_CALLS = "tool calls, which the chat template does not have"
 UNKNOWN_LABEL = "a label that the training data lacks"
+AS_FIRST_READ = "as_first_read"
+"""The key that marks an example of a run that began with the first release."""
 
 
 class Tokens(NamedTuple):
@@ -41,7 +44,12 @@ class TextSample(Sample):
 
 def read_example(shard: StagedShard, number: int) -> Example:
     """The example that indexing wrote out for this row of the shard."""
-    return json.loads(shard.read(shard.row(number)))
+    return _example_in(shard, shard.row(number))
+
+
+def _example_in(shard: StagedShard, row: dict[str, Any]) -> Example:
+    example = json.loads(shard.read(row))
+    return example | {AS_FIRST_READ: True} if shard.shard.as_first_read else example
 
 
 def read_tokens(shard: StagedShard, number: int, encode: Callable[[Example], Tokens]) -> Tokens:
@@ -49,7 +57,7 @@ def read_tokens(shard: StagedShard, number: int, encode: Callable[[Example], Tok
     row = shard.row(number)
     if piece := read_piece(shard, row):
         return Tokens(piece.ids, piece.targets, len(piece.ids))
-    return encode(json.loads(shard.read(row)))
+    return encode(_example_in(shard, row))
 
 
 class TextReader:

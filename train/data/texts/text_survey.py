@@ -15,6 +15,7 @@ import numpy as np
 
 from spotfit.console import live_line
 from spotfit.errors import BadSample, SpotfitError
+from spotfit.inputs.remarks import Remark, Remarks
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.findings import Findings, Texts
 from spotfit.runfolder.job import Inspection
@@ -22,8 +23,8 @@ from spotfit.specs.task_spec import spec_of
 from train.data.dataset import Dataset
 from train.data.skips import Tally
 from train.data.staged_shard import StagedShard
-from train.data.texts.forms import NO_TARGET
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
+from train.data.texts.messages import NO_TARGET
 from train.data.texts.pieces import piece_numbers
 from train.data.texts.text_samples import Tokens, read_tokens
 from train.libraries import forbid_hub_kernels
@@ -60,6 +61,8 @@ class TextSurvey:
             self.labels, recipe.data
         )
         self.encoder: Any = resolve_name(str(spec_of(recipe).tokenizer))(recipe, scratch, list(self.labels))
+        self.remarks = Remarks()
+        """What the chat template does to the tokenised rows."""
         self.shown: list[tuple[str, str, list[tuple[str, bool]]]] = []
         """The first rows for the contact sheet: each one's shard, key and pieces."""
         self.counts: Counter[str] = Counter()
@@ -92,7 +95,7 @@ class TextSurvey:
         scale = sum(each.file.size for each in shards) / max(1, sum(shards[at].file.size for at in self.chosen))
         found = Findings(shards=len(shards), shards_read=len(self.chosen), skipped=self.skipped, text=text)
         found.estimated = every > 1 or len(self.chosen) < len(shards)
-        found.warnings = self.warnings
+        found.warnings = self.warnings + self.remarks.sentences()
         for reason, count in self.tally.by_reason.items():
             found.skipped_by_reason[reason] = round(count * scale * (1 if reason in reasons_from_indexing else every))
         found.samples = round(self.tally.samples * scale)
@@ -137,16 +140,21 @@ class TextSurvey:
 
     def _tokenised(self, every: int) -> Iterator[tuple[str, str, Tokens]]:
         """The shard, key and tokens of one row in `every`. Those that the encoder refuses are counted as skipped."""
+        said: list[Remark] = []
+        self.encoder.on_remark = said.append
         for shard in self._shards():
             held_out = set(shard.held_out.tolist())
             for row in np.union1d(shard.usable, shard.held_out)[::every].tolist():
                 key = shard.rows["key"][row].as_py()
+                said.clear()
                 try:
                     yield shard.shard.name, key, read_tokens(shard, row, self.encoder)
                 except BadSample as reason:
                     cause = f": {reason.__cause__}" if reason.__cause__ else ""
                     self.skipped.append(self.tally.add(shard.shard.name, key, f"{reason}{cause}"))
                 else:
+                    for remark in dict.fromkeys(said):
+                        self.remarks.add(remark, f"{key} in {Path(shard.shard.name).name}", every)
                     if row in held_out:
                         self.counts["held_out"] += 1
 
