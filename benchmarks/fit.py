@@ -23,6 +23,7 @@ SEVERAL_GPUS = {
     "flux1-lora": (),
     "qwen-image-lora": (),
     "lm-7b-lora": ("4xT4", "8xA100-40"),
+    "lm-7b-dpo": ("4xT4",),
     "lm-7b-full": ("8xA100-40", "4xA100-80", "8xH100"),
     "lm-125m": ("4xV100",),
     "lm-pretrain": (),

@@ -107,6 +107,8 @@ def write_data(recipe: Recipe, folder: Path, samples: int) -> Path:
     rows: list[dict[str, str]] = [{"text": row.tobytes().decode()} for row in letters]
     if recipe.task == "text-classification":
         rows = [row | {"label": f"class {number % 3}"} for number, row in enumerate(rows)]
+    if recipe.task == "preference":  # with hardly any prompt for the two sides to share
+        rows = [{"prompt": "?", "chosen": row["text"], "rejected": row["text"].upper()} for row in rows]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder / "rows.jsonl"
 

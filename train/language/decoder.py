@@ -17,6 +17,7 @@ from train.language.model_checks import objection_of
 from train.language.packed_attention import PACKED, Layer, Pack, attention_by
 from train.language.route_probe import Route, RouteProbe
 from train.language.router_loss import ROUTER_LOSS, RouterLoss
+from train.language.shared_starts import SharedStarts
 
 Score = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -52,7 +53,10 @@ class Decoder(torch.nn.Module):
         return self._at_targets(rows, targets, summed)
 
     def log_chances(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> torch.Tensor:
-        """For each row, the logarithm of the chance of all the tokens that `targets` marks."""
+        """For each row, the logarithm of the chance of all the tokens that `targets` marks.
+
+        The rows come in pairs, whose shared start is computed once if the model can be packed.
+        """
 
         def summed(states: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
             if self.route.chunks_logits:
@@ -61,7 +65,7 @@ class Decoder(torch.nn.Module):
                 each = log_chances(states.float(), wanted)
             return torch.stack([row.sum() for row in each.split([int(marks.sum()) for marks in targets])])
 
-        return self._at_targets(rows, targets, summed)
+        return self._at_targets(rows, targets, summed, are_pairs=True)
 
     def with_router_loss(self, loss: Loss, shares: Sequence[float]) -> Loss:
         """Adds the router's loss of the latest pass, if it has one. `shares` are its rows' parts of `loss.count`."""
@@ -71,7 +75,9 @@ class Decoder(torch.nn.Module):
         total = (of_rows * self.device.send(torch.tensor(shares, dtype=torch.float32))).sum()
         return Loss(loss.total + self.router.weight * total, loss.count, {**loss.metrics, ROUTER_LOSS: total.detach()})
 
-    def _at_targets(self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], score: Score) -> torch.Tensor:
+    def _at_targets(
+        self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], score: Score, are_pairs: bool = False
+    ) -> torch.Tensor:
         """One pass through the model. `score` gets the lines that predict the marked tokens, and those tokens."""
         places = [np.flatnonzero(marks) for marks in targets]
         # The tokens from the last target on predict nothing, but they count in the router's loss.
@@ -82,25 +88,34 @@ class Decoder(torch.nn.Module):
         picked = self._joined([start + at - 1 for start, at in zip(starts, places, strict=False)])
         wanted = self._joined([row[at] for row, at in zip(rows, places, strict=True)])
         router = self.router if self.training else None
+        shared = SharedStarts.of(inputs, self.device.place) if are_pairs and self.route.packs else None
 
         def compute() -> tuple[torch.Tensor, torch.Tensor | None]:
-            output = self._output(inputs, self.route, with_routers=router is not None)
-            of_rows = router.of_samples(output.router_logits, lengths, lines) if router else None
-            return score(_states(output, self.route)[picked], wanted), of_rows
+            output = self._output(inputs, self.route, with_routers=router is not None, shared=shared)
+            of_rows = None
+            if router:
+                layers = [each[shared.whole] if shared else each for each in output.router_logits]
+                of_rows = router.of_samples(layers, lengths, lines)
+            return score(_states(output, self.route)[shared.whole[picked] if shared else picked], wanted), of_rows
 
         result, self.router_losses = self(compute)
         return result
 
     def _output(
-        self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None, with_routers: bool = False
+        self,
+        rows: Sequence[np.ndarray],
+        route: Route,
+        layers: set[Layer] | None = None,
+        with_routers: bool = False,
+        shared: SharedStarts | None = None,
     ) -> Any:
         inputs: dict[str, Any]
         if route.packs:
-            inputs = {
-                "input_ids": self._joined(rows)[None],
-                "position_ids": self._joined([np.arange(len(row)) for row in rows])[None],
-                "pack": Pack(Spans.of([len(row) for row in rows], self.device.place), route.kernel, layers),
-            }
+            ids, positions = self._joined(rows), self._joined([np.arange(len(row)) for row in rows])
+            if shared:
+                ids, positions = ids[shared.computed], positions[shared.computed]
+            pack = Pack(Spans.of([len(row) for row in rows], self.device.place), route.kernel, layers, shared)
+            inputs = {"input_ids": ids[None], "position_ids": positions[None], "pack": pack}
         else:
             inputs = {"input_ids": padded(rows, 0, self.device.place)}  # no mask: no token sees the padding after it
         if with_routers:

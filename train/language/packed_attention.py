@@ -8,6 +8,7 @@ import torch
 from transformers import AttentionInterface
 
 from train.language.attention_kernels import KERNELS, LOOP, Scoring, Spans
+from train.language.shared_starts import SharedStarts
 
 PACKED = "spotfit_packed"
 _UNSUPPORTED = {"s_aux": "sinks", "position_bias": "a bias for each position", "alibi": "a bias for each position"}
@@ -28,6 +29,8 @@ class Pack(NamedTuple):
     kernel: str = LOOP
     layers: set[Layer] | None = None
     """In a probe: collects the kinds of layer that the pass meets."""
+    shared: SharedStarts | None = None
+    """If the model gets each pair's shared tokens once. `spans` are still those of the whole rows."""
 
 
 def packed_attention(
@@ -48,7 +51,12 @@ def packed_attention(
     query, key, value = (each.squeeze(0).transpose(0, 1).to(dtype) for each in (query, key, value))
     if pack.layers is not None:
         pack.layers.add(Layer(tuple(tuple(each.shape[1:]) for each in (query, key, value)), scoring))
-    return KERNELS[pack.kernel](query, key, value, pack.spans, scoring)[None], None
+    if pack.shared is None:
+        return KERNELS[pack.kernel](query, key, value, pack.spans, scoring)[None], None
+    query, key, value = (each.index_select(0, pack.shared.whole) for each in (query, key, value))
+    return KERNELS[pack.kernel](query, key, value, pack.spans, scoring).index_select(0, pack.shared.computed)[
+        None
+    ], None
 
 
 def _refuse_unsupported(mask: Any, settings: dict[str, Any]) -> None:

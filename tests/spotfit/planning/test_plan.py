@@ -17,7 +17,7 @@ from spotfit.planning.offers import Offer
 from spotfit.planning.options import rank
 from spotfit.planning.plan_flags import PlanFlags, counted_workload
 from spotfit.planning.plan_text import plan_text
-from spotfit.planning.speed import Layout
+from spotfit.planning.speed import Layout, operations_a_token
 from spotfit.planning.workloads import recipe_workload
 from spotfit.recipe import load_recipe
 from spotfit.specs.cost_model import Setup
@@ -129,6 +129,22 @@ def test_evictions_make_spot_take_longer():
 def test_the_shipped_recipes_fit_the_gpus_that_they_name(recipe, gpu, gpus):
     length = str(load_recipe(recipe).data.max_length)
     assert plan(recipe, gpu=gpu, gpus=str(gpus), seq_len=length)["machine"]["fits"]
+
+
+def test_a_pair_is_two_sequences_and_dpo_pays_for_its_reference_once():
+    row = {"prompt": "?", "chosen": "a" * 9000, "rejected": "b" * 9000}
+    source = f"data.source={Path(jsonl([row] * 64)).absolute()}"
+
+    def workload(*settings):
+        recipe = load_recipe("lm-7b-dpo", [source, "data.holdout=0", "train.method=full", *settings])
+        return recipe_workload(recipe, spec_of(recipe).shape(recipe))
+
+    dpo, simpo, longer = workload(), workload("preference.loss=simpo"), workload("train.epochs=4")
+    assert dpo.longest == 2 * 1024
+    assert total_bytes(dpo.shape, dpo.setup) - total_bytes(simpo.shape, simpo.setup) == pytest.approx(4 * 7.62e9)
+    plain, *others = (operations_a_token(each.shape, each.setup) for each in (simpo, dpo, longer))
+    assert [each / plain for each in others] == pytest.approx([4 / 3, 13 / 12], rel=0.01)
+    assert plan("lm-7b-dpo", [source], gpu="L4", gpus="1")["machine"]["fits"]
 
 
 def test_a_recipes_own_tokens_are_counted():

@@ -3,6 +3,7 @@ import math
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -13,7 +14,11 @@ from tests.conftest import OUTSIDE
 from tests.support import runs
 from tests.support.forked_workers import train_forked
 from tests.support.texts import LANGUAGE, column, jsonl, small_model
+from train.engine.task import Loss
+from train.gpu.device import Device
 from train.language.decoder import Decoder
+from train.language.packed_attention import PACKED
+from train.language.route_probe import Route
 from train.language.tiny_text import tiny_decoder
 
 LORA = ("train.method=lora", "train.lr=0.02")
@@ -80,6 +85,23 @@ def test_dpo_compares_the_model_with_its_start(family, shape, method):
         assert line[f"{prefix}reward_margin"] == pytest.approx(lead.mean().item(), rel=1e-3)
         assert line[f"{prefix}reward_chosen"] == pytest.approx(rewards[:, 0].mean().item(), rel=1e-3)
         assert line[f"{prefix}reward_accuracy"] == 1
+
+
+@pytest.mark.parametrize("family", ["mistral", "mixtral"])
+def test_a_pairs_prompt_is_computed_once_with_the_same_gradients(family):
+    net = AutoModelForCausalLM.from_pretrained(small_model(family, **GROUPED, sliding_window=8))
+    (decoder := Decoder(net, Device(torch.device("cpu"), torch.float32, True))).find_route(2048, bool)
+    decoder.find_router("auto")
+    prompt, seen, found = np.arange(10, 30), [], []
+    rows = [np.append(prompt, reply) for reply in ([3, 4, 5], [6, 7], [8, 9], [8, 9, 3, 4])]
+    net.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].numel()))
+    for route, attention in ((decoder.route, PACKED), (Route(), decoder.own_attention)):
+        decoder.route, decoder.config._attn_implementation = route, attention
+        chances = decoder.log_chances(rows, [np.arange(len(row)) >= 20 for row in rows])
+        loss = decoder.with_router_loss(Loss(chances @ torch.tensor([1.0, -2, 3, -4]), 2), [900] * 4).total
+        found.append(torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(net.parameters()))]))
+    assert seen[0] <= 2 * len(prompt) + 9
+    assert (found[0] - found[1]).norm() < 1e-5 * found[1].norm()
 
 
 def test_simpo_needs_no_reference(monkeypatch):
