@@ -1,6 +1,7 @@
 """The calls to the Hub, with its refusals as plain errors."""
 
 import re
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from huggingface_hub import (
     get_token,
 )
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import disable_progress_bars, validate_repo_id
 
 from spotfit.errors import SpotfitError, TransientError
 from spotfit.masking import remember
@@ -56,6 +57,8 @@ class Hub:
     def __init__(self, downloads: Path) -> None:
         if constants.HF_HUB_OFFLINE:
             raise SpotfitError("HF_HUB_OFFLINE is set, and `publish` needs the Hub.\nUnset it.")
+        if not sys.stderr.isatty() and constants.HF_HUB_DISABLE_PROGRESS_BARS is None:
+            disable_progress_bars()  # in a log, they would add several lines a second
         token = get_token()
         remember([token or ""])  # one from `hf auth login` is in no variable
         self.has_token = bool(token)

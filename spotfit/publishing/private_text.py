@@ -32,6 +32,8 @@ class PrivateText:
         named += map(str, (Path.home(), Path.cwd(), cache_folder()))
         places = {place.rstrip("/") for place in named if place and is_place(place)}
         places |= {"/".join(place.split("/")[:3]) for place in places if scheme_of(place)}  # the whole bucket
+        # By itself, Colab's /content would be found in a template's </content>.
+        places = {place if place.count("/") > 1 else f"{place}/" for place in places}
         places.add(f"/{scratch_folder().name}/")  # on any machine
         self._places = sorted((place for place in places if len(place) >= SHORTEST_SOUGHT), key=len, reverse=True)
 

@@ -124,6 +124,13 @@ def test_a_file_that_holds_something_private_stops_it(hub, monkeypatch, content,
     assert "model.pt" in hub.repos[NAME].files
 
 
+def test_a_word_in_a_template_is_not_taken_for_the_folder_of_that_name(hub):
+    files = {"config.json": b"{}", "chat_template.jinja": b"<content>{{ messages[0].content }}</content>"}
+    stored_run(files, *texts.LANGUAGE, "compute.scratch=/content")
+    publish()
+    assert hub.repos[NAME].files["chat_template.jinja"] == files["chat_template.jinja"]
+
+
 @pytest.mark.parametrize(
     ("card", "licence"),
     [("license: mit", "mit"), ("license: unknown", None), ("license: {a: b}", None), ("tags: [mit]", None)],
