@@ -15,6 +15,7 @@ from spotfit.errors import SpotfitError
 from tests.support import data, runs, texts
 from tests.support.hub.publisher import NAME, card_of, publish, rendered, run_its_code
 from tests.support.hub.stand_in import front_matter
+from tests.support.multimodal import multimodal_model
 from tests.support.runs import ROOT
 
 BASE = "maker/small"
@@ -103,6 +104,18 @@ def test_preferences_after_an_earlier_run_have_their_rewards_and_the_first_bases
     assert "base_model" not in keys, "this adapter does not belong on that model"
     assert "by way of an earlier fine-tune" in card_of(hub)
     assert_nothing_local(hub.repos[NAME])
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_new_tokens_on_a_model_with_a_vision_tower_load_by_the_card(hub, merge):
+    texts.jsonl([texts.chat("<call> now", "<call>")] * 4)
+    hub.add(BASE, multimodal_model("mistral3"))
+    lora = ("train.method=lora", f"train.lora.merge={merge}", "data.new_tokens=<call>")
+    run = runs.train(*texts.LANGUAGE, *BRIEFLY, f"model={BASE}", *lora, "preview.tokens=8", "preview.prompts=Hello!")
+    publish()
+    names = run_its_code(card_of(hub), ("=64", "=8"))
+    (preview,) = (json.loads(file.read_text()) for file in run.glob("samples/*.json"))
+    assert names["tokenizer"].decode(names["output"][0]) == preview["prompt"] + preview["reply"]
 
 
 def test_a_classifier_loads_by_its_card_and_its_labels_stay_text(hub):
