@@ -135,7 +135,7 @@ class Decoder(torch.nn.Module):
     def find_route(self, max_length: int, all_agree: Callable[[bool], bool]) -> list[str]:
         """Tries each short cut, since no list of families could cover every model. Warns of each that it gives up."""
         self.eval()
-        probe, warnings = RouteProbe(self.net, self.device, self.logits, max_length), []
+        probe, warnings = RouteProbe(self.net, self.device, self.logits, max_length, all_agree), []
 
         def passes(trial: Callable[[], str | None], otherwise: str) -> bool:
             objection = objection_of(trial, self.device)

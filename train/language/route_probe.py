@@ -43,10 +43,17 @@ class RouteProbe:
     so in bf16 rounding moves them as much as a leak does. The gradient from a token that is not seen is exactly zero.
     """
 
-    def __init__(self, net: Any, device: Device, logits: Callable[..., torch.Tensor], max_length: int) -> None:
+    def __init__(
+        self,
+        net: Any,
+        device: Device,
+        logits: Callable[..., torch.Tensor],
+        max_length: int,
+        all_agree: Callable[[bool], bool],
+    ) -> None:
         """Refuses a model that no route could train. `logits` is `Decoder.logits`."""
         self.net, self.device, self.logits, self.max_length = net, device, logits, max_length
-        self.config, self.rough = net.config.get_text_config(), TOLERANCES[device.dtype]
+        self.config, self.rough, self.all_agree = net.config.get_text_config(), TOLERANCES[device.dtype], all_agree
         self.first, self.second = np.split(np.random.default_rng(0).integers(2, self.config.vocab_size, 15), [9])
         self.plain = logits([self.second], Route())
         check_finite(self.plain, device)
@@ -125,7 +132,7 @@ class RouteProbe:
         for scale in _FP16_SCALES if self.device.dtype == torch.float16 else (1.0,):
             sizes = self._gradient(tokens, rows, route, scale).abs().amax(1).float()
             own, others = sizes[tokens].max(), torch.cat([sizes[: tokens.start], sizes[tokens.stop :]]).max()
-            if sizes.isfinite().all() & (own > 0):
+            if self.all_agree(bool(sizes.isfinite().all() & (own > 0))):  # a sharded model needs all for another try
                 return bool(others <= allowed * own)
         raise NotImplementedError("its gradients are zero or not finite, so they do not show what each token sees")
 

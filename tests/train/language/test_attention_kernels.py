@@ -152,7 +152,7 @@ def test_each_fall_back_from_a_kernel_is_a_warning_with_its_cause(family, settin
 
 def test_a_kernel_that_fails_in_another_process_is_given_up_in_this_one(offer):
     offer(FLASH, MEMORY_EFFICIENT)
-    decoder, votes = decoder_of(), iter([True, True, False, True, True])
+    decoder, votes = decoder_of(), iter([*[True] * 4, False, True, True])
     with attention_kernels():
         (warning,) = decoder.find_route(2048, lambda own: own and next(votes))
     assert decoder.route.kernel == MEMORY_EFFICIENT

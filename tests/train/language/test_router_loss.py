@@ -97,3 +97,9 @@ def test_two_processes_change_only_rounding(family, settings):
     save_model(family)
     two = train_forked(*SETTINGS, *settings, "name=two", "compute.processes=2")
     assert_alike(two, runs.train(*SETTINGS, *settings, "train.sharding=none"))
+
+
+def test_a_router_of_another_form_is_left_out_with_a_warning():
+    net = random_model("doge", is_moe=True, num_experts=16, num_experts_per_tok=2)
+    (warning,) = Decoder(net, cpu_in(torch.float32)).find_router("auto")
+    assert "trains without its router's loss" in warning
