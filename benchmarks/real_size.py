@@ -108,7 +108,7 @@ def write_data(recipe: Recipe, folder: Path, samples: int) -> Path:
     if recipe.task == "text-classification":
         rows = [row | {"label": f"class {number % 3}"} for number, row in enumerate(rows)]
     if recipe.task == "preference":  # with hardly any prompt for the two sides to share
-        rows = [{"prompt": "?", "chosen": row["text"], "rejected": row["text"].upper()} for row in rows]
+        rows = [{"prompt": text[:3], "chosen": text, "rejected": text.upper()} for row in rows for text in row.values()]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder / "rows.jsonl"
 

@@ -174,6 +174,12 @@ def test_rows_with_one_reply_are_sent_to_the_other_task():
         train()
 
 
+def test_a_holdout_that_takes_the_only_prompt_is_refused():
+    jsonl([row | {"prompt": "?"} for row in text_pairs()])
+    with pytest.raises(SpotfitError, match=r"data\.holdout takes every row"):
+        train("data.holdout=0.2")
+
+
 @pytest.mark.models
 def test_losses_and_gradients_are_trls():
     from benchmarks.processes import python_with

@@ -81,6 +81,11 @@ class Texts(DataKind):
         if data.holdout:
             if not held_out:
                 raise SpotfitError("data.holdout leaves no row to score.\nRaise it, or set it to 0.")
+            if window.is_last and not window.number and not window.batches:
+                raise SpotfitError(
+                    "data.holdout takes every row, since copies of a row, and pairs with one prompt, stay together.\n"
+                    "Set it to 0, or name other rows in data.validation."
+                )
             so_far = "" if window.is_last else " so far"
             log.info("Holding out %s for validation%s.", counted(len(held_out), "row"), so_far)
         elif not data.validation:
