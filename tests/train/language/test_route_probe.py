@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModelForImageTextToText
 
 from spotfit.errors import SpotfitError
 from tests.support.architectures import ARCHITECTURES, PACKED, RECURRENT, cpu_in, random_model, stock_loss
+from tests.support.multimodal import MULTIMODAL, multimodal_model
 from train.language.decoder import Decoder, Route
 from train.language.lean_layers import use_lean_layers
 
@@ -22,14 +24,17 @@ def probed(net, dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("family", ARCHITECTURES)
+@pytest.mark.parametrize("family", [*ARCHITECTURES, *MULTIMODAL])
 def test_the_loss_is_transformers_own_and_a_neighbour_changes_nothing(family, dtype):
-    net = random_model(family, dtype).eval()
+    if family in MULTIMODAL:
+        net = AutoModelForImageTextToText.from_pretrained(multimodal_model(family), dtype=dtype)
+    else:
+        net = random_model(family, dtype).eval()
     with torch.no_grad():
         wanted = stock_loss(net, ROWS, TARGETS, output_router_logits=True).item()
     use_lean_layers(net)
     decoder, warnings = probed(net, dtype)
-    assert decoder.route == Route(packs=family in PACKED, chunks_logits=True)
+    assert decoder.route == Route(packs=family in (*PACKED, "gemma3", "mistral3", "qwen3_vl"), chunks_logits=True)
     assert family not in RECURRENT or warnings == [LEAK]
     assert decoder.find_router("auto") == []
     net.eval()  # no dropout, while the decoder still trains
@@ -41,7 +46,7 @@ def test_the_loss_is_transformers_own_and_a_neighbour_changes_nothing(family, dt
         total = total + decoder.router.weight * decoder.router_losses @ torch.tensor([*map(sum, TARGETS)]).float()
     assert total.item() == pytest.approx(wanted, rel=1e-5 if dtype == torch.float32 else 0.01)
 
-    (gradient,) = torch.autograd.grad(decoder.log_chances(ROWS, TARGETS)[1], embedded[-1])
+    (gradient,) = torch.autograd.grad(decoder.loss(ROWS, TARGETS, [0, 1, 0]), embedded[-1])
     reached = gradient.flatten(0, 1).any(1).nonzero()[:, 0]
     start = len(ROWS[0]) - (not decoder.router) if decoder.route.packs else gradient.shape[1]
     assert reached.tolist() == list(range(start, start + len(ROWS[1]) - 1))

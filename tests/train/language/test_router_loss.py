@@ -53,7 +53,7 @@ def test_the_loss_and_gradient_are_transformers_own_and_the_validation_loss_is_p
 def test_its_gradient_reaches_every_router():
     decoder = Decoder(net := random_model("qwen3_moe"), cpu_in(torch.float32))
     decoder.find_router("auto")
-    decoder.log_chances([row := np.arange(2, 9)], [row > 4])
+    decoder.loss([row := np.arange(2, 9)], [row > 4], [1])
     decoder.router_losses.sum().backward()
     assert all(layer.mlp.gate.weight.grad.any() for layer in net.model.layers)
 
