@@ -1,12 +1,17 @@
 """Writes the reference pages from the code: python -m spotfit.reference docs"""
 
+import ast
+import inspect
 import json
 import sys
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from spotfit.cli import all_tasks
 from spotfit.recipe.messages import all_keys, section_at
+from spotfit.recipe.schema import Section
 
 RECIPE_INTRODUCTION = """# Recipe keys
 
@@ -35,11 +40,30 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for inner in get_args(annotation) for choice in _choices(inner)]
 
 
+@cache
+def _docstrings(section: type[Section]) -> dict[str, str]:
+    """The text under each of a section's keys. pydantic could read these, but would do so at every command's start."""
+    found = {}
+    for each in reversed(section.__mro__[: section.__mro__.index(Section)]):
+        (definition,) = ast.parse(inspect.getsource(each)).body
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = " ".join(text.split())
+    return found
+
+
+def _meaning(key: str) -> str:
+    *above, name = key.split(".")
+    section = section_at(above)
+    return _docstrings(section).get(name, "") if section else ""
+
+
 def _recipe_row(key: str, field: Any) -> str:
     default = ""
     if not field.is_required() and section_at(key.split(".")) is None:
         default = f"`{field.default if isinstance(field.default, str) else json.dumps(field.default)}`"
-    meaning = " ".join(field.description.split())
+    meaning = _meaning(key)
     choices = _choices(field.annotation)
     if len(choices) > 1:
         meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
@@ -48,7 +72,7 @@ def _recipe_row(key: str, field: Any) -> str:
 
 def recipe_page() -> str:
     """docs/recipe.md. The keys under `data.validation` are left out, since they repeat those of `data.source`."""
-    shown = ((key, field) for key, field in all_keys() if field.description and not key.startswith("data.validation."))
+    shown = ((key, field) for key, field in all_keys() if _meaning(key) and not key.startswith("data.validation."))
     return RECIPE_INTRODUCTION + "".join(_recipe_row(key, field) for key, field in shown)
 
 

@@ -143,7 +143,7 @@ EVERY_KEY = "every key"  # as the `context` of `model_dump`, it keeps the later 
 class Section(BaseModel):
     """A mapping in a recipe. It cannot be changed, and refuses a key that it does not know."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
     later_keys: ClassVar[tuple[str, ...]] = ()
     """Keys that are stored only if they are used, since an earlier release's image would refuse them."""
 
