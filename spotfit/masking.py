@@ -75,7 +75,7 @@ _remembered: set[str] = set()
 
 def masked(text: str) -> str:
     """The text, with `MASK` in place of each secret."""
-    return _hidden(text, [*_places_in(text), *_known_in(text)])
+    return _masked(text, known_secrets())
 
 
 def masked_address(location: str) -> str:
@@ -89,16 +89,13 @@ def masked_arguments(arguments: Sequence[str]) -> list[str]:
     The result stays the same when only a secret is renewed, and changes with anything else.
     """
     places = zip(arguments, _places_in_arguments(arguments), strict=True)
-    return [_hidden(each, [*spans, *_known_in(each)], _mask_with_digest) for each, spans in places]
+    known = known_secrets()
+    return [_hidden(each, [*spans, *_known_in(each, known)], _mask_with_digest) for each, spans in places]
 
 
 def masked_document(document: Any) -> Any:
     """Nested lists and mappings, with each text masked."""
-    if isinstance(document, dict):
-        return {masked_document(key): masked_document(value) for key, value in document.items()}
-    if isinstance(document, list | tuple):
-        return [masked_document(each) for each in document]
-    return masked(document) if isinstance(document, str) else document
+    return _masked(document, known_secrets())
 
 
 def without_secrets(text: str) -> str:
@@ -119,6 +116,14 @@ def secrets_in(arguments: Sequence[str]) -> list[str]:
 def remember(secrets: Iterable[str]) -> None:
     """Has this process mask these values from now on, wherever they show."""
     _remembered.update(*map(_forms_of, secrets))
+
+
+def _masked(value: Any, known: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {_masked(key, known): _masked(each, known) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_masked(each, known) for each in value]
+    return _hidden(value, [*_places_in(value), *_known_in(value, known)]) if isinstance(value, str) else value
 
 
 def _hidden(text: str, spans: Iterable[Span], mask_of_query: Callable[[str], str] = lambda _: MASK) -> str:
@@ -238,8 +243,8 @@ def known_secrets() -> set[str]:
     return known
 
 
-def _known_in(text: str) -> Iterator[Span]:
-    for secret in known_secrets():
+def _known_in(text: str, known: set[str]) -> Iterator[Span]:
+    for secret in known:
         if secret in text:
             is_a_word = secret.isalpha() and len(secret) < 12  # which can be a part of another by chance
             pattern = rf"\b{secret}\b" if is_a_word else re.escape(secret)
