@@ -62,6 +62,7 @@ def gateway(monkeypatch):
 def real_tofu(monkeypatch):
     require("tofu")
     monkeypatch.setenv("TF_CLI_CONFIG_FILE", str(runs.ROOT / ".cache/servers/tofurc"))
+    monkeypatch.setenv("GOGC", "400")  # each command loads a provider's whole schema, which Go would walk many times
 
 
 class Account:

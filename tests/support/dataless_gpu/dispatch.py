@@ -34,6 +34,10 @@ class Dispatch(TorchDispatchMode):
         super().__init__()
         self.meter, self.has_ampere = meter, has_ampere
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # nothing is compiled here, and torch's guard against that would wrap every call
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if DTensor in types:
