@@ -1,11 +1,14 @@
 """Trains and inspects, in this process for speed or through the real command."""
 
+import atexit
 import json
+import os
 import shutil
 import subprocess
 import sys
 import threading
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ from spotfit.recipe import load_recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.runfolder.job import Inspection, Job
 from spotfit.specs.task_spec import spec_of
+from tests.support.warm_commands import WarmCommands
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL = {
@@ -30,6 +34,12 @@ SMALL = {
     "sd3": {"t5_length": 8},
     "preview": {"steps": 0},
 }
+# A fork of `invoke` has these. It still imports Spotfit, and fsspec and the Hub client, which read their variables.
+LIBRARIES = """
+    invoke.main pydantic.main pydantic.type_adapter yaml numpy PIL.Image requests httpx docker jinja2 rich.console
+    aiobotocore.session google.cloud.storage google.cloud.storage_control_v2 google.cloud.compute_v1
+    azure.identity.aio azure.storage.blob.aio azure.mgmt.compute azure.mgmt.monitor
+"""
 
 
 def write_recipe():
@@ -187,8 +197,19 @@ def command(*arguments, sets=()):
     return [sys.executable, "-m", "invoke", "--search-root", str(ROOT), *arguments, *flags]
 
 
-def invoke(*arguments, sets=(), ok=True, **options):
-    done = subprocess.run(command(*arguments, sets=sets), capture_output=True, text=True, **options)
+@cache
+def _warm_invoke():
+    atexit.register((commands := WarmCommands("invoke", LIBRARIES.split())).close)
+    return commands
+
+
+def invoke(*arguments, sets=(), ok=True, cold=False, **options):
+    """Runs `command` in a fork that has the libraries. `cold`, or an option that a fork lacks, starts anew."""
+    line = command(*arguments, sets=sets)
+    if cold or options.keys() - {"env", "input"}:
+        done = subprocess.run(line, capture_output=True, text=True, **options)
+    else:
+        done = _warm_invoke().run(line[3:], options.get("env", os.environ), options.get("input", ""))
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == ok, done.stderr
     return done

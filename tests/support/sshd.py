@@ -24,7 +24,7 @@ def sshd(name, env, monkeypatch):
         f"{name}-session": f'export {exported}\nexec /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n',
         f"{name}-config": f"ListenAddress 127.0.0.1:{port}\nHostKey {here}/host\nPidFile none\nStrictModes no\n"
         f"AuthorizedKeysFile {here}/user.pub\nForceCommand /bin/sh {here}/{name}-session\n"
-        # With the developer's home, each session's shell would first run their .bashrc, which can take most of its time.
+        # With the developer's home, each session would first run their .bashrc, which can take most of its time.
         f"PasswordAuthentication no\nUsePAM yes\nSetEnv HOME={os.environ['HOME']}\n",
         "config": f"IdentityFile {here}/user\nIdentitiesOnly yes\nUserKnownHostsFile {here}/known\n"
         "KexAlgorithms curve25519-sha256\n",

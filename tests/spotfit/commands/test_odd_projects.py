@@ -152,5 +152,5 @@ def test_the_native_target_runs_from_a_cache_with_a_colon_in_its_name(monkeypatc
     monkeypatch.delenv("PYTHONPATH", raising=False)
     script = "import os\nprint(os.environ['PYTHONPATH'], file=open(os.environ['SPOTFIT_OUTPUT'] + '/path', 'w'))"
     data.files(".", {"where.py": script, "spotfit.yaml": "{name: run, task: script, script: where.py}"})
-    runs.invoke("train", "--on", "native")
+    runs.invoke("train", "--on", "native", cold=True)
     assert ":" not in Path("runs/run/model/path").read_text()

@@ -4,8 +4,10 @@ import pytest
 
 from tests.support.runpod import RunPod
 from tests.support.runpod.customer import Customer
-from tests.support.runpod.warm_commands import WarmCommands
 from tests.support.stores import require
+from tests.support.warm_commands import WarmCommands
+
+IMPORTED = ("commands.request", "commands.status", "commands.down", "backends.runpod.runpod_backend")
 
 
 @pytest.fixture
@@ -19,7 +21,7 @@ def runpod(gateway, tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def warm_commands():
-    yield (commands := WarmCommands())
+    yield (commands := WarmCommands("spotfit.cli", [f"spotfit.{name}" for name in IMPORTED]))
     commands.close()
 
 

@@ -28,7 +28,7 @@ def module_of(process):
 def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one():
     Path("train.py").write_text("raise SystemExit('the user has a train.py too')")
     # 13 samples in batches of 4 end on a batch of one, which leaves a rank with nothing.
-    done = invoke("build", "push", "train", sets=["compute.processes=2", "train.epochs=2"])
+    done = invoke("build", "push", "train", sets=["compute.processes=2", "train.epochs=2"], cold=True)
     assert "runs on the native target" in done.stderr
     assert "needs no registry" in done.stderr
     assert runs.status("runs/run")["processes"] == 2

@@ -61,4 +61,4 @@ def test_an_ascii_locale_is_no_obstacle(monkeypatch):
     runs.write_recipe()
     Path("spotfit.yaml").write_text(Path("spotfit.yaml").read_text().replace("data:", "data:\n  filter: key != 'é'"))
     data.tar("shards/a.tar", data.pairs("é1"))
-    assert "left out by data.filter: \\xe9" in runs.invoke("inspect", "--set", "sd3.t5=false").stdout
+    assert "left out by data.filter: \\xe9" in runs.invoke("inspect", "--set", "sd3.t5=false", cold=True).stdout
