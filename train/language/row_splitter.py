@@ -9,17 +9,25 @@ import numpy as np
 import xxhash
 
 from spotfit.errors import SpotfitError
+from spotfit.inputs.remarks import Remark
 from spotfit.recipe.schema import Recipe
 from spotfit.specs.model_sources import ModelSource
 from train.data.texts.forms import Example
 from train.data.texts.pieces import Piece
-from train.language.encoders import ReplyEncoder, Span
+from train.language.encoders import ReplyEncoder
 from train.language.model_folder import fetch_decoder
+from train.language.reply_spans import Span
 
 VERSION = 1  # raise it when the same row and tokenizer would give other pieces
 # In characters. Tokenising takes about 400 bytes for each, so a long text goes a block at a time.
 BLOCK = 2**15
 MARGIN = 2**8  # far longer than a token
+_LOSES_SIGHT = Remark(
+    "Chats and prompts that are too long are split, so the end of a reply, or a late one, is trained without the "
+    "row's start in sight",
+    "row",
+    "To keep them whole, raise data.max_length.",
+)
 
 
 class RowSplitter:
@@ -34,9 +42,10 @@ class RowSplitter:
         decisive = (VERSION, encoder.max_length, encoder.opening, tokenizer.special_tokens_map, tokenizer.chat_template)
         self.fingerprint = xxhash.xxh3_128_hexdigest(ascii((decisive, rules)).encode())
 
-    def __call__(self, example: Example) -> list[Piece]:
+    def __call__(self, example: Example, remarks: list[Remark]) -> list[Piece]:
         encoder, opening = self.encoder, self.encoder.opening
         with encoder.lock:
+            encoder.on_remark = remarks.append
             text, spans = encoder.text_of(example)
         if text.isascii() and len(opening) + len(text) < encoder.max_length:  # no token is less than a letter
             return []
@@ -49,6 +58,8 @@ class RowSplitter:
         targets[0] = False  # nothing predicts the first token
         if not targets[encoder.max_length :].any():
             return []
+        if "text" not in example:
+            remarks.append(_LOSES_SIGHT)
         return list(_pieces(ids, targets, opening, encoder.max_length, is_plain="text" in example))
 
     def _blocks(self, text: str, spans: list[Span]) -> Iterator[Piece]:

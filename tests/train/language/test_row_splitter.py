@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,11 @@ from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from tests.support import runs
 from tests.support.texts import LANGUAGE, chat, column, jsonl, zipped
+from train.data.batch_loader import Loader
+from train.data.batch_plan import Position
+from train.data.shared_indexes import SharedIndexes
 from train.data.texts import text_rows
+from train.data.texts.text_samples import TextReader
 from train.language import row_splitter
 from train.language.encoders import ReplyEncoder
 from train.language.row_splitter import RowSplitter
@@ -69,7 +74,7 @@ def splitter(*settings):
 def test_the_pieces_train_the_whole_rows_targets_once_each_after_its_own_token(example, folder, monkeypatch):
     monkeypatch.setattr(row_splitter, "BLOCK", 1009)
     whole = ReplyEncoder(folder, runs.recipe(*LANGUAGE, "data.max_length=1000000").data)(example)
-    pieces = splitter(f"model={folder}")(example)
+    pieces = splitter(f"model={folder}")(example, [])
 
     def steps(tokens):
         return [(tokens.ids[at - 1], tokens.ids[at]) for at in np.flatnonzero(tokens.targets)]
@@ -85,7 +90,7 @@ def test_the_pieces_train_the_whole_rows_targets_once_each_after_its_own_token(e
 
 @pytest.mark.parametrize(("letters", "lengths"), [(31, []), (32, [32, 2]), (62, [32, 32]), (63, [32, 32, 2])])
 def test_a_row_is_split_only_if_its_end_token_does_not_fit(letters, lengths):
-    assert [len(piece.ids) for piece in splitter()({"text": "a" * letters})] == lengths
+    assert [len(piece.ids) for piece in splitter()({"text": "a" * letters}, [])] == lengths
 
 
 def test_a_piece_keeps_to_the_models_own_limit_and_a_huge_row_is_never_tokenised_whole(monkeypatch):
@@ -96,7 +101,7 @@ def test_a_piece_keeps_to_the_models_own_limit_and_a_huge_row_is_never_tokenised
         return call(self, text, *arguments, **options)
 
     monkeypatch.setattr(PreTrainedTokenizerFast, "_encode_plus", measuring)
-    pieces = splitter("data.max_length=9999")({"text": "cat " * 40_000})
+    pieces = splitter("data.max_length=9999")({"text": "cat " * 40_000}, [])
     assert (len(pieces[0].ids), sum(piece.targets.sum() for piece in pieces)) == (2048, 160_000)
     assert max(longest) < 50_000
 
@@ -155,6 +160,31 @@ def test_a_run_trains_each_piece_once_an_epoch_scores_pieces_and_resumes_to_the_
 
     runs.train_until_evicted(3, *settings)
     runs.assert_same_run(runs.train(*settings, "compute.scratch=another-disk"), unbroken)
+
+
+def test_what_a_template_leaves_out_of_a_split_chat_is_told_and_so_is_an_empty_holdout():
+    row = chat("Why?", "Because. " * 9)
+    row["messages"][0]["name"] = "Ann"
+    jsonl([row])
+    found = runs.inspected(*SPLIT, "data.holdout=0.0001")
+    assert sum("`name`" in warning and "line 1" in warning for warning in found.warnings) == 1, found.warnings
+    assert found.refusal.startswith("data.holdout leaves no row")
+
+
+def test_nodes_read_the_pieces_that_another_node_has_indexed():
+    for number, row in enumerate(documents()):
+        jsonl([row], f"{number}.jsonl")
+    recipe = runs.recipe(*SPLIT, "data.source=?.jsonl")
+    reader = TextReader(splitter().encoder)
+
+    def epoch(node, count=2):
+        dataset = runs.dataset(recipe, f"disk-{node}-of-{count}")
+        dataset.stager.shared = SharedIndexes(recipe.run_location, node, count) if count > 1 else None
+        batches = Loader(dataset, reader, node, count).batches(Position(), 1)
+        return [(sample.id, sample.tokens.ids.tolist()) for batch in batches for sample in batch.samples]
+
+    first, second = ThreadPoolExecutor(2).map(epoch, range(2))
+    assert sorted(first + second) == sorted(epoch(0, 1))
 
 
 def test_a_cut_is_told_with_the_share_of_tokens_that_it_loses(caplog):

@@ -27,12 +27,6 @@ PIECE, PIECE_OFFSET, PIECE_SIZE = "piece", "piece_offset", "piece_size"
 MOST_THREADS = 8
 QUIET_BYTES = 8 << 20  # a smaller file is done in seconds, and needs no line on its progress
 _STORED_TOKEN = np.dtype([("id", "<i4"), ("is_target", "?")])
-_LOSES_SIGHT = Remark(
-    "Chats and prompts that are too long are split, so the end of a reply, or a late one, is trained without the "
-    "row's start in sight",
-    "row",
-    "To keep them whole, raise data.max_length.",
-)
 
 
 class Piece(NamedTuple):
@@ -48,8 +42,16 @@ class Splitter(Protocol):
     fingerprint: str
     """It changes with anything that would give other pieces."""
 
-    def __call__(self, example: Example) -> list[Piece]:
-        """The example's pieces, or none if it fits. Several threads call it at once."""
+    def __call__(self, example: Example, remarks: list[Remark]) -> list[Piece]:
+        """The example's pieces, or none if it fits. It adds to `remarks`. Several threads call it at once."""
+
+
+class _Split(NamedTuple):
+    """What has become of one row."""
+
+    number: int
+    pieces: list[Piece]
+    remarks: list[Remark]
 
 
 def with_pieces(rows: pa.Table, split: Splitter, spill: CountedFile, remarks: Remarks, name: str) -> pa.Table:
@@ -58,12 +60,12 @@ def with_pieces(rows: pa.Table, split: Splitter, spill: CountedFile, remarks: Re
     name = name.rpartition("/")[2]
     is_slow = spill.tell() > QUIET_BYTES
     with live_line() as show:
-        for number, is_plain, pieces in _long_rows(rows, split, spill):
+        for number, pieces, own_remarks in _long_rows(rows, split, spill):
             if is_slow:
                 show(f"Splitting the long rows of {name}: row {number + 1:,} of {rows.num_rows:,}")
             key, times[number] = rows["key"][number].as_py(), len(pieces)
-            if not is_plain:
-                remarks.add(_LOSES_SIGHT, f"{key} in {name}")
+            for remark in own_remarks:
+                remarks.add(remark, f"{key} in {name}")
             for count, piece in enumerate(pieces, 1):
                 keys.append(f"{key}, piece {count} of {len(pieces)}")
                 added.append((number, count, spill.tell(), spill.write(_stored(piece))))
@@ -81,18 +83,18 @@ def with_pieces(rows: pa.Table, split: Splitter, spill: CountedFile, remarks: Re
     return longer
 
 
-def _long_rows(rows: pa.Table, split: Splitter, spill: CountedFile) -> Iterator[tuple[int, bool, list[Piece]]]:
-    """Each long row's number, whether it is plain text, and its pieces. The next few are tokenised meanwhile."""
+def _long_rows(rows: pa.Table, split: Splitter, spill: CountedFile) -> Iterator[_Split]:
+    """The rows that have pieces, in order. The next few are tokenised meanwhile."""
 
-    def pieces_of(number: int, content: bytes) -> tuple[int, bool, list[Piece]]:
-        example = json.loads(content)
+    def pieces_of(number: int, content: bytes) -> _Split:
+        remarks: list[Remark] = []
         try:
-            return number, "text" in example, split(example)
+            return _Split(number, split(json.loads(content), remarks), remarks)
         except BadSample:  # it stays whole, and is refused and counted when it is loaded
-            return number, False, []
+            return _Split(number, [], [])
 
-    def submitted() -> Iterator[Future[tuple[int, bool, list[Piece]]]]:
-        ahead: deque[Future[Any]] = deque()
+    def submitted() -> Iterator[Future[_Split]]:
+        ahead: deque[Future[_Split]] = deque()
         offsets, sizes = (rows[column].fill_null(0).to_numpy() for column in ("offset", "size"))
         for number in np.flatnonzero(sizes):
             examples.seek(offsets[number])
@@ -104,9 +106,8 @@ def _long_rows(rows: pa.Table, split: Splitter, spill: CountedFile) -> Iterator[
     spill.flush()
     with open(spill.name, "rb") as examples, ThreadPool(cores_for_each(1, most=MOST_THREADS)) as pool:
         for future in submitted():
-            number, is_plain, pieces = future.result()
-            if pieces:
-                yield number, is_plain, pieces
+            if (row := future.result()).pieces:
+                yield row
 
 
 def _stored(piece: Piece) -> bytes:

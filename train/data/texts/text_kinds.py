@@ -31,6 +31,7 @@ OPENING_CHARACTERS = 200
 PREVIEW_ROWS = 2
 GLANCED_FILES, SMALL_FILE_BYTES = 32, 1 << 20
 LONGEST_QUESTION = 100_000  # characters; it is stored in recipe.yaml, which every command reads
+_NONE_HELD_OUT = "data.holdout leaves no row to score.\nRaise it, or set it to 0."
 
 
 class Texts(DataKind):
@@ -66,6 +67,10 @@ class Texts(DataKind):
             fact = f"{about}{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens"
             share = text.tokens_lost / (text.tokens + text.tokens_lost)
             findings.warnings.append(spec_of(self.recipe).told_of_cuts(fact, share))
+        is_counted = self._splitter and not (findings.estimated or findings.refusal)
+        if is_counted and self.recipe.data.holdout and text and not text.held_out:  # likely, with a few documents
+            findings.refusal = _NONE_HELD_OUT
+            findings.warnings.append(f"Training would stop. {_NONE_HELD_OUT}")
         if inspection.speed:
             findings.samples_per_second = samples_per_second(Loader(self.dataset(shards), TextReader(survey.encoder)))
         return Inspected(findings, {"texts": survey.shown})
@@ -80,7 +85,7 @@ class Texts(DataKind):
         ]
         if data.holdout:
             if not held_out:
-                raise SpotfitError("data.holdout leaves no row to score.\nRaise it, or set it to 0.")
+                raise SpotfitError(_NONE_HELD_OUT)
             if window.is_last and not window.number and not window.batches:
                 raise SpotfitError(
                     "data.holdout takes every row, since copies of a row, and pairs with one prompt, stay together.\n"
