@@ -16,7 +16,7 @@ from train.language.micro_batches import padded
 from train.language.model_checks import objection_of
 from train.language.packed_attention import PACKED, Layer, Pack, attention_by
 from train.language.route_probe import Route, RouteProbe
-from train.language.router_loss import ROUTER_LOSS, RouterLoss
+from train.language.router_loss import LARGEST_USUAL_WEIGHT, ROUTER_LOSS, RouterLoss
 from train.language.shared_starts import SharedStarts
 
 Score = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -73,7 +73,8 @@ class Decoder(torch.nn.Module):
         if self.router is None or of_rows is None:
             return loss
         total = (of_rows * self.device.send(torch.tensor(shares, dtype=torch.float32))).sum()
-        return Loss(loss.total + self.router.weight * total, loss.count, {**loss.metrics, ROUTER_LOSS: total.detach()})
+        added = total if self.router.is_in_logged_loss else total - total.detach()  # the same gradient
+        return Loss(loss.total + self.router.weight * added, loss.count, {**loss.metrics, ROUTER_LOSS: total.detach()})
 
     def _at_targets(
         self, rows: Sequence[np.ndarray], targets: Sequence[np.ndarray], score: Score, are_pairs: bool = False
@@ -183,6 +184,11 @@ class Decoder(torch.nn.Module):
             return [f"This model trains without its router's loss, which cannot be computed: {objection.rstrip('.')}."]
         if not self.router and weight not in ("auto", 0):
             return ["train.router_loss has no effect, as transformers has no loss for a router in this model."]
+        if self.router and weight == "auto" and self.router.weight > LARGEST_USUAL_WEIGHT:
+            return [
+                f"The model's config weights its router's loss by {self.router.weight:g}, so much that it may drown "
+                "out your data. To choose the weight, set train.router_loss to a number, such as 0.001."
+            ]
         return []
 
     def logits(self, rows: Sequence[np.ndarray], route: Route, layers: set[Layer] | None = None) -> torch.Tensor:

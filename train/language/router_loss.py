@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 ROUTER_LOSS = "router_loss"  # in metrics.jsonl
+LARGEST_USUAL_WEIGHT = 0.1  # most families have 0.001 to 0.02
 
 
 class RouterLoss(NamedTuple):
@@ -19,6 +20,8 @@ class RouterLoss(NamedTuple):
     formula: Callable[..., torch.Tensor]
     experts_a_token: int
     weight: float
+    is_in_logged_loss: bool
+    """As in transformers, only if the config asks for it. The logged loss otherwise compares with `eval_loss`."""
 
     @classmethod
     def of(cls, net: Any) -> Self | None:
@@ -28,7 +31,8 @@ class RouterLoss(NamedTuple):
         settings = vars(config) | vars(net)  # where the family's own pass reads them
         chosen = settings.get("num_experts_per_tok")
         weight = settings.get("router_aux_loss_coef", settings.get("aux_loss_coef"))
-        return cls(formula, chosen, weight) if formula and chosen and weight is not None else None
+        is_logged = bool(settings.get("output_router_logits"))
+        return cls(formula, chosen, weight, is_logged) if formula and chosen and weight is not None else None
 
     def of_samples(self, layers: Sequence[torch.Tensor], lengths: Sequence[int], lines: Sequence[int]) -> torch.Tensor:
         """One for each sample, from each router's logits. A sample has `lines` of them, of which `lengths` count."""

@@ -15,8 +15,8 @@ WEIGHT = 0.5
 SETTINGS = (*LANGUAGE, "model=small", "preview.steps=0", "train.steps=2")
 
 
-def save_model(family):
-    return small_model(family, **ARCHITECTURES[family], router_aux_loss_coef=WEIGHT)
+def save_model(family, is_logged=True):
+    return small_model(family, **ARCHITECTURES[family], router_aux_loss_coef=WEIGHT, output_router_logits=is_logged)
 
 
 @pytest.fixture(autouse=True)
@@ -38,16 +38,24 @@ def stock_mean(folder, **settings):
     return mean.item(), torch.nn.utils.get_total_norm([each.grad for each in model.parameters()]).item()
 
 
-@pytest.mark.parametrize("family", ["mixtral", "gpt_oss"], ids=["packed", "padded"])
-def test_the_loss_and_gradient_are_transformers_own_and_the_validation_loss_is_plain(family):
-    save_model(family)
+@pytest.mark.parametrize(("family", "is_logged"), [("mixtral", True), ("gpt_oss", False)], ids=["packed", "padded"])
+def test_the_loss_and_gradient_are_transformers_own_and_the_validation_loss_is_plain(family, is_logged, caplog):
+    save_model(family, is_logged)
     run = runs.train(*SETTINGS, "train.steps=1", "train.batch_size=5", "data.validation=rows.jsonl")
     runs.inspected(*SETTINGS)
-    (total, norm), (plain, plain_norm) = stock_mean("small", output_router_logits=True), stock_mean("small")
+    (total, norm), (plain, plain_norm) = (
+        stock_mean("small", output_router_logits=True),
+        stock_mean("small", output_router_logits=False),
+    )
     assert norm != pytest.approx(plain_norm, rel=1e-3)
-    assert column(run, "loss") + column(run, "grad_norm") == pytest.approx([total, norm], rel=1e-4)
+    assert column(run, "loss") + column(run, "grad_norm") == pytest.approx(
+        [total if is_logged else plain, norm], rel=1e-4
+    )
     assert column(run, "router_loss") == pytest.approx([(total - plain) / WEIGHT], rel=1e-4)
-    assert column(run, "eval_loss") == pytest.approx([stock_mean(run / "model")[0]], rel=1e-4)
+    assert column(run, "eval_loss") == pytest.approx(
+        [stock_mean(run / "model", output_router_logits=False)[0]], rel=1e-4
+    )
+    assert "weights its router's loss by 0.5" in caplog.text
 
 
 def test_its_gradient_reaches_every_router():
