@@ -73,7 +73,8 @@ class DecoderHostCosts(HostCosts):
         return setup.value_bytes * (cast + _split_for_saving(shape))
 
     def merging(self, shape: Shape, setup: Setup) -> float:
-        changed = shape.parameters - shape.embedding_parameters
+        assert isinstance(shape, TextShape)
+        changed = shape.parameters - (0 if shape.changes_embeddings else shape.embedding_parameters)
         one_layer_in_fp32 = 3 * 4 * shape.width * shape.inner  # the weight, the change and their sum
         return _stored_bytes(shape) * (changed + _split_for_saving(shape)) + one_layer_in_fp32
 

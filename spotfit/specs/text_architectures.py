@@ -25,8 +25,6 @@ class Architecture:
     learns_positions: bool = False
     has_plain_linears: bool = True
     """False if its linear layers are of a class of its own, which 4-bit loading passes over."""
-    loads_vision: bool = False
-    """Whether its vision tower is loaded with the language model."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """What transformers takes for the keys that published configs leave out."""
 
@@ -57,7 +55,7 @@ ARCHITECTURES = {
     "falcon": replace(_GPT2, learns_positions=False, has_plain_linears=False, defaults={"multi_query": True}),
     "gemma": _GEMMA,
     "gemma2": _GEMMA,
-    "gemma3": replace(_GEMMA3, loads_vision=True),
+    "gemma3": _GEMMA3,
     "gemma3_text": _GEMMA3,
     "glm": _GLM,
     "glm4": _GLM,
@@ -121,5 +119,12 @@ ARCHITECTURES = {
     "xlm-roberta": _BERT,
 }
 
+# Their fused experts are not of transformers' common form, and take no LoRA.
+EXPERTS_OF_THEIR_OWN = ("dbrx", "jetmoe", "llama4")
 # Decoders with a vision tower, which AutoModelForImageTextToText loads whole. Their text part is trained.
-MULTIMODAL = ("gemma3", "llama4", "mistral3", "qwen3_5", "qwen3_5_moe", "qwen3_vl", "qwen3_vl_moe")
+MULTIMODAL = (
+    *("gemma3", "gemma3n", "gemma4", "gemma4_unified", "glm4v", "glm4v_moe", "idefics3", "internvl", "lfm2_vl"),
+    *("llama4", "llava", "mistral3", "mllama", "qwen2_5_vl", "qwen2_vl", "qwen3_5", "qwen3_5_moe", "qwen3_vl"),
+    *("qwen3_vl_moe", "qwen4", "qwen4_moe", "smolvlm"),
+    "mistral4",  # it has no tower, but transformers lists it only there
+)

@@ -26,6 +26,8 @@ class Classifiers(TransformersModels):
     """transformers' models that can take a classification head."""
 
     advice = "`task: text-classification` trains models such as distilbert/distilbert-base-uncased."
+    use = "classifier"
+    tiny_type = "bert"
 
 
 class TextClassification(TextTask):

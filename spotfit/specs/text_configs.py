@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from spotfit.specs.text_architectures import ARCHITECTURES, Architecture
+from spotfit.specs.text_architectures import ARCHITECTURES, EXPERTS_OF_THEIR_OWN, MULTIMODAL, Architecture
 from spotfit.specs.text_shape import TextShape
 
 # The names that configs give to one size.
@@ -100,9 +100,16 @@ class TextConfig:
             experts=self.experts,
             experts_a_token=self.experts_a_token,
             expert_parameters=experts,
+            expert_sides=sparse * self.experts * self._expert_sides(expert_inner),
             has_plain_linears=architecture.has_plain_linears,
             adapted_sides=sum(each.inputs + each.outputs for each in linears),
         )
+
+    def _expert_sides(self, inner: int) -> int:
+        """Of one routed expert, whose gate is always fused with its first matrix."""
+        if self.model_type.startswith(EXPERTS_OF_THEIR_OWN):
+            return 0
+        return 2 * self.width + (3 if self.architecture.is_gated else 2) * inner
 
     def _embedding_parameters(self) -> float:
         width = self.size("embedding_size", "word_embed_proj_dim", default=self.width)
@@ -116,10 +123,9 @@ class TextConfig:
         return rows * width + self.layers * in_a_layer
 
     def _vision_parameters(self) -> float:
-        if not self.architecture.loads_vision:
-            return 0
-        tower = TextConfig(_section(self.keys, "vision_config"))
-        return tower.layers * tower.width * (4 * tower.width + 2 * tower.size(*_INNER))
+        tower = TextConfig(_section(self.keys, "vision_config") if self.model_type in MULTIMODAL else {})
+        layers, width = tower.size(*_LAYERS, "depth", default=0), tower.size(*_WIDTH, default=0)
+        return layers * width * (4 * width + 2 * tower.size(*_INNER, default=4 * width))
 
     def _query_and_key_widths(self) -> tuple[int, int]:
         heads = self.size(*_HEADS, default=None if self.is_known else 1)

@@ -25,22 +25,31 @@ class TextShape(Shape):
     experts: int = 1
     experts_a_token: int = 1
     expert_parameters: float = 0
-    """Of the routed experts. transformers fuses a layer's into one tensor, which neither 4 bits nor a LoRA reaches."""
+    """Of the routed experts. transformers fuses a layer's into one tensor, which 4 bits do not reach."""
+    expert_sides: float = 0
+    """The inputs and outputs of the routed experts' matrices that a LoRA adapts."""
     has_plain_linears: bool = True
     """False if its linear layers are of a class of its own, which 4-bit loading passes over."""
     stored_dtype: str = "bfloat16"
     """The type of the numbers in its weight files."""
+    model_type: str | None = None
+    """As in its config, for a model that is planned without one."""
     adapted_sides: float | None = None
-    """The inputs and outputs of all the layers that a LoRA adapts. None if they are those of a usual dense model."""
+    """The inputs and outputs of the linear layers that a LoRA adapts. None if they are those of a usual dense model."""
     notes: tuple[str, ...] = ()
     """Where these sizes come from, and what had to be assumed, for the user."""
+
+    @property
+    def changes_embeddings(self) -> bool:
+        """Whether merging a LoRA writes to the embeddings."""
+        return False
 
     def added_parameters(self, setup: Setup) -> float:
         if setup.method != "lora":
             return 0
         feed_forward = (3 if self.is_gated else 2) * (self.width + self.inner)
         usual_sides = self.layers * (6 * self.width + 2 * self.key_width + feed_forward)
-        return setup.rank * (self.adapted_sides or usual_sides)
+        return setup.rank * ((self.adapted_sides or usual_sides) + self.expert_sides)
 
     def active_parameters(self) -> float:
         return self.parameters - self.expert_parameters * (1 - self.experts_a_token / self.experts)

@@ -8,6 +8,7 @@ from typing import Any
 from spotfit.console import count_text, size_text
 from spotfit.errors import SpotfitError
 from spotfit.specs.stored_weights import StoredWeights, Tensors
+from spotfit.specs.text_architectures import MULTIMODAL
 from spotfit.specs.text_configs import MissingSize, TextConfig
 from spotfit.specs.text_shape import TextShape, usual_shape
 
@@ -58,7 +59,7 @@ def sized_model(name: str, config: dict[str, Any], stored: StoredWeights) -> Tex
         are = "are" if trusted or tensors else "are taken to be"
         notes.append(
             f"{count_text(shape.expert_parameters)} of the parameters {are} fused experts. "
-            "4-bit loading leaves those in 16 bits, and a LoRA does not adapt them."
+            "4-bit loading leaves those in 16 bits."
         )
     if not shape.has_plain_linears:
         notes.append(f"4-bit loading leaves the layers of {read.model_type} in 16 bits.")
@@ -70,7 +71,7 @@ def _loaded(tensors: Tensors, config: TextConfig) -> Tensors:
     # GLM and DeepSeek store one more layer, which predicts further tokens and which transformers does not load.
     has_spare_layers = config.size("num_nextn_predict_layers", default=0) > 0
     layers = config.size("num_hidden_layers", default=0) if has_spare_layers else 0
-    drops_vision = config.is_known and not config.architecture.loads_vision
+    drops_vision = config.is_known and config.model_type not in MULTIMODAL
 
     def is_loaded(name: str) -> bool:
         if layers and (layer := _LAYER.match(name)) and int(layer[1]) >= layers:
@@ -103,6 +104,8 @@ def _guessed(config: TextConfig, described: TextShape | None, parameters: int, t
         experts=config.experts,
         experts_a_token=config.experts_a_token,
         expert_parameters=experts,
+        # Only some of a hybrid's layers have experts, which its config may not show in a known way.
+        expert_sides=shape.expert_sides * experts / shape.expert_parameters if shape.expert_parameters else 0,
     )
 
 

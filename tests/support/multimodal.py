@@ -24,6 +24,20 @@ MULTIMODAL = {
     "qwen3_vl": ({"rope_parameters": _ROPE}, _QWEN_TOWER | {"deepstack_visual_indexes": [0]}),
     "qwen3_5": (ARCHITECTURES["qwen3_5_text"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
     "qwen3_5_moe": (ARCHITECTURES["qwen3_5_moe_text"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
+    "qwen3_vl_moe": (
+        ARCHITECTURES["qwen3_moe"] | {"rope_parameters": _ROPE},
+        _QWEN_TOWER | {"deepstack_visual_indexes": [0]},
+    ),
+    "qwen2_vl": ({"rope_parameters": _ROPE}, _QWEN_TOWER | {"embed_dim": 32}),
+    "qwen2_5_vl": ({"rope_parameters": _ROPE}, _QWEN_TOWER),
+    "glm4v": ({"rope_parameters": _ROPE}, _QWEN_TOWER),
+    "glm4v_moe": (ARCHITECTURES["glm4_moe"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
+    "idefics3": ({"model_type": "llama"}, _TOWER),
+    "llava": ({"model_type": "llama"}, _TOWER),
+    "gemma4": (
+        {"vocab_size_per_layer_input": 258, "hidden_size_per_layer_input": 8, "global_head_dim": 8, "pad_token_id": 0},
+        _TOWER | {"head_dim": 8, "num_key_value_heads": 4, "position_embedding_size": 16},
+    ),
 }
 PROCESSOR = {"image_processor_type": "Gemma3ImageProcessor", "processor_class": "Gemma3Processor"}
 

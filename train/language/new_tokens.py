@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 
 from spotfit.console import log
 from spotfit.errors import SpotfitError, first_few
+from spotfit.specs.causal_lm import CANNOT_GROW
 
 
 class NewTokens:
@@ -50,9 +51,11 @@ class NewTokens:
 
     def _grow(self, model: Any) -> None:
         if getattr(model.config.get_text_config(), "hidden_size_per_layer_input", None):
+            raise SpotfitError(CANNOT_GROW)
+        if len(model.get_input_embeddings().weight) != len(model.get_output_embeddings().weight):
             raise SpotfitError(
-                "data.new_tokens: this model has embeddings in each layer, which cannot grow.\n"
-                "Name tokens that its tokenizer has to spare, such as <unused0>."
+                "data.new_tokens: this model's embeddings and head differ in length, so they cannot grow.\n"
+                "Name tokens that its tokenizer has to spare."
             )
         # To the tokenizer's very size, as peft does when it loads an adapter.
         model.resize_token_embeddings(self.vocabulary, mean_resizing=False)

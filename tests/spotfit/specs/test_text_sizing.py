@@ -178,7 +178,8 @@ def test_4_bits_pass_over_falcons_own_layers():
 def test_an_expert_model_in_4_bits_is_not_planned_onto_a_small_gpu():
     write_model(QWEN3_30B)
     made = plan("train.lora.quantize=nf4", gpu="L4", gpus="1")
-    assert 58 < made.memory_gb["weights"] < 61
+    assert 61 < made.memory_gb["weights"] < 64
+    assert "Each expert has a LoRA of its own" in " ".join(made.notes)
     assert re.search(r"of these GPUs and \d{3} GB of RAM, with train.lora.quantize: null", made.machine.why_not)
     assert "29B of the parameters are fused experts" in " ".join(made.notes)
 

@@ -173,9 +173,8 @@ def test_a_classifiers_export_holds_its_experts_adapters():
         ("mistral3", (*LORA, "train.lora.merge=true", TOKENS)),
         ("qwen3_vl", ("preview.steps=20",)),
         *(
-            pytest.param(family, settings, marks=pytest.mark.slow)
-            for family in MULTIMODAL
-            for settings in ((), (*LORA, "train.lora.merge=true"))
+            pytest.param(family, (LORA, (), (*LORA, "train.lora.merge=true"))[number % 3], marks=pytest.mark.slow)
+            for number, family in enumerate(MULTIMODAL)
         ),
     ],
 )
@@ -190,9 +189,11 @@ def test_a_model_with_a_vision_tower_trains_its_text_part_and_loads_in_its_own_c
         assert_alike(logits(PeftModel.from_pretrained(own_class.from_pretrained(base), export)), wanted)
     if family.startswith(("gemma3", "qwen3_5")):
         assert_alike(logits(AutoModelForCausalLM.from_pretrained(export)), wanted)
-    tower = [name for name, _ in original.named_parameters() if "language_model" not in name and "lm_head" not in name]
+    text = getattr(original.model, "language_model", None) or original.model.text_model
+    for_text = {*text.parameters(), original.lm_head.weight}
+    tower = [name for name, each in original.named_parameters() if each not in for_text]
     assert all(torch.equal(loaded.get_parameter(name), original.get_parameter(name)) for name in tower)
-    assert blocks_of(original) == list(original.model.language_model.layers)
+    assert blocks_of(original) == list(text.layers)
     assert (export / "preprocessor_config.json").read_text() == (base / "preprocessor_config.json").read_text()
 
 
