@@ -21,13 +21,14 @@ ROTATE = "apply_rotary_pos_emb"
 
 
 def use_lean_layers(model: Any) -> None:
-    is_usual: dict[type, bool] = {}
+    is_usual: dict[tuple[type, bool], bool] = {}
     for module in model.modules():
         kind: type = type(module)
-        if kind not in is_usual:
-            is_usual[kind] = _is_usual_rms_norm(module)
+        form = (kind, hasattr(module, "weight"))  # Gemma 4 has one class for norms with a weight and without
+        if form not in is_usual:
+            is_usual[form] = _is_usual_rms_norm(module)
             _replace_rotation(sys.modules[kind.__module__])
-        if is_usual[kind]:
+        if is_usual[form]:
             module.__class__ = with_forward(kind, _rms_norm_forward)
         elif kind is torch.nn.LayerNorm:
             module.__class__ = with_forward(kind, _layer_norm_forward)
