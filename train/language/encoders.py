@@ -1,5 +1,6 @@
 """From an example to its tokens, and which of them are trained on."""
 
+import json
 import threading
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -10,6 +11,7 @@ import numpy as np
 
 from spotfit.console import log
 from spotfit.errors import BadSample, SpotfitError
+from spotfit.inputs.pipeline_files import PROCESSOR_TEMPLATE
 from spotfit.inputs.remarks import Remark
 from spotfit.recipe.schema import Data, Recipe
 from spotfit.specs.model_lookup import find_model
@@ -87,7 +89,7 @@ class ReplyEncoder(Encoder):
         tokenizer = self.tokenizer
         if tokenizer.eos_token is None:
             raise SpotfitError("model: its tokenizer has no end token.\nSet eos_token in its tokenizer_config.json.")
-        tokenizer.chat_template = data.chat_template or tokenizer.chat_template or PLAIN_TEMPLATE
+        tokenizer.chat_template = data.chat_template or tokenizer.chat_template or _other_template(folder)
         tokenizer.add_tokens(data.new_tokens)
         self.template = ChatTemplate(tokenizer)
         self._find_replies = ReplyFinder(self.template, trains_thoughts=data.thinking == "train")
@@ -188,6 +190,12 @@ class ReplyEncoder(Encoder):
             text = shortened(self.tokenizer, text, self.max_length, from_end=True).text
             ids = self.tokenizer.encode(text, add_special_tokens=False)
             return ids if is_chat else self.opening + ids or [self.tokenizer.eos_token_id]
+
+
+def _other_template(folder: Path) -> str:
+    """For a tokenizer that has none: its processor's, which an export keeps, or else a plain one."""
+    file = folder / PROCESSOR_TEMPLATE
+    return json.loads(file.read_bytes())["chat_template"] if file.exists() else PLAIN_TEMPLATE
 
 
 def inspection_reply_encoder(recipe: Recipe, scratch: Path, labels: Sequence[str]) -> ReplyEncoder:

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from spotfit.errors import SpotfitError
-from spotfit.recipe.schema import Lora
+from spotfit.recipe.schema import Data, Lora
 from tests.support import runs
 from tests.support.architectures import ARCHITECTURES, random_model
 from tests.support.forked_workers import train_forked
@@ -17,6 +17,7 @@ from tests.support.multimodal import MULTIMODAL, multimodal_model
 from tests.support.texts import CLASSIFIER, LANGUAGE, chat, column, jsonl, labelled, small_model
 from train.gpu.device import Device
 from train.language.adapter import ADAPTER, Adapter, StoredAdapter
+from train.language.encoders import ReplyEncoder
 from train.language.lora_targets import chosen_targets
 from train.language.supervised import CausalTask
 from train.language.weights import blocks_of
@@ -195,6 +196,14 @@ def test_a_model_with_a_vision_tower_trains_its_text_part_and_loads_in_its_own_c
     assert all(torch.equal(loaded.get_parameter(name), original.get_parameter(name)) for name in tower)
     assert blocks_of(original) == list(text.layers)
     assert (export / "preprocessor_config.json").read_text() == (base / "preprocessor_config.json").read_text()
+
+
+def test_a_template_that_only_the_processor_has_is_trained_with():
+    base = Path(multimodal_model("mistral3"))
+    template = (base / "chat_template.jinja").read_text()
+    (base / "chat_template.jinja").unlink()
+    (base / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    assert ReplyEncoder(base, Data(source=[])).tokenizer.chat_template == template
 
 
 @pytest.mark.parametrize(
