@@ -71,8 +71,8 @@ class Decoders(TransformersModels):
         if config.get("is_encoder_decoder") or "ForMaskedLM" in str(config.get("architectures")):
             raise SpotfitError(f"model: {model} ({model_type}) is no causal language model.\n{self.advice}")
 
-    def check(self, recipe: Recipe, model: ModelSource) -> None:
-        super().check(recipe, model)
+    def check_first_start(self, recipe: Recipe, model: ModelSource) -> None:
+        super().check_first_start(recipe, model)
         if recipe.data.new_tokens:
             _check_room_for(recipe.data.new_tokens, base := original_of(model), self.config_of(base))
 

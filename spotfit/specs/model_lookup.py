@@ -24,6 +24,8 @@ def find_model(recipe: Recipe, revision: str | None = None) -> ModelSource:
         return ModelSource("own", recipe.model)
     found = _find(recipe.model, recipe.base_model, revision, spec.models)
     spec.models.check(recipe, found)
+    if not revision:
+        spec.models.check_first_start(recipe, found)
     return found
 
 

@@ -66,6 +66,10 @@ class ModelFormat(ABC):
         """Refuses a model that has been found, if more than its index shows that it cannot be trained."""
         return
 
+    def check_first_start(self, recipe: Recipe, model: ModelSource) -> None:
+        """Like `check`, but not for a run that resumes, which may have begun under an earlier release's rules."""
+        return
+
     def check_listing(self, model: str, listed: dict[str, Any]) -> None:
         """Refuses a model by the config that the Hub lists, which it does even for one that is gated."""
         return

@@ -66,7 +66,7 @@ class TransformersModels(ModelFormat):
         """Refuses a model that the task cannot train."""
         return
 
-    def check(self, recipe: Recipe, model: ModelSource) -> None:
+    def check_first_start(self, recipe: Recipe, model: ModelSource) -> None:
         config = self.config_of(original_of(model))
         if refusal := self.why_not_loaded(recipe.model, config):
             raise SpotfitError(f"model: {refusal}\n{self.advice}")

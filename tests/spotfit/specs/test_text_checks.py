@@ -67,6 +67,10 @@ def test_a_wrong_target_is_refused_by_the_config(config, task, target, said, che
         check(recipe_for(config, f"train.lora.targets={target}", task=task))
 
 
+def test_a_run_that_resumes_keeps_a_target_that_the_first_release_took():
+    assert find_model(recipe_for("jamba", "train.lora.targets=dt_proj"), revision="frozen").kind == "folder"
+
+
 @pytest.mark.parametrize("family", ARCHITECTURES)
 def test_no_right_target_is_refused(family):
     with torch.device("meta"):
