@@ -192,7 +192,8 @@ def test_cut_rows_and_rows_with_no_target_are_counted_in_training(caplog):
 @pytest.mark.parametrize(
     ("model", "said"),
     [
-        (tiny_classifier, "not causal"),
+        (tiny_classifier, "cannot be loaded as a decoder"),
+        (lambda: small_model("llama", is_causal=False), "not causal"),
         (lambda: Path.cwd(), "no config.json"),
     ],
 )
