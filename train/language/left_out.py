@@ -31,6 +31,7 @@ class LeftOut:
         self.template = template
         self._by_shape: dict[int, list[Remark]] = {}
         self._shows_field: dict[tuple[str, str], bool] = {}
+        self._shows_tools: bool | None = None
 
     def __call__(self, messages: list[Message], tools: Any) -> list[Remark]:
         """The remarks on a chat that `ChatTemplate.fitted` has made, and that the template takes."""
@@ -78,8 +79,9 @@ class LeftOut:
 
     def _fields(self, messages: list[Message], tools: Any) -> Iterator[Remark]:
         """A field is left out if the text is the same without it."""
-        text = self.template.tried(messages, tools)
-        if tools and self.template.tried(messages) == text:
+        if tools and self._shows_tools is None:
+            self._shows_tools = self.template.tried(messages) != self.template.tried(messages, tools)
+        if tools and not self._shows_tools:
             yield _leaves_out("the descriptions in `tools`")
         for role, name in dict.fromkeys((each["role"], name) for each in messages for name in _fields_of(each)):
             if (role, name) not in self._shows_field:
@@ -87,7 +89,8 @@ class LeftOut:
                     {key: value for key, value in each.items() if (each["role"], key) != (role, name)}
                     for each in messages
                 ]
-                self._shows_field[role, name] = self.template.tried(without, tools) != text
+                texts = {self.template.tried(each, tools) for each in (messages, without)}
+                self._shows_field[role, name] = len(texts) > 1
             if not self._shows_field[role, name]:
                 yield _leaves_out(f"the field `{printable_name(name)}` of messages of the role `{role}`")
 
