@@ -212,7 +212,7 @@ class LanguageForms(Forms):
     def _history(self, fields: Fields) -> list[Message]:
         """The row's `history`: messages, or a list of questions with their answers. Anything else there gives none."""
         is_usable = len(fields.by_name.get("history", ())) == 1 and "history" not in self._spoken_for
-        turns = parsed(fields.get("history")) if is_usable else None
+        turns: Any = parsed(fields.get("history")) if is_usable else None
         if isinstance(turns, list) and all(isinstance(each, list | tuple) and len(each) == 2 for each in turns):
             said = (turn for exchange in turns for turn in zip(("user", "assistant"), exchange, strict=True))
             turns = [{"role": role, "content": content} for role, content in said]

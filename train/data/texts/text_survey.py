@@ -55,7 +55,7 @@ class TextSurvey:
             self.rows += len(shard.usable) + len(shard.held_out)
             self.skipped += self.tally.add_shard(shard)
             numbers = piece_numbers(shard)
-            self.split.update(split=int(np.sum(numbers == 1)), pieces=np.count_nonzero(numbers))
+            self.split.update(split=int(np.sum(numbers == 1)), pieces=int(np.count_nonzero(numbers)))
         self.labels, self.is_multi_label = count_labels(recipe.data, notes)
         self.warnings = [warning for each in notes for warning in each.warnings] + label_warnings(
             self.labels, recipe.data

@@ -28,7 +28,7 @@ def _call(call: Any, remarks: Remarks) -> dict[str, Any]:
     function = decoded(call.get("function")) or call if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"].strip():
         raise BadSample("a tool call is no JSON object with a name")
-    written = next((function[name] for name in ("arguments", "parameters", "args") if function.get(name)), {})
+    written: Any = next((function[name] for name in ("arguments", "parameters", "args") if function.get(name)), {})
     arguments = decoded(written)
     if not isinstance(arguments, dict):
         raise BadSample(f"a tool call's arguments are no JSON object: {function['name'][:40]}")
