@@ -46,6 +46,20 @@ def small_model(family, folder="small", **settings):
     return os.path.abspath(folder)
 
 
+def lengths_tokenised(monkeypatch):
+    """A list that gets the length of every text that is tokenised from now on."""
+    from transformers import PreTrainedTokenizerFast
+
+    call, lengths = PreTrainedTokenizerFast._encode_plus, []
+
+    def measuring(self, text, *arguments, **options):
+        lengths.append(len(text))
+        return call(self, text, *arguments, **options)
+
+    monkeypatch.setattr(PreTrainedTokenizerFast, "_encode_plus", measuring)
+    return lengths
+
+
 def column(run, name):
     return [line.get(name) for line in runs.lines(run / "metrics.jsonl")]
 

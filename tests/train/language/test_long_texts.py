@@ -9,7 +9,7 @@ from transformers import BertConfig, PreTrainedTokenizerFast
 from spotfit.errors import BadSample
 from spotfit.recipe.schema import Data
 from tests.support import runs
-from tests.support.texts import LANGUAGE, chat, chats, jsonl
+from tests.support.texts import LANGUAGE, chat, chats, jsonl, lengths_tokenised
 from train.language import long_texts
 from train.language.encoders import LabelEncoder, ReplyEncoder
 
@@ -76,13 +76,7 @@ def test_what_is_left_is_short_however_long_the_text(text, from_end, folder):
 
 
 def test_a_huge_row_is_inspected_and_trained_without_being_tokenised_whole(monkeypatch):
-    call, longest = PreTrainedTokenizerFast._encode_plus, []
-
-    def measuring(self, text, *arguments, **options):
-        longest.append(len(text))
-        return call(self, text, *arguments, **options)
-
-    monkeypatch.setattr(PreTrainedTokenizerFast, "_encode_plus", measuring)
+    longest = lengths_tokenised(monkeypatch)
     jsonl([{"text": "cat " * 500_000}, {"prompt": "cat " * 500_000, "completion": "lost"}, *chats(1)])
     settings = (*LANGUAGE, "data.max_length=64")
     found = runs.inspected(*settings)

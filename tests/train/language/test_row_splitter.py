@@ -18,7 +18,7 @@ from spotfit.planning.workloads import recipe_workload
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.task_spec import spec_of
 from tests.support import runs
-from tests.support.texts import LANGUAGE, chat, column, jsonl, zipped
+from tests.support.texts import LANGUAGE, chat, column, jsonl, lengths_tokenised, zipped
 from train.data.batch_loader import Loader
 from train.data.batch_plan import Position
 from train.data.shared_indexes import SharedIndexes
@@ -94,13 +94,7 @@ def test_a_row_is_split_only_if_its_end_token_does_not_fit(letters, lengths):
 
 
 def test_a_piece_keeps_to_the_models_own_limit_and_a_huge_row_is_never_tokenised_whole(monkeypatch):
-    call, longest = PreTrainedTokenizerFast._encode_plus, []
-
-    def measuring(self, text, *arguments, **options):
-        longest.append(len(text))
-        return call(self, text, *arguments, **options)
-
-    monkeypatch.setattr(PreTrainedTokenizerFast, "_encode_plus", measuring)
+    longest = lengths_tokenised(monkeypatch)
     pieces = splitter("data.max_length=9999")({"text": "cat " * 40_000}, [])
     assert (len(pieces[0].ids), sum(piece.targets.sum() for piece in pieces)) == (2048, 160_000)
     assert max(longest) < 50_000
