@@ -235,7 +235,7 @@ class _ShardIndex:
             return index, ""
         options = ReadOptions(forms.is_header, keeps_spaces=True)
         # Prose has no labels, so for a classifier a `.txt` file is a table.
-        own_formats = [FastText] if self.is_classifier else [FastText, Prose]
+        own_formats: list[type[Table]] = [FastText] if self.is_classifier else [FastText, Prose]
         file = TableFile(path, name, self.data.encoding, self.shard.as_first_read)
         if self.takes_documents:
             if is_markdown(name):  # whatever it starts with, such as a brace or a tag
