@@ -1,6 +1,7 @@
 """What a run folder stores beside its logs. docs/run-folder.md describes the format."""
 
 import json
+from datetime import date
 from typing import Annotated, Any, Literal
 
 import xxhash
@@ -63,6 +64,8 @@ class Frozen(BaseModel):
     """How many resolutions a picture is trained at, on average. `repeats` counts each."""
     preview_prompts: list[Public] = []
     preview_rows: list[dict[str, Any]] = []
+    template_date: date | None = None
+    """The day of the first start. Some chat templates print the date, which must not change when a run resumes."""
     labels: list[str] = []
     is_multi_label: bool = False
     dataset_revisions: dict[str, str] = {}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from datetime import date
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -57,6 +58,8 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
+        self.today = date.today()
+        """For a template that prints the date."""
         self.has_role = {
             role: RESULT in self.tried([{"role": role, "content": RESULT}, QUESTION, REPLY])
             for role in ("system", "developer")
@@ -72,7 +75,9 @@ class ChatTemplate:
 
     def render(self, messages: list[Message], tools: Any = None, *, asks: bool = False) -> str:
         try:
-            return self.tokenizer.apply_chat_template(messages, tools, tokenize=False, add_generation_prompt=asks)
+            return self.tokenizer.apply_chat_template(
+                messages, tools, tokenize=False, add_generation_prompt=asks, strftime_now=self.today.strftime
+            )
         except Exception as error:  # a template is a program, which can fail in any way
             raise BadSample(NOT_RENDERED) from error
 

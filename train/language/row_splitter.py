@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import date
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from train.language.model_folder import fetch_decoder
 from train.language.reply_spans import Span
 
 VERSION = 1  # raise it when the same row and tokenizer would give other pieces
+PIECES_DATE = date(2026, 1, 1)  # for templates that print the date: an index is made anew on any day, by any start
 # In characters. Tokenising takes about 400 bytes for each, so a long text goes a block at a time.
 BLOCK = 2**15
 MARGIN = 2**8  # far longer than a token
@@ -37,6 +39,7 @@ class RowSplitter:
         self.encoder = encoder = ReplyEncoder(fetch_decoder(model, recipe, scratch, with_weights=False), recipe.data)
         if encoder.max_length < (least := len(encoder.opening) + 2):
             raise SpotfitError(f"data.max_length leaves a piece no token to train on.\nRaise it to {least} or more.")
+        encoder.template.today = PIECES_DATE
         tokenizer = encoder.tokenizer
         rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else sorted(tokenizer.get_vocab().items())
         decisive = (VERSION, encoder.max_length, encoder.opening, tokenizer.special_tokens_map, tokenizer.chat_template)

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,7 @@ class CausalTask(Task):
         self.nominal_count = float(train.batch_size * USUAL_TARGETS)
         self.folder = fetch_decoder(session.model, self.recipe, session.scratch)
         self.encoder = self.encoder_class(self.folder, self.recipe.data)
+        self.encoder.template.today = session.frozen.template_date or date.today()
         self.new_tokens = NewTokens(self.recipe.data.new_tokens, self.encoder.tokenizer, self.folder)
         # A run of the first release goes on with the tensors that it has.
         self.as_first_release = session.frozen.as_first_read

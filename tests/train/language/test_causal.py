@@ -1,5 +1,7 @@
 import json
+from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from tests.support.texts import LANGUAGE, chat, chats, column, jsonl, small_mode
 from train.gpu.device import Device
 from train.language.decoder import Decoder, Route
 from train.language.encoders import ReplyEncoder
-from train.language.tiny_text import tiny_classifier, tiny_decoder
+from train.language.tiny_text import CHAT_TEMPLATE, tiny_classifier, tiny_decoder
 
 CPU = Device(torch.device("cpu"), torch.float32, True)
 ROWS = [np.random.default_rng(length).integers(2, 250, length) for length in (3, 30, 12)]
@@ -205,3 +207,14 @@ def test_a_model_of_another_kind_is_refused(model, said):
 def test_the_log_warns_of_a_model_that_cannot_be_packed(caplog):
     train(f"model={small_model('bloom')}", "train.steps=1", "preview.steps=0")
     assert any("cannot be packed" in each.message for each in caplog.records if each.levelname == "WARNING")
+
+
+def test_a_template_that_prints_the_date_resumes_bit_equal_on_another_day(monkeypatch):
+    Path("dated.jinja").write_text("{{ strftime_now('%d %B %Y') }}" + CHAT_TEMPLATE)
+    settings = (*LANGUAGE, "data.chat_template=dated.jinja", "checkpoint.every_steps=2")
+    unbroken = runs.train(*settings, "name=unbroken")
+    runs.train_until_evicted(2, *settings)
+    for module in ("language.chat_template", "language.supervised", "data.texts.text_kinds"):
+        monkeypatch.setattr(f"train.{module}.date", SimpleNamespace(today=lambda: date(2031, 5, 6)))
+    runs.assert_same_run(runs.train(*settings), unbroken)
+    assert column(runs.train(*settings, "name=later"), "loss") != column(unbroken, "loss")

@@ -1,6 +1,7 @@
 """Rows of text as kinds of data: for a language model, and with labels for a classifier."""
 
 from functools import cached_property
+from datetime import date
 from itertools import islice
 from pkgutil import resolve_name
 
@@ -106,7 +107,7 @@ class LanguageTexts(Texts):
         picks = self.held_out_rows(window) or _one_for_each_row(first)
         asked = (_question(read_example(pick.shard, pick.row)) for pick in picks)
         questions = list(islice((each for each in asked if len(str(each)) <= LONGEST_QUESTION), PREVIEW_ROWS))
-        return frozen.model_copy(update={"preview_rows": questions})
+        return frozen.model_copy(update={"preview_rows": questions, "template_date": date.today()})
 
 
 class PreferenceTexts(LanguageTexts):
