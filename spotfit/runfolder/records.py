@@ -64,7 +64,7 @@ class Frozen(BaseModel):
     """How many resolutions a picture is trained at, on average. `repeats` counts each."""
     preview_prompts: list[Public] = []
     preview_rows: list[dict[str, Any]] = []
-    template_date: date | None = None
+    template_date: Annotated[date, PlainSerializer(str)] | None = None
     """The day of the first start. Some chat templates print the date, which must not change when a run resumes."""
     labels: list[str] = []
     is_multi_label: bool = False

@@ -1,7 +1,7 @@
 """Rows of text as kinds of data: for a language model, and with labels for a classifier."""
 
-from functools import cached_property
 from datetime import date
+from functools import cached_property
 from itertools import islice
 from pkgutil import resolve_name
 
