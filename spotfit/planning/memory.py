@@ -16,7 +16,9 @@ def trained_parameters(shape: Shape, setup: Setup) -> float:
 
 def frozen_weights(shape: Shape, setup: Setup) -> list[tuple[float, float]]:
     """The model's weights that are not trained, as pairs of a count and the bytes that each takes."""
-    reference = [(trained_parameters(shape, setup), setup.master_bytes)] if setup.reference_share else []
+    reference: list[tuple[float, float]] = (
+        [(trained_parameters(shape, setup), setup.master_bytes)] if setup.reference_share else []
+    )
     if setup.method == "full":
         return reference
     unquantized = shape.unquantized_parameters() if setup.quantized else shape.parameters

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from datetime import date
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ ASKED, SAID, THOUGHT, CALLED, ARGUMENT, RESULT = (f"probe_{number}_" for number 
 QUESTION, REPLY = {"role": "user", "content": ASKED}, {"role": "assistant", "content": SAID}
 _PARAMETERS = {"type": "object", "properties": {"word": {"type": "string", "description": "Any"}}, "required": ["word"]}
 TOOLS = [{"type": "function", "function": {"name": "probe", "description": "Probes.", "parameters": _PARAMETERS}}]
+_ASKS_FOR_DATE = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 _SHORT_ID = re.compile(r"[A-Za-z0-9]{9}")  # the only kind that Mistral's templates take
 
 _NAME_ANOTHER = "If that is not wanted, give another template in data.chat_template."
@@ -75,8 +77,9 @@ class ChatTemplate:
 
     def render(self, messages: list[Message], tools: Any = None, *, asks: bool = False) -> str:
         try:
+            template = _on_day(self.tokenizer.get_chat_template(tools=tools), self.today)
             return self.tokenizer.apply_chat_template(
-                messages, tools, tokenize=False, add_generation_prompt=asks, strftime_now=self.today.strftime
+                messages, tools, chat_template=template, tokenize=False, add_generation_prompt=asks
             )
         except Exception as error:  # a template is a program, which can fail in any way
             raise BadSample(NOT_RENDERED) from error
@@ -191,3 +194,9 @@ def _one_by_one(messages: list[Message]) -> Iterator[Message]:
             if (result := next((each for each in results if each not in moved), None)) is not None:
                 moved.add(result)
                 yield messages[result]
+
+
+@lru_cache(maxsize=8)
+def _on_day(template: str, day: date) -> str:
+    """The template with that day written into it. transformers takes no other clock than the machine's."""
+    return _ASKS_FOR_DATE.sub(lambda call: f"{call[1]}{day.strftime(call['format'])}{call[1]}", template)
