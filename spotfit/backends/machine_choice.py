@@ -26,6 +26,7 @@ from spotfit.planning.workloads import Workload, recipe_workload
 from spotfit.recipe.schema import Recipe
 from spotfit.runfolder.findings import Findings
 from spotfit.specs.task_spec import spec_of
+from spotfit.specs.text_shape import TextShape
 
 BENEFIT_OF_DOUBT = 1.1  # a machine that the user names is refused only past the planner's own error
 _UNPRICED = Place("", [], price=0)
@@ -41,7 +42,9 @@ class MachineChoice:
     offline: bool
 
     @classmethod
-    def of(cls, recipe: Recipe, found: Findings | None = None, offline: bool = False) -> Self:
+    def of(
+        cls, recipe: Recipe, found: Findings | None = None, offline: bool = False, as_first_read: bool = False
+    ) -> Self:
         """`found` is what a glance at the data has shown."""
         spec = spec_of(recipe)
         try:
@@ -49,6 +52,8 @@ class MachineChoice:
         except SpotfitError as error:
             shape = None
             log.warning("Whether it fits is not checked. %s", str(error).splitlines()[0])
+        if as_first_read and isinstance(shape, TextShape):  # a run of the first release adapts no experts
+            shape = replace(shape, expert_sides=0)
         return cls(recipe, recipe_workload(recipe, shape, found, offline) if shape else None, offline)
 
     @cached_property

@@ -141,7 +141,8 @@ def _order_for(backend: Backend, recipe: Recipe, earlier: list[Launch], others: 
         shipment.check_initial_lora(model)
     alike = [other.found for other in others if other.recipe.data == recipe.data]
     found = alike[0] if alike else check_sample(recipe, as_first_read, skips_regularisation)
-    return Order(recipe, shipment, model, secrets, grants, earlier, found, MachineChoice.of(recipe, found), done)
+    choice = MachineChoice.of(recipe, found, as_first_read=as_first_read)
+    return Order(recipe, shipment, model, secrets, grants, earlier, found, choice, done)
 
 
 def agree_to_rent(checked: CheckedRuns, image: SupervisedImage, yes: bool) -> Agreement:

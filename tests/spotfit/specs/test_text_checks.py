@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from spotfit.backends.machine_choice import MachineChoice
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Lora
 from spotfit.specs.cost_model import Setup
@@ -102,6 +103,12 @@ def test_the_plan_counts_what_is_trained(family, settings):
 def test_the_plan_counts_experts_only_if_a_target_reaches_them(target, counts):
     recipe = recipe_for(random_model("mixtral").config.to_dict(), f"train.lora.targets={target}")
     assert bool(spec_of(recipe).shape(recipe).expert_sides) == counts
+
+
+def test_a_run_of_the_first_release_is_not_sized_for_experts_that_it_does_not_adapt():
+    recipe = recipe_for(random_model("mixtral").config.to_dict())
+    new, stored = (MachineChoice.of(recipe, offline=True, as_first_read=each).workload for each in (False, True))
+    assert new.shape.expert_sides > stored.shape.expert_sides == 0
 
 
 def test_a_run_that_would_lose_an_earlier_adapters_embeddings_is_refused():
