@@ -34,6 +34,10 @@ MULTIMODAL = {
     "glm4v_moe": (ARCHITECTURES["glm4_moe"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
     "idefics3": ({"model_type": "llama"}, _TOWER),
     "llava": ({"model_type": "llama"}, _TOWER),
+    "llama4": (
+        {"num_local_experts": 4, "intermediate_size_mlp": 32},
+        _TOWER | {"vision_output_dim": 32, "projector_input_dim": 32, "projector_output_dim": 32},
+    ),
     "gemma4": (
         {"vocab_size_per_layer_input": 258, "hidden_size_per_layer_input": 8, "global_head_dim": 8, "pad_token_id": 0},
         _TOWER | {"head_dim": 8, "num_key_value_heads": 4, "position_embedding_size": 16},

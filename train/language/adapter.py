@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from spotfit.console import count_text, log
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Lora
-from spotfit.specs.text_targets import is_named, takes_usual_layers
+from spotfit.specs.text_targets import is_named, is_named_any, takes_usual_layers
 from train.language.expert_lora import adapt_experts, by_expert, expert_matrices
 from train.language.lora_targets import Targets, chosen_targets, first_release_targets, left_out
 from train.language.trained_embeddings import ROWS, TrainedEmbeddings
@@ -57,7 +57,8 @@ class StoredAdapter:
             if layer is self.model.get_output_embeddings():  # it may share its weights with the input's
                 self.model.config.tie_word_embeddings = self.model.config.get_text_config().tie_word_embeddings = False
                 layer.weight = torch.nn.Parameter(layer.weight.clone())
-            _add_change(layer, getattr(layer, key), *(self.tensors[f"{stored}.lora_{x}.weight"] for x in "AB"), scale)
+            down, up = (self.tensors[f"{stored}.lora_{side}.weight"] for side in "AB")
+            _add_change(layer, getattr(layer, key), down, up, scale)
 
     def rows(self) -> Iterator[tuple[Any, list[int], torch.Tensor]]:
         """The embeddings and the head, if they were trained: each layer, the tokens, and their rows."""
@@ -79,7 +80,8 @@ class Adapter:
         self.targets = _targets(model, lora, earlier, as_first_release)
         self._left_out = left_out(model, self.targets)
         self._endings = _endings(model, self.targets)
-        self._has_experts = any(map(expert_matrices, model.modules()))
+        has_towers = model.config.get_text_config() is not model.config
+        self._needs_long_names = has_towers or any(map(expert_matrices, model.modules()))
         self.config = self._inject()
         _start(model)
         if earlier:
@@ -133,8 +135,8 @@ class Adapter:
         """Writes peft's two files. `weights` stand in for the model's own, and `settings` go into the config."""
         tensors = {stored: weights[name] for name, stored in self._names().items()}
         config = self.config.to_dict() | {"inference_mode": True} | settings
-        if self._has_experts:
-            # peft shortens the names to such as `down_proj`, and on loading takes those to mean the experts too.
+        if self._needs_long_names:
+            # peft shortens them to such as `down_proj`, and on loading takes that to mean the experts too.
             config["target_modules"] = self._endings.layers
         if self.targets.matrices:
             config |= {"target_parameters": self._endings.matrices, "lora_dropout": 0.0}  # peft has none for them
@@ -151,8 +153,8 @@ class Adapter:
         for name, stored in _stored_names(self.targets).items():
             layer = self.model.get_submodule(name.rpartition(".")[0])
             merged[name] = merged[name].detach().to(torch.float32, copy=True)
-            sides = (tensors[f"{stored}.lora_{side}.weight"] for side in "AB")
-            _add_change(getattr(layer, "base_layer", layer), merged[name], *sides, self.lora.alpha / self.lora.rank)
+            down, up = (tensors[f"{stored}.lora_{side}.weight"] for side in "AB")
+            _add_change(getattr(layer, "base_layer", layer), merged[name], down, up, self.lora.alpha / self.lora.rank)
         return merged
 
     def _names(self) -> dict[str, str]:
@@ -178,15 +180,14 @@ def _targets(model: Any, lora: Lora, earlier: StoredAdapter | None, as_first_rel
 
 
 def _endings(model: Any, targets: Targets) -> Targets:
-    """The targets for peft's config. They fit the class for text alone too, unless a tower's layers end alike."""
+    """The targets for peft's config. They fit the class for text alone too, unless a tower's layers end alike.
+
+    Then they stay whole, and that class refuses the adapter. It would otherwise load it in part, or with no effect.
+    """
     text = text_modules(model)
     others = [name for name, _ in model.named_modules() if name not in text]
-
-    def ending(name: str) -> str:
-        short = name.rpartition("language_model.")[2]
-        return name if any(is_named(other, [short]) for other in others) else short
-
-    return Targets(*([ending(name) for name in names] for names in targets))
+    short = Targets(*([name.removeprefix("model.language_model.") for name in names] for names in targets))
+    return targets if is_named_any(others, short.layers) else short
 
 
 def _start(model: Any) -> None:

@@ -34,7 +34,8 @@ def adapt_experts(experts: Any, matrices: list[str], lora: Lora) -> None:
             setattr(experts, f"lora_{side}_{matrix}", torch.nn.Parameter(torch.zeros(shape, device=weight.device)))
     experts.lora_scale, experts.lora_drop_rate = lora.alpha / lora.rank, lora.dropout
     experts._disable_adapters = False  # as peft's layers call it
-    experts.own_class, experts.__class__ = type(experts), with_forward(type(experts), _adapted_forward)
+    experts.own_class = experts.__class__
+    experts.__class__ = with_forward(experts.own_class, _adapted_forward)
 
 
 def by_expert(down: Tensor, up: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -68,7 +69,8 @@ def _projected(experts: Any, matrix: str, rows: Tensor, owners: Tensor, ends: Te
         outputs = outputs + getattr(experts, f"{matrix}_bias")[owners]
     if not hasattr(experts, f"lora_A_{matrix}"):
         return outputs
-    down, up = by_expert(*(getattr(experts, f"lora_{side}_{matrix}").to(weight.dtype) for side in "AB"), len(weight))
+    down, up = (getattr(experts, f"lora_{side}_{matrix}").to(weight.dtype) for side in "AB")
+    down, up = by_expert(down, up, len(weight))
     spare = -down.shape[1] % _RANK_STEP
     down, up = F.pad(down, (0, 0, 0, spare)), F.pad(up, (0, spare)).contiguous()
     narrow = _grouped_mm(F.dropout(rows, experts.lora_drop_rate, experts.training), down.mT, ends)

@@ -40,7 +40,8 @@ class TrainedEmbeddings:
             numbers = None if ids is None else torch.tensor(ids, device=rows.device)
             layer.register_buffer("trained_ids", numbers, persistent=False)
             layer._disable_adapters = False  # as peft's layers call it
-            layer.own_class, layer.__class__ = type(layer), with_forward(type(layer), forward)
+            layer.own_class = layer.__class__
+            layer.__class__ = with_forward(layer.own_class, forward)
 
     def settings(self) -> dict[str, Any]:
         """For peft's config."""

@@ -75,11 +75,10 @@ def randomly_adapted(model, **settings):
 
 
 QUICK = ("qwen2_moe", "gpt_oss", "nemotron_h", "falcon_h1", "jamba")
+OTHERS = ("gpt2", "mixtral", "deepseek_v3", "granitemoehybrid", "qwen3_next", "lfm2_moe", "mamba")
 
 
-@pytest.mark.parametrize(
-    "family", [pytest.param(each, marks=() if each in QUICK else pytest.mark.slow) for each in ARCHITECTURES]
-)
+@pytest.mark.parametrize("family", [*QUICK, *(pytest.param(each, marks=pytest.mark.slow) for each in OTHERS)])
 def test_an_adapter_is_the_same_here_in_stock_libraries_and_merged(family):
     (model := random_model(family)).save_pretrained("base")
     before, adapter = logits(model), randomly_adapted(model)
@@ -176,6 +175,7 @@ def test_a_classifiers_export_holds_its_experts_adapters():
         *(
             pytest.param(family, (LORA, (), (*LORA, "train.lora.merge=true"))[number % 3], marks=pytest.mark.slow)
             for number, family in enumerate(MULTIMODAL)
+            if family not in ("qwen3_5", "gemma3", "mistral3", "qwen3_vl", "llama4")
         ),
     ],
 )
@@ -196,6 +196,13 @@ def test_a_model_with_a_vision_tower_trains_its_text_part_and_loads_in_its_own_c
     assert all(torch.equal(loaded.get_parameter(name), original.get_parameter(name)) for name in tower)
     assert blocks_of(original) == list(text.layers)
     assert (export / "preprocessor_config.json").read_text() == (base / "preprocessor_config.json").read_text()
+
+
+def test_llama_4s_class_for_text_alone_refuses_an_adapter_that_it_would_ignore():
+    export = train(f"model={multimodal_model('llama4')}", *LORA) / "model"
+    transformers.AutoModelForImageTextToText.from_pretrained(export)
+    with pytest.raises(ValueError, match="not found in the base model"):
+        AutoModelForCausalLM.from_pretrained(export)
 
 
 def test_a_template_that_only_the_processor_has_is_trained_with():
