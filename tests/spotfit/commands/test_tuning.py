@@ -18,14 +18,19 @@ from train.launch.worker_output import WorkerOutput
 WINNER = {MICRO_BATCH: 4, "data.workers": 2}
 RUNS_OUT = """
 import os
+if "SPOTFIT_WORK" in os.environ and os.path.exists("has-fitted"):
+    os._exit(1)  # or more trials would fill the whole budget, which has to allow for a busy machine
 if "SPOTFIT_WORK" in os.environ and "accelerate" not in " ".join(__import__("sys").orig_argv):
-    from train.language.supervised import CausalTask
+    from train.libraries import importing
+    with importing():
+        from train.language.supervised import CausalTask
     losses = CausalTask.losses
     def limited(self, samples, fit):
         if fit.micro_batch == 4:
             os.kill(os.getpid(), 9)
         if fit.micro_batch == 2:
             raise MemoryError
+        open("has-fitted", "w").close()
         return losses(self, samples, fit)
     CausalTask.losses = limited
 """

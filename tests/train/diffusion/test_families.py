@@ -119,12 +119,14 @@ def test_the_stock_pipeline_draws_the_prompts_colour_after_the_demo(name):
     settings = [f"model={spec_named(name).tiny_name}", f"output={Path('runs').absolute()}", "preview.steps=0"]
     if name not in ("sd3", "sdxl"):  # the others need only half the demo's samples, which saves minutes
         settings.append("train.batch_size=8")
+    drawing = {"width": 64, "height": 64}
+    if name == "flux2":  # it is the slowest of these, and shows the colour five times over after half the steps
+        settings.append("train.steps=150")
+        drawing["num_inference_steps"] = 10
     launch(Job(recipe=load_recipe(runs.ROOT / "recipes/demo.yaml", settings)), runs.InProcess)
     prompts = [f"a {COLOURS[seed % 3]} {('circle', 'square')[seed % 2]}" for seed in range(10)]
     generators = [torch.Generator().manual_seed(seed) for seed in range(10)]
-    pictures = (
-        stock_class(name)("runs/demo/model").pipe(prompt=prompts, width=64, height=64, generator=generators).images
-    )
+    pictures = stock_class(name)("runs/demo/model").pipe(prompt=prompts, generator=generators, **drawing).images
     colours = [np.asarray(picture).mean(axis=(0, 1)) for picture in pictures]
     # The prompt's colour must stand out: a grey picture's brightest channel is right once in three.
     assert sum(mean[seed % 3] > 1.5 * np.delete(mean, seed % 3).max() for seed, mean in enumerate(colours)) >= 9

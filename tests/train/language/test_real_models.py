@@ -86,7 +86,10 @@ def test_smollm2_learns_a_reply_format_in_its_chat_template():
     assert tokenizer.decode(reply) == "ANSWER: Berlin!<|im_end|>"
 
 
-DISTILBERT = ("task=text-classification", "data.source=rows.jsonl", "train.lr=1e-4", "data.max_length=48")
+DISTILBERT = (
+    *("task=text-classification", "data.source=rows.jsonl", "train.lr=1e-4", "data.max_length=48"),
+    "checkpoint.snapshot_every=0",  # each would score the held-out rows, and write the whole model
+)
 
 
 def test_distilbert_reaches_90_percent_in_one_epoch(topics):
