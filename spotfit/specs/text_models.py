@@ -596,11 +596,11 @@ yoso | classifier | decoder dense key out_proj query value | attention bias clas
 youtu | decoder | down_proj gate_proj kv_a_proj_with_mqa kv_b_proj lm_head o_proj q_a_proj q_b_proj q_proj up_proj |
     act_fn input_layernorm kv_a_layernorm layers mlp model norm original_inv_freq post_attention_layernorm q_a_layernorm
     self_attn weight;
-zamba | classifier decoder | down_proj gate_proj in_proj k_proj lm_head o_proj out_proj q_proj score up_proj v_proj |
-    A_log D act_fn dt_proj_bias dt_proj_weight feed_forward final_layernorm input_layernorm layers linear mamba
+zamba | classifier decoder | down_proj gate_proj in_proj k_proj linear lm_head o_proj out_proj q_proj score up_proj
+    v_proj | A_log D act_fn dt_proj_bias dt_proj_weight feed_forward final_layernorm input_layernorm layers mamba
     mamba_decoder model pre_ff_layernorm self_attn shared_transf weight x_proj_weight;
-zamba2 | classifier decoder | down_proj gate_up_proj in_proj k_proj lm_head o_proj out_proj q_proj score v_proj | A_log
-    D act act_fn dt_bias feed_forward final_layernorm gate_up_proj_adapter_list input_layernorm linear
+zamba2 | classifier decoder | down_proj gate_up_proj in_proj k_proj linear lm_head o_proj out_proj q_proj score v_proj |
+    A_log D act act_fn dt_bias feed_forward final_layernorm gate_up_proj_adapter_list input_layernorm layers
     linear_k_adapter_list linear_q_adapter_list linear_v_adapter_list mamba mamba_decoder model norm original_inv_freq
     pre_ff_layernorm self_attn shared_transformer weight;
 zaya | decoder | down_proj experts fc1 fc2 gate_proj gate_up_proj k_proj lm_head o_proj out_proj q_proj up_proj

@@ -31,6 +31,7 @@ ENTRIES = """
 '''
 _NOT_FOR_TEXT = re.compile(r"Vision|Visual|Audio|Projector|Merger|For(QuestionAnswering|TokenClass|MultipleChoice)")
 _LINEAR = re.compile(r"Linear$|^Conv1D$")
+_MAKES_MODULES = re.compile(r"^[A-Z]|from_config$|layers$")
 _HOLDS_NO_LAYER = re.compile(r"^(LayerNorm|Dropout|Embedding|Conv\dd|Parameter|Buffer)$|RotaryEmbedding$")
 
 
@@ -66,11 +67,11 @@ def _names(model_type: str) -> tuple[set[str], set[str]]:
         for name, makers in _attributes(owner):
             if holds_experts and name in EXPERT_MATRICES:
                 linear |= {"experts", *EXPERT_MATRICES[name]}
-            elif any(_LINEAR.search(maker) or maker in own_linear for maker in makers):
+            elif name == "linear" or any(_LINEAR.search(maker) or maker in own_linear for maker in makers):
                 linear.add(name)
             elif makers and all(map(_HOLDS_NO_LAYER.search, makers)):
                 continue
-            elif name in called or any(maker[0].isupper() or maker.endswith("from_config") for maker in makers):
+            elif name in called or any(map(_MAKES_MODULES.search, makers)):
                 around |= {name, "*"} if "ModuleDict" in makers else {name}
     return linear, around
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from spotfit.backends.aws.aws_backend import AwsBackend
@@ -23,7 +23,7 @@ from spotfit.specs.fit_policy import nothing_fits
 from spotfit.specs.model_lookup import find_model
 from spotfit.specs.stored_weights import StoredWeights
 from spotfit.specs.task_spec import spec_of
-from spotfit.specs.text_architectures import ARCHITECTURES
+from spotfit.specs.text_architectures import ARCHITECTURES, MULTIMODAL
 from spotfit.specs.text_sizing import sized_model
 from train.language.adapter import Adapter
 from train.language.weights import load_in_4_bits
@@ -73,6 +73,8 @@ UNKNOWN = {"model_type": "novel", "hidden_size": 4096, "num_hidden_layers": 32, 
 def built(config, device="meta"):
     config = config if not isinstance(config, dict) else AutoConfig.for_model(**json.loads(json.dumps(config)))
     kind = AutoModelForCausalLM if config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES else AutoModel
+    if config.model_type in MULTIMODAL:
+        kind = AutoModelForImageTextToText
     with torch.device(device):
         return kind.from_config(config)
 
