@@ -369,7 +369,8 @@ class Lora(Section):
     dropout: float = Field(default=0, ge=0, lt=1)
     """Dropout on the adapter's input."""
     targets: Auto | Annotated[Words, Field(min_length=1)] = "auto"
-    """Endings of the names of the layers to adapt. `auto`: [by family](images.md#families), or all, for text."""
+    """Endings of the names of the layers to adapt. `auto`: [by family](images.md#families), or for text
+    [the linear layers and experts](text.md#lora-targets), as `all-linear`."""
     init: Location | None = None
     """For diffusion models: a LoRA to start from, as a file, a folder, a run, a snapshot, an address or a Hub id. Its
     ranks and layers are kept, unless `rank` or `targets` ask for more. With `method: full` it is merged in."""

@@ -1,10 +1,10 @@
-"""A LoRA on a text model: adding it, switching it off, storing it as peft does, and merging it."""
+"""A LoRA on a text model: adding it, storing it as peft does, and merging it."""
 
 import json
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -117,19 +117,6 @@ class Adapter:
             rows = f"{len(self.embeddings.ids)} rows of the" if self.embeddings.ids else "The whole"
             said += f" {rows} embeddings and head are trained beside it."
         log.info("%s", said)
-
-    @contextmanager
-    def switched_off(self) -> Iterator[None]:
-        # peft's own switch also changes `requires_grad`, which DDP and a sharded model rely on.
-        layers = [module for module in self.model.modules() if hasattr(module, "_disable_adapters")]
-        before = [layer._disable_adapters for layer in layers]
-        for layer in layers:
-            layer._disable_adapters = True
-        try:
-            yield
-        finally:
-            for layer, flag in zip(layers, before, strict=True):
-                layer._disable_adapters = flag
 
     def save(self, weights: Weights, folder: Path, **settings: Any) -> None:
         """Writes peft's two files. `weights` stand in for the model's own, and `settings` go into the config."""

@@ -33,9 +33,7 @@ def adapt_experts(experts: Any, matrices: list[str], lora: Lora) -> None:
         for side, shape in (("A", (count * lora.rank, inputs)), ("B", (outputs, lora.rank * count))):
             setattr(experts, f"lora_{side}_{matrix}", torch.nn.Parameter(torch.zeros(shape, device=weight.device)))
     experts.lora_scale, experts.lora_drop_rate = lora.alpha / lora.rank, lora.dropout
-    experts._disable_adapters = False  # as peft's layers call it
-    experts.own_class = experts.__class__
-    experts.__class__ = with_forward(experts.own_class, _adapted_forward)
+    experts.__class__ = with_forward(experts.__class__, _adapted_forward)
 
 
 def by_expert(down: Tensor, up: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -44,8 +42,6 @@ def by_expert(down: Tensor, up: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _adapted_forward(experts: Any, tokens: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-    if experts._disable_adapters:
-        return experts.own_class.forward(experts, tokens, top_k_index, top_k_weights)
     owners, order = top_k_index.flatten().sort(stable=True)
     numbers = torch.arange(len(experts.down_proj), device=owners.device)
     ends = torch.searchsorted(owners, numbers, right=True, out_int32=True)

@@ -4,7 +4,6 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -69,8 +68,6 @@ class CausalTask(Task):
         self.kind = AutoModelForCausalLM if self.as_first_release else decoder_class(self.folder)
         self.base = original_of(session.model)
         earlier = run_output(session.model, session.scratch) if session.model.kind == "adapter" else None
-        self.can_be_as_begun = train.method == "lora" and not earlier
-        """Whether `as_begun` works. Full training, and a LoRA that continues another, keep nothing of their start."""
         self.net = self._load(earlier)
         self.towers = freeze_towers(self.net) if train.method == "full" and not self.as_first_release else {}
         speed_up(self.net, device)
@@ -116,11 +113,6 @@ class CausalTask(Task):
         if train.lora.embeddings or self.new_tokens.ids:
             self.adapter.train_embeddings(None if train.lora.embeddings else self.new_tokens.ids, earlier)
         self.adapter.tell()
-
-    def as_begun(self) -> AbstractContextManager[None]:
-        """Within it the model is the base again, with new tokens' rows as they started. See `can_be_as_begun`."""
-        assert self.can_be_as_begun
-        return self.adapter.switched_off()
 
     def sample_reader(self, data: Data) -> TextReader:
         return TextReader(self.encoder)

@@ -39,7 +39,6 @@ class TrainedEmbeddings:
             )
             numbers = None if ids is None else torch.tensor(ids, device=rows.device)
             layer.register_buffer("trained_ids", numbers, persistent=False)
-            layer._disable_adapters = False  # as peft's layers call it
             layer.own_class = layer.__class__
             layer.__class__ = with_forward(layer.own_class, forward)
 
@@ -65,8 +64,6 @@ def _own_forward(layer: Any, inputs: Tensor) -> Tensor:
 
 
 def _looked_up(table: Any, ids: Tensor) -> Tensor:
-    if table._disable_adapters:
-        return _own_forward(table, ids)
     if table.trained_ids is None:
         return _as_own(table, F.embedding(ids, table.trained_rows, table.padding_idx))
     is_trained, places = (ids[..., None] == table.trained_ids).max(-1)
@@ -81,8 +78,6 @@ def _as_own(table: Any, rows: Tensor) -> Tensor:
 
 
 def _logits(head: Any, hidden: Tensor) -> Tensor:
-    if head._disable_adapters:
-        return _own_forward(head, hidden)
     if head.trained_ids is None:
         return F.linear(hidden, head.trained_rows, head.bias)
     trained = F.linear(hidden, head.trained_rows, None if head.bias is None else head.bias[head.trained_ids])

@@ -30,8 +30,6 @@ def _lora_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
 
     peft takes two over each, and keeps an fp32 copy of the input.
     """
-    if layer.disable_adapters:
-        return layer.base_layer(inputs)
     rows, kind, is_compiling = inputs.flatten(0, -2), inputs.device.type, torch.compiler.is_compiling()
     if torch.is_autocast_enabled(kind):  # or each of the two layers would cast a copy of its own
         rows = rows.to(torch.get_autocast_dtype(kind))

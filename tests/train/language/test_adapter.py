@@ -82,8 +82,6 @@ OTHERS = ("gpt2", "mixtral", "deepseek_v3", "granitemoehybrid", "qwen3_next", "l
 def test_an_adapter_is_the_same_here_in_stock_libraries_and_merged(family):
     (model := random_model(family)).save_pretrained("base")
     before, adapter = logits(model), randomly_adapted(model)
-    with adapter.switched_off():
-        assert_alike(logits(model), before)
     wanted = logits(model)
     assert (wanted - before).norm() > 0.01 * before.norm()
     model(input_ids=IDS, use_cache=False).logits.square().sum().backward()
@@ -98,6 +96,13 @@ def test_an_adapter_is_the_same_here_in_stock_libraries_and_merged(family):
     assert_alike(logits(PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained("base"), folder)), wanted)
     StoredAdapter(merged := AutoModelForCausalLM.from_pretrained("base"), folder).merge()
     assert_alike(logits(merged), wanted)
+
+
+@pytest.mark.parametrize("family", QUICK[:3])
+def test_a_new_adapter_changes_no_logit(family):
+    before = logits(model := random_model(family))
+    Adapter(model, Lora())
+    assert_alike(logits(model), before)
 
 
 def test_the_experts_gradients_are_pefts():
@@ -241,7 +246,6 @@ def test_trained_embeddings_reach_the_export_and_a_run_that_continues_it(family,
             *settings, "model=runs/run", f"name={method}", f"train.method={method}", "train.lr=1e-12", "train.steps=1"
         )
         assert_alike(trained_logits(tasks[-1], ids), wanted)
-        assert tasks[-1].can_be_as_begun != is_adapter
 
 
 def test_only_the_new_rows_change_and_they_start_as_the_mean_of_their_pieces(tasks):
@@ -256,17 +260,6 @@ def test_only_the_new_rows_change_and_they_start_as_the_mean_of_their_pieces(tas
         starts = torch.stack([before[name][original.encode(token)].mean(0) for token in ("<cat>", "<dog>")])
         assert torch.equal(tasks[0].net.get_parameter(name)[258:], starts)
         assert (after[name][258:] - starts).norm(dim=1).min() > 0.01
-
-
-def test_as_begun_gives_the_bases_logits_and_leaves_the_run_as_it_was(tasks):
-    train(f"model={(base := saved('qwen2_moe'))}", *LORA, WHOLE)
-    (task,), stock = tasks, AutoModelForCausalLM.from_pretrained(base)
-    trained, flags = trained_logits(task), [each.requires_grad for each in task.model.parameters()]
-    with task.as_begun():
-        assert torch.allclose(trained_logits(task), logits(stock), atol=1e-5)
-    assert torch.equal(trained_logits(task), trained)
-    assert not torch.allclose(trained, logits(stock), atol=0.01)
-    assert [each.requires_grad for each in task.model.parameters()] == flags
 
 
 @pytest.mark.parametrize("setting", ["lora.quantize=nf4", "precision=bf16", "activation_checkpointing=true"])

@@ -66,6 +66,7 @@ def stock_chances(folder, rows):
     ("family", "shape", "method"),
     [
         ("llama", GROUPED, LORA),
+        ("mixtral", GROUPED, ("train.method=lora", "train.lora.embeddings=true")),
         ("gpt2", {}, ("train.method=full",)),  # it has dropout
         ("mistral", GROUPED | {"sliding_window": 8}, ("train.method=full", "train.activation_checkpointing=true")),
         ("lfm2", {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]}, LORA),  # it cannot be packed
