@@ -5,6 +5,7 @@ import gc
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from invoke.executor import Executor
@@ -25,6 +26,8 @@ class _CommandLine:
 
     tasks: list[str]
     train_flags: dict[str, Any]
+    publish_flags: dict[str, Any] | None = None
+    """Those of a `publish` that follows `train`."""
     request: "Request | None" = None
     """The result of its checks, once a task has asked for them."""
     error: SpotfitError | None = None
@@ -68,7 +71,9 @@ class Chain(Executor):
         for call in readers:
             call.kwargs.update({name: value for name, value in shared.items() if name in call.kwargs})
         train_flags = calls[names.index("train")].kwargs if "train" in names else {}
-        _current.set(_CommandLine(names, train_flags))
+        after_train = calls[names.index("train") :] if "train" in names else []
+        publish_flags = next((call.kwargs for call in after_train if call.task.name == "publish"), None)
+        _current.set(_CommandLine(names, train_flags, publish_flags))
         # The checks of the data must wait for `pack`, but those of the recipe need not.
         if readers and names[0] == "pack" and "init" not in names:
             from spotfit.recipe import load_recipe
@@ -100,7 +105,24 @@ def request_for(
         known = {each.name for each in fields(Options)}
         options = Options(**{name: value for name, value in line.train_flags.items() if value and name in known})
         line.request = checked_request(line.tasks, recipe, overrides or (), on, options)
+        if line.publish_flags is not None:
+            _check_publishing(line.request, line.publish_flags)
     return line.request
+
+
+def _check_publishing(request: "Request", flags: dict[str, Any]) -> None:
+    """Refuses now what `publish` would refuse once the training has been paid for."""
+    from spotfit.commands.publish import Wishes, check_before_training
+
+    options = request.options
+    if options.detach or (options.sweep and not flags["run"]):
+        flag = "--detach" if options.detach else "--sweep"
+        raise SpotfitError(
+            f"`publish` needs one finished run, which `train {flag}` does not leave.\n"
+            "Run `publish --run NAME` by itself, once that run has finished."
+        )
+    wishes = Wishes(**{each.name: flags[each.name] for each in fields(Wishes)})
+    check_before_training(Path(flags["run"] or request.recipes[0].name).name, wishes)
 
 
 def fail_after(task: str, harmless: str, error: SpotfitError) -> None:

@@ -8,7 +8,7 @@ from spotfit.commands.found_run import find_results
 from spotfit.console import confirm, counted, log, size_text, table_text
 from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.paths import scratch_folder
-from spotfit.publishing.base_model import find_base
+from spotfit.publishing.base_model import find_base, named_base
 from spotfit.publishing.card import Card
 from spotfit.publishing.chosen_model import ChosenModel, choose_model, fetch_files
 from spotfit.publishing.cleaned_files import Cleaner
@@ -57,20 +57,28 @@ class Wishes:
                 )
 
 
+def check_before_training(run_name: str, wishes: Wishes) -> None:
+    """The checks of `publish` that need no model, for a chain that would otherwise train first."""
+    wishes.check()
+    scratch_folder().mkdir(parents=True, exist_ok=True)
+    with temporary_folder(scratch_folder()) as folder:
+        hub = Hub(folder)
+        _look_at(hub, _repository_name(wishes.repo or run_name, _user(hub, wishes)), wishes)
+        if wishes.base:
+            named_base(wishes.base, hub)
+
+
 def publish(run: str | None, recipe_name: str | None, overrides: Sequence[str], on: str | None, wishes: Wishes) -> None:
     """Prints the repository's address, or for a dry run its files and card. All checks come before any write."""
     wishes.check()
     scratch_folder().mkdir(parents=True, exist_ok=True)
     with temporary_folder(scratch_folder()) as folder:
         hub = Hub(folder / "hub")
-        user = UNKNOWN_USER if wishes.dry_run and not hub.has_token else hub.user(must_write=not wishes.dry_run)
+        user = _user(hub, wishes)
         found = find_results(run, recipe_name, overrides, on)
         model = choose_model(found.folder(), wishes.step)
         name = _repository_name(wishes.repo or found.name, user)
-        existing = Existing()
-        if repository := hub.repository(name) if hub.has_token else None:
-            check_visibility(repository, wishes.public)
-            existing = Existing.read(hub, repository, wishes.card)
+        repository, existing = _look_at(hub, name, wishes)
         files = _files_to_send(model, name, existing, wishes, hub, folder)
         _tell_of_others(existing, files, model, wishes)
         if wishes.dry_run:
@@ -83,6 +91,18 @@ def publish(run: str | None, recipe_name: str | None, overrides: Sequence[str], 
     print(hub.address(repository.name))
     if found.remote:
         found.remote.tell_of_leftovers()
+
+
+def _user(hub: Hub, wishes: Wishes) -> str:
+    return UNKNOWN_USER if wishes.dry_run and not hub.has_token else hub.user(must_write=not wishes.dry_run)
+
+
+def _look_at(hub: Hub, name: str, wishes: Wishes) -> tuple[Repository | None, Existing]:
+    """The repository, if it exists, and what it holds. One that may not be written to is refused."""
+    if not (repository := hub.repository(name) if hub.has_token else None):
+        return None, Existing()
+    check_visibility(repository, wishes.public)
+    return repository, Existing.read(hub, repository, wishes.card)
 
 
 def _repository_name(name: str, user: str) -> str:
@@ -98,7 +118,7 @@ def _visibility(wishes: Wishes) -> str:
 def _files_to_send(model: ChosenModel, name: str, existing: Existing, wishes: Wishes, hub: Hub, folder: Path) -> Files:
     """The model's files, its previews and its card, and the record of them all."""
     files, private = fetch_files(model, wishes.leave_out, folder / "fetched"), PrivateText(model)
-    base = find_base(model, files, wishes.base, hub)
+    base = named_base(wishes.base, hub) if wishes.base else find_base(model, files, hub)
     files = Cleaner(private, base.for_adapters, folder / "cleaned", spec_of(model.recipe).has_own_loop).cleaned(files)
     usage = usage_of(model, files, name, base, private.hidden)
     if usage.is_adapter and not base.is_direct:
@@ -148,7 +168,8 @@ def _send(hub: Hub, repository: Repository, files: Files, stale: list[str], mode
         log.info("The same commit removes %s.", first_few(stale, 20))
     hub.commit(repository, files, stale, f"Publish step {model.manifest.step} with Spotfit", has_landed)
     # The library passes over the files that the repository's .gitignore names, and does not say so.
-    if (now := hub.repository(repository.name)) and (missing := sorted(files.keys() - now.files)):
+    now = hub.repository(repository.name) if ".gitignore" in repository.files else None
+    if now and (missing := sorted(files.keys() - now.files)):
         raise SpotfitError(
             f"{repository.name} did not take {first_few(missing)}.\nRemove its .gitignore, and run this again."
         )

@@ -40,12 +40,18 @@ class BaseModel:
         return (self.name, self.revision) if self.is_direct else (None, None)
 
 
-def find_base(model: ChosenModel, files: Files, named: str | None, hub: Hub) -> BaseModel:
-    """The base that the user has `named`, else the one in the adapter's files, else the one the recipe leads to."""
+def named_base(named: str, hub: Hub) -> BaseModel:
+    """The base that `--base` names, as NAME or NAME@REVISION."""
+    name, _, revision = named.partition("@")
+    if not (found := _on_the_hub(hub, name, revision or None, is_direct=True)):
+        raise SpotfitError(f"--base: the Hub shows no model {named}.\nCheck the name, and that the token may read it.")
+    return found
+
+
+def find_base(model: ChosenModel, files: Files, hub: Hub) -> BaseModel:
+    """The base that the adapter's files name, else the one that the recipe leads to."""
     stated = stated_base(files)
-    if named:
-        name, revision, is_direct = named, None, True
-    elif stated and _names_the_hub(model, stated[0]):
+    if stated and _names_the_hub(model, stated[0]):
         (name, revision), is_direct = stated, True
     else:
         name, revision, is_direct = _first_model(model)
@@ -53,13 +59,17 @@ def find_base(model: ChosenModel, files: Files, named: str | None, hub: Hub) -> 
     name, _, named_revision = name.partition("@") if not is_place(name) else (name, "", "")
     if not _names_the_hub(model, name):
         return BaseModel(licence=_licence(_local_card(name), None))
-    if found := hub.model(name, revision := revision or named_revision or None):
-        card = found.card_data.to_dict() if found.card_data else {}
-        return BaseModel(found.id, revision, is_direct, _licence(card, f"{hub.address(found.id)}/blob/main/"))
-    if named:
-        raise SpotfitError(f"--base: the Hub shows no model {named}.\nCheck the name, and that the token may read it.")
+    if found := _on_the_hub(hub, name, revision := revision or named_revision or None, is_direct):
+        return found
     # Spotfit's own tasks did load it from the Hub. A script may have meant anything by that name.
     return BaseModel(name, revision, is_direct) if spec_of(model.recipe).models else BaseModel()
+
+
+def _on_the_hub(hub: Hub, name: str, revision: str | None, is_direct: bool) -> BaseModel | None:
+    if not (found := hub.model(name, revision)):
+        return None
+    card = found.card_data.to_dict() if found.card_data else {}
+    return BaseModel(found.id, revision, is_direct, _licence(card, f"{hub.address(found.id)}/blob/main/"))
 
 
 def _names_the_hub(model: ChosenModel, name: str) -> bool:

@@ -1,11 +1,12 @@
 """The calls to the Hub, with its refusals as plain errors."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from huggingface_hub import (
     CommitOperation,
@@ -16,7 +17,7 @@ from huggingface_hub import (
     constants,
     get_token,
 )
-from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RepositoryNotFoundError
 from huggingface_hub.utils import disable_progress_bars, validate_repo_id
 
 from spotfit.errors import SpotfitError, TransientError
@@ -51,6 +52,27 @@ class Repository:
     files: frozenset[str]
 
 
+class _Api(HfApi):
+    """The library's client, which also commits to a Hub that lacks the check of cards or Xet storage."""
+
+    def _validate_yaml(self, *arguments: Any, **named: Any) -> None:
+        """Only an early warning: a Hub that checks cards does so again at the commit."""
+        try:
+            super()._validate_yaml(*arguments, **named)
+        except (HfHubHTTPError, json.JSONDecodeError) as error:
+            if http_status(error) not in (None, 404):
+                raise
+
+    def preupload_lfs_files(self, *arguments: Any, **named: Any) -> None:
+        try:
+            super().preupload_lfs_files(*arguments, **named)
+        except Exception as error:
+            if constants.HF_HUB_DISABLE_XET or _status_of(error) != 404:
+                raise
+            constants.HF_HUB_DISABLE_XET = True  # the library's only switch to plain LFS
+            super().preupload_lfs_files(*arguments, **named)
+
+
 class Hub:
     """The Hub at `$HF_ENDPOINT`, as the user who is logged in, if any."""
 
@@ -62,7 +84,7 @@ class Hub:
         token = get_token()
         remember([token or ""])  # one from `hf auth login` is in no variable
         self.has_token = bool(token)
-        self._api, self._downloads = HfApi(token=token, library_name="spotfit"), downloads
+        self._api, self._downloads = _Api(token=token, library_name="spotfit"), downloads
 
     def address(self, name: str) -> str:
         return f"{self._api.endpoint}/{name}"
@@ -82,8 +104,10 @@ class Hub:
         def look_up() -> ModelInfo | None:
             try:
                 return self._api.model_info(name, revision=revision)
-            except (RepositoryNotFoundError, RevisionNotFoundError):
-                return None
+            except HfHubHTTPError as error:
+                if isinstance(error, RepositoryNotFoundError) or http_status(error) == 404:
+                    return None
+                raise
 
         return self._call(f"show {name}", look_up)
 
@@ -107,10 +131,25 @@ class Hub:
 
     def create(self, name: str, is_private: bool) -> Repository:
         """The repository of that name, which someone else may have made a moment ago."""
-        self._call(f"create {name}", lambda: self._api.create_repo(name, private=is_private, exist_ok=True))
-        if not (made := self.repository(name)):
-            raise SpotfitError(f"{name} exists, but the Hub does not show it to this token.\n{LOG_IN}")
-        return made
+
+        def make() -> bool:
+            try:
+                self._api.create_repo(name, private=is_private)
+            except HfHubHTTPError as error:
+                if http_status(error) != 409:
+                    raise
+                return False
+            return True
+
+        is_new = self._call(f"create {name}", make)
+        if shown := self.repository(name):
+            return shown
+        if is_new:
+            return Repository(name, is_private, None, frozenset())
+        raise SpotfitError(
+            f"{name} exists, but the Hub does not show it to this token, so who can see it is unknown.\n"
+            "Name another --repo, or use a token that may read it."
+        )
 
     def commit(
         self,
@@ -148,24 +187,32 @@ class Hub:
         return with_retries(f"The Hub at {self._api.endpoint}", explained, progress)
 
 
+def _reply_behind(error: BaseException) -> BaseException:
+    """The library wraps the reply to a large file, and to a card that the Hub finds invalid."""
+    return error if http_status(error) else error.__cause__ or error
+
+
+def _status_of(error: BaseException) -> int | None:
+    in_words = _XET_REFUSAL.search(str(error))
+    return http_status(_reply_behind(error)) or (int(in_words[1]) if in_words else None)
+
+
 def _refusal(purpose: str, error: BaseException) -> SpotfitError | None:
     """The error for a reply that another try would only repeat."""
     if isinstance(error, SpotfitError):
         return error
-    # The library wraps the reply to a large file, and to a card that the Hub finds invalid.
-    reply = error if http_status(error) else error.__cause__ or error
-    in_words = _XET_REFUSAL.search(str(error))
-    status = http_status(reply) or (int(in_words[1]) if in_words else None)
+    status = _status_of(error)
     if not status or not 400 <= status < 500 or status in _WORTH_ANOTHER_TRY:
         return None
     if status == 412:
         return TransientError("The repository changed during the upload, so nothing was committed.\nRun this again.")
     if status == 401:
         return SpotfitError(f"The Hub does not accept the token. HF_TOKEN, if set, wins over a login.\n{LOG_IN}")
-    words = " ".join((getattr(reply, "server_message", None) or str(error)).split()).rstrip(".")
+    words = " ".join((getattr(_reply_behind(error), "server_message", None) or str(error)).split()).rstrip(".")
     fixes = {
         402: "Check the owner's plan and storage on the Hub.",
         403: "Check the owner's name in --repo, that the token may write there, and that the account has room.",
+        404: "Check --repo, and HF_ENDPOINT if it is set.",
     }
     fix = fixes.get(status, "Check --repo. --dry-run shows the files and the card.")
     return SpotfitError(f"The Hub refuses to {purpose}: {words}.\n{fix}")

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from huggingface_hub import constants
 
+from spotfit.cli import main
 from spotfit.errors import SpotfitError, TransientError
 from tests.support import runs
 from tests.support.hub.publisher import NAME, card_of, publish, stored_run
-from tests.support.hub.stand_in import READ_TOKEN, Refusal
+from tests.support.hub.stand_in import READ_TOKEN, WRITE_TOKEN, Refusal
 
 SCRIPT = ("task=script", "model=none")
 MODEL = {"config.json": b"{}", "model.safetensors": b"\0weights"}
@@ -197,3 +198,36 @@ def test_a_commit_whose_reply_is_lost_is_made_once(hub):
     hub.faults["commit"] = lambda: next(faults)
     publish()
     assert hub.calls.count("commit") == 1 and hub.repos[NAME].commits == 2
+
+
+def test_a_hub_that_only_takes_uploads_is_enough(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    hub.faults |= dict.fromkeys(["info", "validate", "xet_token"], refuse(404, "Not found"))
+    publish()
+    assert hub.repos[NAME].is_private and hub.repos[NAME].files.keys() == OURS | MODEL.keys()
+    with pytest.raises(SpotfitError, match="who can see it is unknown"):
+        publish()
+
+
+@pytest.mark.parametrize(
+    ("token", "line", "message"),
+    [
+        (READ_TOKEN, "train publish", "may only read"),
+        (WRITE_TOKEN, "train publish --repo open", "ada/open is public"),
+        (WRITE_TOKEN, "train publish --base no/such", "the Hub shows no model no/such"),
+        (WRITE_TOKEN, "train --sweep train.lr=0.1,0.2 publish", "`train --sweep` does not leave"),
+        (WRITE_TOKEN, "train publish", "It trains"),
+    ],
+)
+def test_a_chain_learns_of_a_refusal_before_it_trains(hub, monkeypatch, capsys, token, line, message):
+    def train(_):
+        raise SpotfitError("It trains.")
+
+    monkeypatch.setattr("spotfit.targets.native.Native.check", lambda _: None)
+    monkeypatch.setattr("spotfit.targets.native.Native.train", train)
+    monkeypatch.setenv("HF_TOKEN", token)
+    hub.add("ada/open", {})
+    with pytest.raises(SystemExit):
+        main([*line.split(), "--on", "native"])
+    assert message in capsys.readouterr().err and "create" not in hub.calls
