@@ -130,7 +130,7 @@ class SpotfitCallback:
         if trial is not None:
             raise ValueError("A search over hyperparameters cannot be resumed.\nRemove resumable() from the script.")
         trainer, folder = self.trainer, self._choose_folder()
-        trainer.args.output_dir = str(folder)
+        trainer.args.output_dir, self.own_strategy = str(folder), trainer.args.save_strategy
         self.earlier_steps, self.trainings[folder] = sum(self.trainings.values()), 0
         self.checkpoints = Checkpoints(folder, trainer.args.world_size)
         start = self._choose_start(resume_from_checkpoint)
@@ -200,17 +200,25 @@ class SpotfitCallback:
         self.script_wants_save = control.should_save
         # A resume would skip the evaluation at an epoch's end, so there the save waits for it.
         ends_epoch = float(state.epoch).is_integer() or control.should_training_stop
-        control.should_save = (self.script_wants_save or self.is_save_due) and not ends_epoch
+        self._order_save(args, control, (self.script_wants_save or self.is_save_due) and not ends_epoch)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.script_wants_save |= control.should_save
         is_wanted = self.script_wants_save or self.is_save_due or control.should_training_stop
-        control.should_save = is_wanted and state.global_step != self.saved_step
+        self._order_save(args, control, is_wanted and state.global_step != self.saved_step)
+
+    def _order_save(self, args: Any, control: Any, is_wanted: bool) -> None:
+        control.should_save = is_wanted
+        if is_wanted and args.save_strategy == "best":  # under which an evaluation with no new best cancels the save
+            args.save_strategy = type(args.save_strategy)("epoch")
 
     def on_evaluate(self, *_: Any, **__: Any) -> None:
         self.step_ended_at = time.monotonic()  # an evaluation is no part of a save's cost
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        args.save_strategy = self.own_strategy
+        if args.save_strategy == "best":
+            self.script_wants_save |= getattr(state, "best_global_step", None) == state.global_step
         self.trainer.accelerator.wait_for_everyone()
         if args.should_save:
             ended_plan = state.max_steps if control.should_training_stop else None

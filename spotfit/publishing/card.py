@@ -144,6 +144,8 @@ class Card:
                 [inline(self.hidden(name)), f"{value:.4g}", MEANINGS.get(name, "")] for name, value in scores.items()
             )
             yield table(["Score", "Value", "Meaning"], rows)
+            if spec_of(self.model.recipe).has_own_loop:
+                yield "These are the last scores that the script logged. The weights may be those of another step."
         recipe = self.model.recipe
         if not (recipe.data.validation or recipe.data.holdout or spec_of(recipe).has_own_loop):
             yield "No data was held out, so nothing here shows how it does on new data."

@@ -92,6 +92,7 @@ def _wanted(model: ChosenModel, names: list[str], leave_out: Sequence[str]) -> l
         names = [name for name in names if not _NO_PART_OF_A_MODEL.fullmatch(name)]
         outside = [name for name in names if not _IN_A_CHECKPOINT.fullmatch(name)]
         names = outside if any(map(WEIGHTS.fullmatch, outside)) else names
+        _tell_of_inner_models(names)
     if odd := [name for name in names if not (is_utf8(name) and name.isprintable())]:
         raise SpotfitError(f"The Hub cannot hold a file called {odd[0]!a}.\nPass --leave-out with a glob for it.")
     if not names:
@@ -99,6 +100,14 @@ def _wanted(model: ChosenModel, names: list[str], leave_out: Sequence[str]) -> l
             f"{model.run.location}/{model.name} has no file to publish.\n`export` shows all that it has."
         )
     return names
+
+
+def _tell_of_inner_models(names: list[str]) -> None:
+    """A script may leave several models, such as a second training's, or a merged one beside its adapter."""
+    configs = (posixpath.split(name) for name in names)
+    folders = {folder for folder, file in configs if file in ("config.json", "adapter_config.json")}
+    if "" in folders and (inner := sorted(folders - {""})):
+        log.warning("The card loads the model at the top of the folder, and not the one in %s.", first_few(inner))
 
 
 def _matches(name: str, pattern: str) -> bool:

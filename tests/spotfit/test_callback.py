@@ -26,6 +26,8 @@ from train.launch.run import launch
 ROWS = [{"input_ids": [n + 2, 3, 2 * n + 2, 5], "labels": [n + 2, 3, 2 * n + 2, 5]} for n in range(10)]
 USUAL = {"max_steps": 8, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "learning_rate": 0.01}
 EACH_EPOCH = {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True}
+# The loss falls, so after the first evaluation there is no new best.
+ONLY_THE_BEST = EACH_EPOCH | {"save_strategy": "best", "metric_for_best_model": "loss", "greater_is_better": True}
 
 
 class Killed(BaseException):
@@ -88,7 +90,7 @@ def new_start(monkeypatch):
     return begin
 
 
-@pytest.mark.parametrize("settings", [{}, {"save_strategy": "no", "save_only_model": True}, EACH_EPOCH])
+@pytest.mark.parametrize("settings", [{}, {"save_strategy": "no", "save_only_model": True}, EACH_EPOCH, ONLY_THE_BEST])
 def test_a_trainer_that_is_stopped_at_any_step_ends_with_the_weights_of_a_plain_one(settings, new_start):
     for step in (1, 3, 5, 8):  # within an epoch, at its end, and at the end of training
         output = new_start()

@@ -231,3 +231,9 @@ def test_a_chain_learns_of_a_refusal_before_it_trains(hub, monkeypatch, capsys, 
     with pytest.raises(SystemExit):
         main([*line.split(), "--on", "native"])
     assert message in capsys.readouterr().err and "create" not in hub.calls
+
+
+def test_a_second_trainings_model_is_not_passed_over_in_silence(hub, caplog):
+    stored_run(MODEL | {f"training-2/{name}": content for name, content in MODEL.items()}, *SCRIPT)
+    publish(dry_run=True)
+    assert "and not the one in training-2" in caplog.text
