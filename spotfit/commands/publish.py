@@ -9,10 +9,10 @@ from spotfit.console import confirm, counted, log, size_text, table_text
 from spotfit.errors import SpotfitError, did_you_mean, first_few
 from spotfit.paths import scratch_folder
 from spotfit.publishing.base_model import find_base, named_base
-from spotfit.publishing.card import Card
 from spotfit.publishing.chosen_model import ChosenModel, choose_model, fetch_files
 from spotfit.publishing.cleaned_files import Cleaner
 from spotfit.publishing.hub import NAMING_RULE, Files, Hub, Repository, is_hub_id
+from spotfit.publishing.model_card import Card
 from spotfit.publishing.previews import CHOICES as PREVIEW_CHOICES
 from spotfit.publishing.previews import gather_previews
 from spotfit.publishing.private_text import PrivateText
