@@ -14,7 +14,7 @@ from peft import LoraConfig
 from safetensors.torch import load_file, save_file
 from transformers.pytorch_utils import Conv1D
 
-from spotfit.console import count_text, log
+from spotfit.console import count_text, counted, log
 from spotfit.errors import SpotfitError
 from spotfit.recipe.schema import Lora
 from spotfit.specs.text_targets import is_named, is_named_any, takes_usual_layers
@@ -114,8 +114,8 @@ class Adapter:
         if takes_usual_layers(self.lora):
             said += f" It leaves out: {', '.join(self._left_out)}."
         if self.embeddings:
-            rows = f"{len(self.embeddings.ids)} rows of the" if self.embeddings.ids else "The whole"
-            said += f" {rows} embeddings and head are trained beside it."
+            rows = f"{counted(len(self.embeddings.ids), 'row')} of the" if self.embeddings.ids else "the whole"
+            said += f" Beside it, the run trains {rows} embeddings and head."
         log.info("%s", said)
 
     def save(self, weights: Weights, folder: Path, **settings: Any) -> None:

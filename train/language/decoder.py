@@ -18,6 +18,7 @@ from train.language.packed_attention import PACKED, Layer, Pack, attention_by
 from train.language.route_probe import Route, RouteProbe
 from train.language.router_loss import LARGEST_USUAL_WEIGHT, ROUTER_LOSS, RouterLoss
 from train.language.shared_starts import SharedStarts
+from train.language.weights import without_head
 
 Score = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -121,7 +122,7 @@ class Decoder(torch.nn.Module):
             inputs = {"input_ids": padded(rows, 0, self.device.place)}  # no mask: no token sees the padding after it
         if with_routers:
             inputs["output_router_logits"] = True
-        return (self.net.base_model if route.chunks_logits else self.net)(**inputs, use_cache=False)
+        return (without_head(self.net) if route.chunks_logits else self.net)(**inputs, use_cache=False)
 
     def _joined(self, parts: Sequence[np.ndarray]) -> torch.Tensor:
         return self.device.send(torch.from_numpy(np.concatenate(parts)))

@@ -54,9 +54,8 @@ def packed_attention(
     if pack.shared is None:
         return KERNELS[pack.kernel](query, key, value, pack.spans, scoring)[None], None
     query, key, value = (each.index_select(0, pack.shared.whole) for each in (query, key, value))
-    return KERNELS[pack.kernel](query, key, value, pack.spans, scoring).index_select(0, pack.shared.computed)[
-        None
-    ], None
+    whole = KERNELS[pack.kernel](query, key, value, pack.spans, scoring)
+    return whole.index_select(0, pack.shared.computed)[None], None
 
 
 def _refuse_unsupported(mask: Any, settings: dict[str, Any]) -> None:

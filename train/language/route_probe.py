@@ -78,7 +78,8 @@ class RouteProbe:
         rows = [self.first, self.second, self.first[:3]]
         if not self._sees_only(slice(len(self.first), len(self.first) + len(self.second)), rows, route):
             return "its samples would see each other"
-        if not self._restarts_positions(route):
+        # Llama 4 scales attention by a token's place in the whole pack, but only from the 8192nd on.
+        if getattr(self.config, "attn_temperature_tuning", False) or not self._restarts_positions(route):
             return "its samples' positions would change"
         return self.compare_logits(route)
 

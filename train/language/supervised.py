@@ -113,6 +113,8 @@ class CausalTask(Task):
         if train.lora.embeddings or self.new_tokens.ids:
             self.adapter.train_embeddings(None if train.lora.embeddings else self.new_tokens.ids, earlier)
         self.adapter.tell()
+        if self.kind is not AutoModelForCausalLM:  # on a class for text alone, peft may find none of its layers
+            log.info("To load this LoRA with peft, take its base from %s.", self.kind.__name__)
 
     def sample_reader(self, data: Data) -> TextReader:
         return TextReader(self.encoder)

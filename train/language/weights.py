@@ -54,6 +54,12 @@ def text_modules(model: Any) -> dict[str, torch.nn.Module]:
     return {name: module for name, module in modules.items() if module in kept}
 
 
+def without_head(model: Any) -> Any:
+    """The part that gives the last hidden states."""
+    # Llama 4 names no base, and `base_model` is then the model itself.
+    return model.get_decoder().model if model.config.model_type.startswith("llama4") else model.base_model
+
+
 def blocks_of(model: Any) -> list[torch.nn.Module]:
     """The model's repeated layers for text: its largest list of modules."""
     lists = [module for module in text_modules(model).values() if isinstance(module, torch.nn.ModuleList)]

@@ -146,7 +146,8 @@ def test_experts_and_new_tokens_resume_to_the_same_weights_and_the_log_says_what
     settings = (f"model={saved('mixtral')}", *LORA, TOKENS, "train.lora.dropout=0.1")
     train(*settings, "train.steps=1")
     runs.assert_same_run(train(*settings), train(*settings, "name=unbroken"))
-    assert "4 matrices of fused experts. It leaves out: the embeddings, the head, mlp.gate. 2 rows" in caplog.text
+    assert "4 matrices of fused experts. It leaves out: the embeddings, the head, mlp.gate." in caplog.text
+    assert "the run trains 2 rows of the embeddings and head" in caplog.text
 
 
 def test_a_run_of_the_first_release_keeps_its_tensors_and_can_be_continued(monkeypatch, tasks):
@@ -203,8 +204,10 @@ def test_a_model_with_a_vision_tower_trains_its_text_part_and_loads_in_its_own_c
     assert (export / "preprocessor_config.json").read_text() == (base / "preprocessor_config.json").read_text()
 
 
-def test_llama_4s_class_for_text_alone_refuses_an_adapter_that_it_would_ignore():
+def test_llama_4s_class_for_text_alone_refuses_an_adapter_that_it_would_ignore(caplog):
+    caplog.set_level("INFO")
     export = train(f"model={multimodal_model('llama4')}", *LORA) / "model"
+    assert "take its base from AutoModelForImageTextToText" in caplog.text
     transformers.AutoModelForImageTextToText.from_pretrained(export)
     with pytest.raises(ValueError, match="not found in the base model"):
         AutoModelForCausalLM.from_pretrained(export)

@@ -34,7 +34,8 @@ def test_the_loss_is_transformers_own_and_a_neighbour_changes_nothing(family, dt
         wanted = stock_loss(net, ROWS, TARGETS, output_router_logits=True).item()
     use_lean_layers(net)
     decoder, warnings = probed(net, dtype)
-    assert decoder.route == Route(packs=family in (*PACKED, "gemma3", "mistral3", "qwen3_vl"), chunks_logits=True)
+    packs = family in (*PACKED, *MULTIMODAL) and family not in ("qwen3_5", "qwen3_5_moe", "llama4")
+    assert decoder.route == Route(packs=packs, chunks_logits=True)
     assert family not in RECURRENT or warnings == [LEAK]
     assert decoder.find_router("auto") == []
     net.eval()  # no dropout, while the decoder still trains
@@ -102,6 +103,15 @@ def test_a_model_that_numbers_its_tokens_itself_is_not_packed():
     net.transformer.wpe.register_forward_pre_hook(lambda _, inputs: torch.arange(inputs[0].shape[1])[None])
     (warning,) = probed(net, torch.bfloat16)[1]
     assert "positions would change" in warning
+
+
+def test_llama_4s_attention_is_not_scaled_by_a_neighbours_length():
+    sizes = {"num_key_value_heads": 2, "head_dim": 8, "num_local_experts": 2, "intermediate_size_mlp": 32}
+    net = random_model("llama4_text", **sizes, no_rope_layers=[1, 0], floor_scale=32, attn_scale=1.0)
+    wanted = stock_loss(net, ROWS, TARGETS).item()
+    decoder, _ = probed(net, torch.float32)
+    assert decoder.loss(ROWS, TARGETS, [1, 1, 1]).item() == pytest.approx(wanted, rel=1e-5)
+    assert decoder.route.chunks_logits
 
 
 @pytest.mark.parametrize("change", [lambda logits: logits * 1.02, lambda logits: torch.tanh(logits / 30) * 30])
