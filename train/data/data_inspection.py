@@ -41,6 +41,8 @@ def inspect(recipe: Recipe, inspection: Inspection) -> None:
     kind = kind_of(recipe, scratch_folder(recipe.compute.scratch), table.file if table else None)
     kind.account = account = DataAccount(recipe, listings)
     findings, shown = kind.inspect(shards, _chosen(shards, inspection), inspection)
+    if (scored := shards_in(validation)) and not inspection.as_first_read:
+        kind.check_validation(scored)
     told = account.close()
     if inspection.as_first_read:
         told.warnings.extend(account.changes())

@@ -62,6 +62,9 @@ class DataKind(Grouping):
         """Reads the chosen shards as training would, and reports on all of them."""
         raise SpotfitError(f"`task: {self.recipe.task}` has data that `inspect` cannot show.\nTrain without it.")
 
+    def check_validation(self, shards: list[Shard]) -> None:
+        """Refuses `data.validation` if a look at its shards shows that training would, once the model is loaded."""
+
     def dataset(self, shards: list[Shard], data: Data | None = None, **options: Any) -> Dataset:
         """The shards as the recipe reads them. `data` and `Dataset`'s `options` take the place of its settings."""
         train = self.recipe.train

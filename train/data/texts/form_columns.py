@@ -18,3 +18,5 @@ ANSWER_COLUMNS = ("assistant", "response", "output", "solution", "answer", "comp
 SYSTEM_COLUMNS = ("system", "system_prompt")
 TOOL_COLUMNS = ("tools", "functions")
 VERDICT_COLUMNS = ("label", "kto_tag")
+CHOSEN = ("chosen", "chosen_response", "response_chosen", "preferred_output", "preferred", "accepted")
+REJECTED = ("rejected", "rejected_response", "response_rejected", "non_preferred_output", "dispreferred")

@@ -25,10 +25,12 @@ from train.data.texts.form_columns import (
     ANSWERS,
     CHAT_COLUMNS,
     CHATS,
+    CHOSEN,
     COMPLETIONS,
     PAIRS,
     PLAIN,
     QUESTION_COLUMNS,
+    REJECTED,
     SHAREGPT,
     SYSTEM_COLUMNS,
     TEXTS,
@@ -44,6 +46,7 @@ from train.data.texts.messages import (
     split_thought,
     text_in,
     to_message,
+    turns_in,
     without_thought,
 )
 from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
@@ -54,6 +57,8 @@ SHORTEST_COPY = 20  # characters; a shorter context may be in its question by ch
 _READ_AS_BEFORE = Remark(
     "This run goes on reading rows as it began to, where a new run makes other chats of them", "row", topic="change"
 )
+_VERDICTS = frozenset(("label", "chosen", "rejected", "score", "rating"))
+_FOR_PAIRS = "For chosen and rejected replies, set `task: preference`."
 _OWN_SYSTEM = Remark("A chat that has a system message keeps it, and does not get data.chat.system", "row")
 
 
@@ -87,6 +92,11 @@ class Forms(ABC):
         listed = first_few((column[:40] for column in columns), 12)
         return SpotfitError(f"{file} {problem} It has {listed}.\nName them in {self.keys_to_name}, under a header row.")
 
+    @classmethod
+    @abstractmethod
+    def advice_on_unused(cls, columns: Sequence[str]) -> str:
+        """What a user can do about columns that hold something, and that no example got."""
+
     def check_columns(self, file: str, columns: Sequence[str]) -> None:  # noqa: B027 (most forms need no check)
         """Refuses a file, once it is read, in which no row had a column that the recipe names."""
 
@@ -107,6 +117,22 @@ class LanguageForms(Forms):
         filtered_by = set(map(folded, parse_filter(data.filter).fields)) if data.filter else set()
         self._verdicts = [name for name in VERDICT_COLUMNS if name not in filtered_by | self._spoken_for]
         self._new_forms = LanguageForms(data, as_first_read=False) if as_first_read else None
+
+    @classmethod
+    def advice_on_unused(cls, columns: Sequence[str]) -> str:
+        advice = "To read other columns, name them in data.chat, in data.text, or in data.prompt and data.completion."
+        if _hold_a_pair(columns):
+            return f"{_FOR_PAIRS} {advice}"
+        if _VERDICTS.intersection(map(folded, columns)):
+            return f"Every reply is trained as a good one: leave out bad rows with data.filter. {advice}"
+        return advice
+
+    def no_columns(self, file: str, columns: Sequence[str]) -> SpotfitError:
+        return SpotfitError(f"{super().no_columns(file, columns)} {self._other_task(columns)}".rstrip())
+
+    def _other_task(self, columns: Sequence[str]) -> str:
+        """Names the task that a file with these columns seems meant for, if it is another."""
+        return _FOR_PAIRS if _hold_a_pair(columns) else ""
 
     def check_columns(self, file: str, columns: Sequence[str]) -> None:
         self.mapped.check(file, columns)
@@ -145,14 +171,14 @@ class LanguageForms(Forms):
             return self.pair(prompt, fields.one_of("completion", data.completion, ()), fields)
         if data.text:
             value = fields.one_of("text", data.text, ())
-            turns = parsed(value)
+            turns = turns_in(value)
             return self._conversation(turns, fields) if is_chat(turns) else _plain(value)
         if "chosen" in fields and "rejected" in fields:
             self._refuse_preferences(fields)
         # In a table of mixed forms every row has every column, so one that is filled comes first.
         for is_there in (fields.has, fields.__contains__):
             if name := next(filter(is_there, CHAT_COLUMNS), None):
-                return self._conversation(parsed(fields.take(name)), fields)
+                return self._conversation(turns_in(fields.take(name)), fields)
             for asked, answered in PAIRS:
                 if answered in fields and is_there(asked):
                     if asked == "prompt":
@@ -243,7 +269,7 @@ class LanguageForms(Forms):
 
         They make a chat if either is a list of messages, or if the row has something that only a chat can hold.
         """
-        if not is_chat(before := parsed(prompt)):
+        if not is_chat(before := turns_in(prompt)):
             text = text_in(prompt)
             text = _paragraphs(self._context(fields, text), text)
             before = [*self._history(fields), {"role": "user", "content": text}]
@@ -251,7 +277,7 @@ class LanguageForms(Forms):
                 return COMPLETIONS, self._completed(text, text_in(completion))
             after = completion
         else:
-            after = parsed(completion)
+            after = turns_in(completion)
         if not is_chat(after):
             after = [{"role": "assistant", "content": text_in(completion)}]
         return CHATS, self.chat([*before, *after], fields, first=len(before))
@@ -309,6 +335,11 @@ class LanguageForms(Forms):
         else:
             return []
         return [{"role": "system", "content": text}] if text.strip() and not has_own else []
+
+
+def _hold_a_pair(columns: Sequence[str]) -> bool:
+    there = set(map(folded, columns))
+    return not (there.isdisjoint(CHOSEN) or there.isdisjoint(REJECTED))
 
 
 def _plain(value: Any) -> tuple[str, Example]:

@@ -56,6 +56,10 @@ class LabelledForms(Forms):
         self.has_listed_labels = False
         """Whether any row has had labels that the recipe allows."""
 
+    @classmethod
+    def advice_on_unused(cls, columns: Sequence[str]) -> str:
+        return "To read other columns, name them in data.text, data.text_pair, data.label or data.labels."
+
     def is_header(self, cells: Sequence[str]) -> bool:
         return super().is_header(cells) or any(map(set(map(folded, cells)).issuperset, TEXT_PAIRS))
 

@@ -10,7 +10,7 @@ from typing import Any
 from spotfit.errors import BadSample
 from spotfit.inputs.remarks import Remark, Remarks
 from train.data.formats.fields import as_text, folded
-from train.data.texts.row_fields import EMPTY
+from train.data.texts.row_fields import EMPTY, parsed
 from train.data.texts.tool_calls import calls_in, to_json
 
 Message = dict[str, Any]
@@ -18,6 +18,7 @@ NO_TARGET = "no target"
 THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning")
 """The names of a reply's reasoning. A message has the first."""
 INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+_PRINTED_TURNS = re.compile(r"\s*\[\{(?=.*?'(role|from)': ')(?=.*?'(content|value)': )", re.DOTALL)
 _CALLERS = ("function_call", "tool_call")  # roles of turns that are the assistant's, and hold only its calls
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
@@ -35,6 +36,13 @@ _ONLY_REPLIES = Remark("Only the assistant's messages are trained on, though oth
 def is_chat(value: Any) -> bool:
     """Whether the value is a list of turns. `parsed` makes one of a cell that holds it as text."""
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) for each in value)
+
+
+def turns_in(cell: Any) -> Any:
+    """As `parsed`. It refuses turns as NumPy prints them into a CSV, which would otherwise be trained on as text."""
+    if isinstance(value := parsed(cell), str) and _PRINTED_TURNS.match(value):
+        raise BadSample("its messages are printed in a form that cannot be read: save the table as JSONL or Parquet")
+    return value
 
 
 def is_trained(message: Message) -> bool:

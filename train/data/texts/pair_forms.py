@@ -5,15 +5,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from spotfit.errors import BadSample, SpotfitError
+from spotfit.errors import BadSample
 from spotfit.recipe.schema import Data
-from train.data.formats.fields import as_text, folded
-from train.data.texts.forms import CHAT_COLUMNS, CHATS, QUESTION_COLUMNS, Example, LanguageForms, Message, is_chat
-from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
+from train.data.formats.fields import folded
+from train.data.texts.form_columns import CHAT_COLUMNS, CHATS, CHOSEN, QUESTION_COLUMNS, REJECTED
+from train.data.texts.forms import Example, LanguageForms
+from train.data.texts.messages import Message, is_chat, text_in, turns_in
+from train.data.texts.row_fields import NO_FIELDS, Fields
+from train.data.texts.tool_calls import decoded
 
-CHOSEN = ("chosen", "chosen_response", "response_chosen", "preferred_output", "preferred", "accepted")
-REJECTED = ("rejected", "rejected_response", "response_rejected", "non_preferred_output", "dispreferred")
 SAME_REPLIES = "its chosen and rejected replies are the same"
+_SAID = ("content", "value", "tool_calls", "function_call", "refusal")
 _LAST_WORD = re.compile(r" ?\S{0,100}\Z")
 
 
@@ -38,10 +40,13 @@ class PairForms(LanguageForms):
             raise BadSample(SAME_REPLIES)
         return form, dict(zip(("chosen", "rejected"), sides, strict=True))
 
-    def no_columns(self, file: str, columns: Sequence[str]) -> SpotfitError:
-        if self.named or {*CHOSEN, *REJECTED}.intersection(map(folded, columns)):
-            return super().no_columns(file, columns)
-        return SpotfitError(f"{super().no_columns(file, columns)} With one reply in a row, use `task: causal-lm`.")
+    @classmethod
+    def advice_on_unused(cls, columns: Sequence[str]) -> str:
+        return "To read other columns, name them in data.chat.system, data.chat.user, data.chosen or data.rejected."
+
+    def _other_task(self, columns: Sequence[str]) -> str:
+        is_meant = self.named or {*CHOSEN, *REJECTED}.intersection(map(folded, columns))
+        return "" if is_meant else "With one reply in a row, use `task: causal-lm`."
 
     def _turns(self, value: Any, role: str = "assistant") -> list[Message]:
         return [self.message(turn) for turn in (value if is_chat(value) else [{"role": role, "content": value}])]
@@ -56,7 +61,8 @@ class PairForms(LanguageForms):
             return _turns_or_text(fields.take("prompt"))
         if name := next(filter(fields.has, CHAT_COLUMNS), None):
             return _turns_or_text(fields.take(name))
-        if isinstance(request := fields.get("input"), dict):  # OpenAI's, which holds the tools too
+        request = decoded(fields.get("input"))
+        if isinstance(request, dict) and "messages" in request:  # OpenAI's, which holds the tools too
             fields.take("input")
             fields.by_name.setdefault("tools", [("input", request.get("tools"))])
             return _turns_or_text(request.get("messages"))
@@ -64,17 +70,19 @@ class PairForms(LanguageForms):
 
     def _chats(self, fields: Fields, chosen: list[Message], rejected: list[Message]) -> list[Example]:
         """Two lists of messages. If they start with the same question, they hold the prompt themselves."""
-        if chosen[0]["role"] == "assistant" and rejected[0]["role"] == "assistant":
-            if not (prompt := self._prompt(fields)):
-                raise BadSample("it has no prompt" if "prompt" in fields else NO_FIELDS)
-            before = self._turns(prompt, "user")
-        else:
-            shared = 0
-            while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
-                shared += 1
-            before, chosen, rejected = chosen[:shared], chosen[shared:], rejected[shared:]
-            if not before or chosen[0]["role"] != "assistant" or rejected[0]["role"] != "assistant":
-                raise BadSample("its chosen and rejected chats differ before the assistant replies")
+        follow_a_prompt = all(side[0]["role"] in ("assistant", "tool") for side in (chosen, rejected))
+        prompt = self._prompt(fields) if follow_a_prompt else None
+        before = self._turns(prompt, "user") if prompt else []
+        # What both start with belongs to the prompt, unless that has a column and the assistant has begun to reply.
+        while min(len(chosen), len(rejected)) > 1 and chosen[0] == rejected[0]:
+            if prompt and chosen[0]["role"] == "assistant":
+                break
+            before, chosen, rejected = [*before, chosen[0]], chosen[1:], rejected[1:]
+        if follow_a_prompt and not before:
+            raise BadSample("it has no prompt" if "prompt" in fields else NO_FIELDS)
+        if not before or chosen[0]["role"] != "assistant" or rejected[0]["role"] != "assistant":
+            raise BadSample("its chosen and rejected chats differ before the assistant replies")
+        if not prompt:
             self._take_copies(fields, before, chosen)
         return [self.chat([*before, *reply], fields, len(before)) for reply in (chosen, rejected)]
 
@@ -82,8 +90,8 @@ class PairForms(LanguageForms):
         """Counts as used the columns that only repeat what the chats hold, as UltraFeedback's do."""
         questions = [message["content"] for message in before]
         for name in fields.among([folded(self.data.prompt or "prompt"), *CHAT_COLUMNS, *QUESTION_COLUMNS]):
-            value = _turns_or_text(fields.get(name))
-            if self._turns(value) in (before, before + chosen) if is_chat(value) else value in questions:
+            value = _as_turns(fields.get(name)) or fields.get(name)
+            if self._turns(value) in (before, before + chosen) if _as_turns(value) else value in questions:
                 fields.take(name)
 
     def _texts(self, fields: Fields, chosen: str, rejected: str) -> tuple[str, list[Example]]:
@@ -99,8 +107,22 @@ class PairForms(LanguageForms):
         return form, [better, worse]
 
 
-def _turns_or_text(value: Any) -> Any:
+def _turns_or_text(cell: Any) -> Any:
     """A cell as a list of turns, if it holds one or several, and else as text."""
-    turns = [value] if isinstance(value, dict) else parsed(value)
-    is_turns = is_chat(turns) and all({"role", "from"}.intersection(map(folded, map(str, each))) for each in turns)
-    return turns if is_turns else as_text(value) or ""
+    if turns := _as_turns(cell):
+        return turns
+    if cell and isinstance(cell, list):
+        raise BadSample("its prompt or a reply is a list of something other than messages")
+    return text_in(cell)
+
+
+def _as_turns(cell: Any) -> list[Message]:
+    """The turns that a cell holds, as objects or as text. Other JSON, such as `{"from": "Rome"}`, holds none."""
+    value = turns_in(cell)
+    turns = value if isinstance(value, list) else [decoded(value)]
+    return turns if is_chat(turns) and all(map(_is_turn, turns)) else []
+
+
+def _is_turn(value: dict[str, Any]) -> bool:
+    names = {folded(str(name)) for name in value}
+    return not (names.isdisjoint(("role", "from")) or names.isdisjoint(_SAID))

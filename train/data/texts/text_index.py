@@ -33,11 +33,11 @@ from train.data.texts.pieces import Splitter, with_pieces
 from train.data.texts.tar_rows import TarRows
 from train.data.texts.text_remarks import conclude_texts, idle_text_settings
 from train.data.texts.text_rows import Document, FastText, Prose, TextRow, table_rows
-from train.data.texts.text_samples import CUT_OFF, NO_TOOL_CALLS, NOT_RENDERED
+from train.data.texts.text_samples import ALIKE_TOKENS, CUT_OFF, NO_TOOL_CALLS, NOT_RENDERED
 from train.data.texts.zipped_texts import ZippedTexts, is_document
 
 # Part of an index's file name: raise it when the same file and settings would give another index.
-TEXT_INDEX_VERSION = 5
+TEXT_INDEX_VERSION = 6
 _INDEXED_SETTINGS = {
     "encoding",
     "text",
@@ -58,6 +58,7 @@ MOST_NESTED_ZIPS = 2  # Kaggle's competitions zip each table, and then all of th
 SLOWNESS_OF_SPLITTING = 32  # so a window holds 125 MB, which a few cores tokenise within a minute
 _FIXES = {
     CUT_OFF: "Raise data.max_length.",
+    ALIKE_TOKENS: "Raise data.max_length, if the replies differ only after it.",
     NOT_RENDERED: "`spotfit inspect` gives the template's reason. Correct the rows, or set data.chat_template.",
     NO_TOOL_CALLS: "Choose a model that calls tools, or give a template that has them in data.chat_template.",
 }
@@ -100,7 +101,7 @@ class TextIndexer(Indexer):
         return _FIXES.get(reason)
 
     def conclude(self, remarks: Remarks) -> None:
-        conclude_texts(remarks, self.is_classifier)
+        conclude_texts(remarks, LabelledForms if self.is_classifier else self.forms)
 
     def idle_settings(self, remarks: Remarks) -> list[str]:
         return idle_text_settings(remarks, self.data, self.is_classifier)

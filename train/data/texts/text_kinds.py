@@ -33,6 +33,10 @@ PREVIEW_ROWS = 2
 GLANCED_FILES, SMALL_FILE_BYTES = 32, 1 << 20
 LONGEST_QUESTION = 100_000  # characters; it is stored in recipe.yaml, which every command reads
 _NONE_HELD_OUT = "data.holdout leaves no row to score.\nRaise it, or set it to 0."
+_ALL_HELD_OUT = (
+    "data.holdout takes every row, since copies of a row, and pairs with one prompt, stay together.\n"
+    "Set it to 0, or name other rows in data.validation."
+)
 
 
 class Texts(DataKind):
@@ -68,13 +72,17 @@ class Texts(DataKind):
             fact = f"{about}{counted(text.cut, 'row is', 'rows are')} cut at {text.max_length:,} tokens"
             share = text.tokens_lost / (text.tokens + text.tokens_lost)
             findings.warnings.append(spec_of(self.recipe).told_of_cuts(fact, share))
-        is_counted = self._splitter and not (findings.estimated or findings.refusal)
-        if is_counted and self.recipe.data.holdout and text and not text.held_out:  # likely, with a few documents
-            findings.refusal = _NONE_HELD_OUT
-            findings.warnings.append(f"Training would stop. {_NONE_HELD_OUT}")
+        is_counted = not (findings.estimated or findings.refusal)
+        if is_counted and self.recipe.data.holdout and text and text.held_out in (0, findings.usable):
+            findings.refusal = _ALL_HELD_OUT if text.held_out else _NONE_HELD_OUT
+            findings.warnings.append(f"Training would stop. {findings.refusal}")
         if inspection.speed:
             findings.samples_per_second = samples_per_second(Loader(self.dataset(shards), TextReader(survey.encoder)))
         return Inspected(findings, {"texts": survey.shown})
+
+    def check_validation(self, shards: list[Shard]) -> None:
+        data = self.recipe.data  # indexing refuses a file that lacks the columns
+        self.dataset(shards, data.as_scored(), sources=data.validation, account=None).stage([0])
 
     def held_out_rows(self, window: Window) -> list[Pick]:
         """The window's rows of `data.holdout`. It tells the user what the run will be scored on."""
@@ -88,10 +96,7 @@ class Texts(DataKind):
             if not held_out:
                 raise SpotfitError(_NONE_HELD_OUT)
             if window.is_last and not window.number and not window.batches:
-                raise SpotfitError(
-                    "data.holdout takes every row, since copies of a row, and pairs with one prompt, stay together.\n"
-                    "Set it to 0, or name other rows in data.validation."
-                )
+                raise SpotfitError(_ALL_HELD_OUT)
             so_far = "" if window.is_last else " so far"
             log.info("Holding out %s for validation%s.", counted(len(held_out), "row"), so_far)
         elif not data.validation:

@@ -8,13 +8,13 @@ from spotfit.inputs.text_encodings import STATED_ENCODING_USED
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import folded
 from train.data.texts.form_columns import CHAT_FORMS, PLAIN
+from train.data.texts.forms import Forms
 
 MOST_COLUMNS_NAMED = 40
 # What the remarks of the topic `count` stand for. Each one's fact is a name.
 UNUSED_COLUMN, UNREAD_MEMBER, FORM, MAIN_FORM = "unused column", "unread member", "form", "main form"
 # Rows' numbers and keys, as pandas, `datasets` and WebDataset write them.
 _LITTER = re.compile(r"|id|idx|index|uid|uuid|guid|qid\d|(row|pair)_?id|unnamed:_\d+|__(index_level_\d+|key|url)__")
-_VERDICTS = frozenset(("label", "chosen", "rejected", "score", "rating"))
 
 
 def is_litter_column(name: str) -> bool:
@@ -35,29 +35,20 @@ def _names(remarks: Remarks, what: str) -> list[str]:
     return [remark.fact for remark in remarks.about("count") if remark.noun == what]
 
 
-def conclude_texts(remarks: Remarks, is_classifier: bool) -> None:
+def conclude_texts(remarks: Remarks, forms: type[Forms]) -> None:
     """Adds the warnings that take all of a source's shards."""
     if columns := _names(remarks, UNUSED_COLUMN):
         subject = "The column" if len(columns) == 1 else "The columns"
         verb = "is" if len(columns) == 1 else "are"
         fact = f"{subject} {first_few(columns, MOST_COLUMNS_NAMED)} {verb} not used"
-        remarks.add(Remark(fact, advice=_advice_on(columns, is_classifier)))
+        remarks.add(Remark(fact, advice=forms.advice_on_unused(columns)))
     if members := _names(remarks, UNREAD_MEMBER):
         fact = f"Members of its tars are not used: {first_few(members, MOST_COLUMNS_NAMED)}"
         remarks.add(Remark(fact, advice="A row is made of .txt, .json and .cls members."))
-    if len(forms := _names(remarks, MAIN_FORM)) > 1:
-        listed = (f"{form} in {first_few(remarks.examples(tallied(MAIN_FORM, form)), 2)}" for form in forms)
+    if len(main_forms := _names(remarks, MAIN_FORM)) > 1:
+        listed = (f"{form} in {first_few(remarks.examples(tallied(MAIN_FORM, form)), 2)}" for form in main_forms)
         fact = f"Its files have different forms, and all are used: {'; '.join(listed)}"
         remarks.add(Remark(fact, advice="If some are not meant, name the others in the source."))
-
-
-def _advice_on(columns: list[str], is_classifier: bool) -> str:
-    if is_classifier:
-        return "To read other columns, name them in data.text, data.text_pair, data.label or data.labels."
-    advice = "To read other columns, name them in data.chat, in data.text, or in data.prompt and data.completion."
-    if _VERDICTS.intersection(map(folded, columns)):
-        return f"Every reply is trained as a good one: leave out bad rows with data.filter. {advice}"
-    return advice
 
 
 def idle_text_settings(remarks: Remarks, data: Data, is_classifier: bool) -> list[str]:

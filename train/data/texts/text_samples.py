@@ -14,6 +14,7 @@ from train.data.texts.pieces import read_piece
 
 # Why an encoder may refuse an example.
 CUT_OFF = "no target within data.max_length"
+ALIKE_TOKENS = "its two replies give the same tokens within data.max_length"
 NOT_RENDERED = "the chat template refuses it"
 NO_TOOL_CALLS = "tool calls, which the chat template does not have"
 UNKNOWN_LABEL = "a label that the training data lacks"

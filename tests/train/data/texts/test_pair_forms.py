@@ -2,8 +2,10 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from spotfit.errors import SpotfitError
 from tests.support import runs
 from tests.support.texts import LANGUAGE, chat, jsonl
 
@@ -22,6 +24,8 @@ CHATS = [
         "rejected": {"from": "gpt", "value": "Plaid."},
     },
     {"input": {"messages": ASKED}, "preferred_output": [GOOD], "non_preferred_output": [BAD]},
+    # As a CSV holds them.
+    {"input": json.dumps({"messages": ASKED}), "chosen": json.dumps(GOOD), "rejected": str(BAD)},
     {"instruction": "Sky?", "history": [["Hi.", "Hello."]], **REPLIES},
     {"Question": "Sky?", "History": ASKED[:2], "Chosen_Response": "Blue.", "Rejected_Response": "Plaid."},
 ]
@@ -65,6 +69,7 @@ def test_a_table_names_its_columns_and_holds_messages_as_text():
     found, pairs = inspected("data.source=rows.csv", "data.prompt=ask", "data.chosen=a", "data.rejected=b")
     assert [scored for _, scored in pairs] == ["Blue.<|end|>\nPlaid.<|end|>\n"]
     assert "note is not used" in found.warnings[0]
+    assert "data.chosen" in found.warnings[0]
 
 
 def test_the_system_text_reaches_both_sides():
@@ -78,7 +83,10 @@ def test_the_system_text_reaches_both_sides():
     [
         ({"prompt": "Sky?", "chosen": "Blue.", "rejected": "Blue."}, "replies are the same"),
         ({"prompt": "Sky?", "chosen": "Blue.", "rejected": ""}, "no target"),
+        ({"prompt": "Sky?", "chosen": "Blue.", "rejected": float("nan")}, "no target"),
         ({"prompt": "", **REPLIES}, "it has no prompt"),
+        ({"prompt": "Sky?", "chosen": "Blue.", "rejected": ["Plaid.", "Red."]}, "other than messages"),
+        ({"prompt": str(np.array(ASKED)), **REPLIES}, "printed in a form that cannot be read"),
         (
             {"chosen": chat("Sky?", "Blue.")["messages"], "rejected": chat("Sea?", "Plaid.")["messages"]},
             "differ before the assistant replies",
@@ -89,6 +97,53 @@ def test_a_row_that_states_no_preference_is_skipped_with_its_cause(row, reason):
     jsonl([row, *CHATS])
     (told,) = runs.reasons(inspected()[0]).values()
     assert reason in told
+
+
+def test_what_is_only_seen_is_not_scored_for_being_longer_on_one_side():
+    question, result = ASKED[-1], {"role": "tool", "content": "Clear"}
+    short, long = "<think>Hm.</think>", "<think>Let me see.</think>"
+    jsonl(
+        [
+            {"prompt": "Sky?", "chosen": f"{short}Blue.", "rejected": f"{long}Plaid."},
+            {"prompt": ASKED, "chosen": [GOOD], "rejected": [BAD | {"reasoning": "Let me see."}]},
+            {"prompt": ASKED, "chosen": [BAD | {"weight": 0}, question, GOOD], "rejected": [BAD]},
+            {"prompt": ASKED, "chosen": [GOOD, question], "rejected": [BAD, result]},
+            {"prompt": ASKED, "chosen": [GOOD, result | {"content": "Clear" * 50}, GOOD], "rejected": [BAD]},
+        ]
+    )
+    pairs = inspected("data.thinking=mask", "data.max_length=200")[1]
+    assert [scored.replace("\n", "") for _, scored in pairs] == ["Blue.<|end|>Plaid.<|end|>"] * 5
+
+
+def test_a_greeting_or_a_result_that_both_sides_start_with_belongs_to_the_prompt():
+    result = {"role": "tool", "content": "Clear"}
+    jsonl(
+        [
+            {"chosen": [*ASKED[1:], GOOD], "rejected": [*ASKED[1:], BAD]},
+            {"prompt": ASKED, "chosen": [result, GOOD], "rejected": [result, BAD]},
+        ]
+    )
+    for text, scored in inspected()[1]:
+        assert text.count("Hello.") == 2
+        assert scored == "Blue.<|end|>\nPlaid.<|end|>\n"
+
+
+def test_a_reply_in_json_stays_text():
+    jsonl([{"prompt": "Trip?", "chosen": '{"from": "Rome"}', "rejected": '[{"role": "pilot"}]'}])
+    assert inspected()[1][0][1] == '{"from": "Rome"}<|end|>[{"role": "pilot"}]<|end|>'
+
+
+def test_pairs_under_any_names_point_a_supervised_run_to_their_task():
+    jsonl([CHATS[5]])
+    with pytest.raises(SpotfitError, match="task: preference"):
+        runs.inspected(*LANGUAGE)
+
+
+def test_validation_rows_of_another_form_and_an_empty_holdout_are_refused_by_a_glance():
+    jsonl(CHATS[:2])
+    with pytest.raises(SpotfitError, match=r"scored\.jsonl lacks the usual columns"):
+        inspected(f"data.validation={jsonl([chat('Sky?', 'Blue.')], 'scored.jsonl')}")
+    assert "leaves no row to score" in inspected("data.holdout=0.0001")[0].refusal
 
 
 def test_the_pairs_of_one_prompt_are_held_out_together():
