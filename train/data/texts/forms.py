@@ -41,6 +41,7 @@ from train.data.texts.messages import (
     NO_TARGET,
     THOUGHT_KEYS,
     Message,
+    as_turns,
     is_chat,
     is_trained,
     split_thought,
@@ -277,7 +278,7 @@ class LanguageForms(Forms):
                 return COMPLETIONS, self._completed(text, text_in(completion))
             after = completion
         else:
-            after = turns_in(completion)
+            after = as_turns(completion) or parsed(completion)
         if not is_chat(after):
             after = [{"role": "assistant", "content": text_in(completion)}]
         return CHATS, self.chat([*before, *after], fields, first=len(before))

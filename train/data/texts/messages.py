@@ -11,7 +11,7 @@ from spotfit.errors import BadSample
 from spotfit.inputs.remarks import Remark, Remarks
 from train.data.formats.fields import as_text, folded
 from train.data.texts.row_fields import EMPTY, parsed
-from train.data.texts.tool_calls import calls_in, to_json
+from train.data.texts.tool_calls import calls_in, decoded, to_json
 
 Message = dict[str, Any]
 NO_TARGET = "no target"
@@ -19,6 +19,7 @@ THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning")
 """The names of a reply's reasoning. A message has the first."""
 INLINE_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 _PRINTED_TURNS = re.compile(r"\s*\[\{(?=.*?'(role|from)': ')(?=.*?'(content|value)': )", re.DOTALL)
+_SAID = ("content", "value", "tool_calls", "function_call", "refusal")
 _CALLERS = ("function_call", "tool_call")  # roles of turns that are the assistant's, and hold only its calls
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
@@ -43,6 +44,18 @@ def turns_in(cell: Any) -> Any:
     if isinstance(value := parsed(cell), str) and _PRINTED_TURNS.match(value):
         raise BadSample("its messages are printed in a form that cannot be read: save the table as JSONL or Parquet")
     return value
+
+
+def as_turns(cell: Any) -> list[Message]:
+    """The turns that a cell holds, as objects or as text. Other JSON, such as `{"from": "Rome"}`, holds none."""
+    value = turns_in(cell)
+    turns = value if isinstance(value, list) else [decoded(value)]
+    return turns if is_chat(turns) and all(map(_is_turn, turns)) else []
+
+
+def _is_turn(value: dict[str, Any]) -> bool:
+    names = {folded(str(name)) for name in value}
+    return not (names.isdisjoint(("role", "from")) or names.isdisjoint(_SAID))
 
 
 def is_trained(message: Message) -> bool:

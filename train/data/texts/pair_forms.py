@@ -10,12 +10,11 @@ from spotfit.recipe.schema import Data
 from train.data.formats.fields import folded
 from train.data.texts.form_columns import CHAT_COLUMNS, CHATS, CHOSEN, QUESTION_COLUMNS, REJECTED
 from train.data.texts.forms import Example, LanguageForms
-from train.data.texts.messages import Message, is_chat, text_in, turns_in
+from train.data.texts.messages import Message, as_turns, is_chat, text_in
 from train.data.texts.row_fields import NO_FIELDS, Fields
 from train.data.texts.tool_calls import decoded
 
 SAME_REPLIES = "its chosen and rejected replies are the same"
-_SAID = ("content", "value", "tool_calls", "function_call", "refusal")
 _LAST_WORD = re.compile(r" ?\S{0,100}\Z")
 
 
@@ -90,8 +89,8 @@ class PairForms(LanguageForms):
         """Counts as used the columns that only repeat what the chats hold, as UltraFeedback's do."""
         questions = [message["content"] for message in before]
         for name in fields.among([folded(self.data.prompt or "prompt"), *CHAT_COLUMNS, *QUESTION_COLUMNS]):
-            value = _as_turns(fields.get(name)) or fields.get(name)
-            if self._turns(value) in (before, before + chosen) if _as_turns(value) else value in questions:
+            value = as_turns(fields.get(name)) or fields.get(name)
+            if self._turns(value) in (before, before + chosen) if as_turns(value) else value in questions:
                 fields.take(name)
 
     def _texts(self, fields: Fields, chosen: str, rejected: str) -> tuple[str, list[Example]]:
@@ -109,20 +108,8 @@ class PairForms(LanguageForms):
 
 def _turns_or_text(cell: Any) -> Any:
     """A cell as a list of turns, if it holds one or several, and else as text."""
-    if turns := _as_turns(cell):
+    if turns := as_turns(cell):
         return turns
     if cell and isinstance(cell, list):
         raise BadSample("its prompt or a reply is a list of something other than messages")
     return text_in(cell)
-
-
-def _as_turns(cell: Any) -> list[Message]:
-    """The turns that a cell holds, as objects or as text. Other JSON, such as `{"from": "Rome"}`, holds none."""
-    value = turns_in(cell)
-    turns = value if isinstance(value, list) else [decoded(value)]
-    return turns if is_chat(turns) and all(map(_is_turn, turns)) else []
-
-
-def _is_turn(value: dict[str, Any]) -> bool:
-    names = {folded(str(name)) for name in value}
-    return not (names.isdisjoint(("role", "from")) or names.isdisjoint(_SAID))

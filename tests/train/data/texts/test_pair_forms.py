@@ -139,6 +139,12 @@ def test_pairs_under_any_names_point_a_supervised_run_to_their_task():
         runs.inspected(*LANGUAGE)
 
 
+def test_the_better_replies_alone_can_be_trained_on_as_the_refusal_advises():
+    jsonl([CHATS[4]])
+    found = runs.inspected(*LANGUAGE, "data.prompt=conversations", "data.completion=chosen")
+    assert [piece for piece, is_target in found.text.example if is_target] == ["Blue.<|end|>"]
+
+
 def test_validation_rows_of_another_form_and_an_empty_holdout_are_refused_by_a_glance():
     jsonl(CHATS[:2])
     with pytest.raises(SpotfitError, match=r"scored\.jsonl lacks the usual columns"):
