@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import lru_cache
-from itertools import product
+from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import xxhash
@@ -132,7 +132,7 @@ class ChatTemplate:
             if any(message.get("tool_calls") for message in messages):
                 raise BadSample(NO_TOOL_CALLS)
             return messages
-        messages = list(_paired(messages, style))
+        messages = list(_in_order_of_calls(_paired(messages, style)))
         if style.takes_several or all(len(message.get("tool_calls", ())) < 2 for message in messages):
             return messages
         remark(_CALLS_IN_TURN)
@@ -176,6 +176,22 @@ def _fitted_call(call: dict[str, Any], place: str, style: CallStyle) -> dict[str
         call_id = xxhash.xxh3_64_hexdigest(f"{place} {json.dumps(call)}".encode())[:9]
     arguments = function["arguments"] if style.wants_text else decoded(function["arguments"])
     return {"id": call_id, "type": "function", "function": {"name": function["name"], "arguments": arguments}}
+
+
+def _in_order_of_calls(messages: Iterable[Message]) -> Iterator[Message]:
+    """The messages, with results in the order of their calls. Most templates print no ids to tell them apart by."""
+    ids: list[Any] = []
+
+    def place_of_call(result: Message) -> int:
+        return ids.index(result["tool_call_id"]) if result.get("tool_call_id") in ids else len(ids)
+
+    for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
+        if are_results:
+            yield from sorted(group, key=place_of_call)
+        else:
+            others = list(group)
+            ids = [call["id"] for message in others for call in message.get("tool_calls", ())]
+            yield from others
 
 
 def _one_by_one(messages: list[Message]) -> Iterator[Message]:

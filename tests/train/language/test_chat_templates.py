@@ -82,8 +82,9 @@ def test_a_model_stops_at_the_end_token_of_a_call_too():
 PARALLEL = [QUESTION, reply(None, PARIS, ROME), result("grey", 1), result("blue", 0), reply("Both.")]
 
 
-def test_parallel_calls_are_one_reply():
-    _, trained, said = encoded(templates.ENCODES, [QUESTION, reply("Wait.", PARIS, ROME), *PARALLEL[2:]])
+def test_parallel_calls_are_one_reply_and_their_results_follow_in_the_same_order():
+    text, trained, said = encoded(templates.ENCODES, [QUESTION, reply("Wait.", PARIS, ROME), *PARALLEL[2:]])
+    assert re.findall("blue|grey", text) == ["blue", "grey"]
     assert (trained, said) == ([f"Wait.<call>sky {PARIS}</call><call>sky {ROME}</call><|end|>", "Both.<|end|>"], [])
 
 
@@ -97,7 +98,7 @@ def test_where_one_call_is_the_most_each_of_several_is_followed_by_its_own_resul
 
 def test_ids_are_made_as_the_template_wants_them_and_still_pair_each_result_with_its_call():
     text, trained, _ = encoded(templates.SHORT_IDS, PARALLEL)
-    paris, rome, grey, blue = re.findall("#([0-9a-f]{9})#", text)
+    paris, rome, blue, grey = re.findall("#([0-9a-f]{9})#", text)
     assert paris == blue != rome == grey
     assert trained == [f"<call>sky {PARIS} #{paris}#<call>sky {ROME} #{rome}#<|end|>", "Both.<|end|>"]
 
