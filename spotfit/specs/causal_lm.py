@@ -19,7 +19,7 @@ from spotfit.specs.text_tasks import TextTask, TransformersModels
 
 LOGITS_AT_ONCE = 1 << 27  # on a GPU
 CANNOT_GROW = (
-    "data.new_tokens: this model has embeddings in each layer, which cannot grow.\n"
+    "data.new_tokens: this model's embeddings cannot grow: each layer has some, or they are longer than its head.\n"
     "Name tokens that its tokenizer has to spare, such as <unused0>."
 )
 
@@ -77,7 +77,12 @@ class Decoders(TransformersModels):
             _check_room_for(recipe.data.new_tokens, base := original_of(model), self.config_of(base))
 
     def check_continued(self, recipe: Recipe, earlier: Recipe) -> None:
-        tokens = earlier.data.new_tokens
+        tokens, rank = earlier.data.new_tokens, earlier.train.lora.rank
+        if recipe.train.method == "lora" and recipe.train.lora.rank != rank:
+            raise SpotfitError(
+                f"train.lora.rank is {recipe.train.lora.rank}, but {recipe.model} is a LoRA of rank {rank}.\n"
+                f"Set it to {rank}, or set train.method to full."
+            )
         if recipe.data.new_tokens[: len(tokens)] != tokens:
             raise SpotfitError(
                 f"data.new_tokens must begin with those that {recipe.model} added: {first_few(tokens)}.\n"
@@ -91,7 +96,7 @@ class Decoders(TransformersModels):
 
 
 def _check_room_for(tokens: list[str], model: ModelSource, config: dict[str, Any]) -> None:
-    if TextConfig(config).size("hidden_size_per_layer_input", default=0):
+    if TextConfig(config).size("hidden_size_per_layer_input", default=0) or config["model_type"] == "mllama":
         stored = read_config(model, "tokenizer.json")
         known = {
             *stored.get("model", {}).get("vocab", ()),

@@ -166,7 +166,7 @@ def _with_experts_as_adapted(shape: TextShape, lora: Lora) -> TextShape:
     if not adapts_experts(lora):
         return replace(shape, expert_sides=0)
     note = (
-        f"Each expert has a LoRA of its own, {count_text(lora.rank * shape.expert_sides)} parameters in all. "
+        f"Each expert has a LoRA of its own, up to {count_text(lora.rank * shape.expert_sides)} parameters in all. "
         "A lower train.lora.rank, or only attention's layers in train.lora.targets, takes less memory."
     )
     return replace(shape, notes=(*shape.notes, note))

@@ -24,6 +24,7 @@ MULTIMODAL = {
     "qwen3_vl": ({"rope_parameters": _ROPE}, _QWEN_TOWER | {"deepstack_visual_indexes": [0]}),
     "qwen3_5": (ARCHITECTURES["qwen3_5_text"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
     "qwen3_5_moe": (ARCHITECTURES["qwen3_5_moe_text"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
+    "qwen4": (ARCHITECTURES["qwen3_5_text"] | {"rope_parameters": _ROPE}, _QWEN_TOWER),
     "qwen3_vl_moe": (
         ARCHITECTURES["qwen3_moe"] | {"rope_parameters": _ROPE},
         _QWEN_TOWER | {"deepstack_visual_indexes": [0]},

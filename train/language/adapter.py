@@ -60,6 +60,12 @@ class StoredAdapter:
             down, up = (self.tensors[f"{stored}.lora_{side}.weight"] for side in "AB")
             _add_change(layer, getattr(layer, key), down, up, scale)
 
+    def with_alpha(self, alpha: float) -> Weights:
+        """The LoRA's tensors that make the same change at another alpha."""
+        factor = self.config["lora_alpha"] / alpha
+        matrices = {name: each for name, each in self.tensors.items() if ".lora_" in name}
+        return {name: each * factor if ".lora_B" in name else each for name, each in matrices.items()}
+
     def rows(self) -> Iterator[tuple[Any, list[int], torch.Tensor]]:
         """The embeddings and the head, if they were trained: each layer, the tokens, and their rows."""
         for name, layer in self.model.named_modules():  # a classifier has no such head
@@ -86,7 +92,7 @@ class Adapter:
         _start(model)
         if earlier:
             trained = {stored: model.get_parameter(name) for name, stored in self._names().items()}
-            continue_lora(trained, {name: each for name, each in earlier.tensors.items() if ".lora_" in name})
+            continue_lora(trained, earlier.with_alpha(lora.alpha))
 
     def _inject(self) -> LoraConfig:
         config = LoraConfig(r=self.lora.rank, lora_alpha=self.lora.alpha)

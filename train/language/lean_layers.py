@@ -67,12 +67,12 @@ def _replace_rotation(source: Any) -> None:
             setattr(source, ROTATE, partial(_rotated, own))
 
 
-def _rotated(
-    own: Callable[..., Any], query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, *rest: Any, **named: Any
-) -> Any:
-    is_usual_call = not (rest or named or cos.requires_grad) and cos.ndim == 3 and cos.shape[-1] == query.shape[-1]
-    if not is_usual_call or torch.compiler.is_compiling():  # the compiler fuses the plain form
-        return own(query, key, cos, sin, *rest, **named)
+def _rotated(own: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    if named or len(given) != 4 or torch.compiler.is_compiling():  # the compiler fuses the plain form
+        return own(*given, **named)
+    query, key, cos, sin = given
+    if cos.requires_grad or cos.ndim != 3 or cos.shape[-1] != query.shape[-1]:
+        return own(*given)
     cos, sin = (each.to(query.dtype)[:, None] for each in (cos, sin))
     return _Rotation.apply(query, cos, sin), _Rotation.apply(key, cos, sin)
 

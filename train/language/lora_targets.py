@@ -74,7 +74,8 @@ def left_out(model: Any, targets: Targets) -> list[str]:
     ]
     kinds = [re.sub(r"^.*?\.\d+\.", "", name) for name in names if name not in adapted]
     towers = ["all that is not for text"] if len(modules) < len(list(model.modules())) else []
-    return ["the embeddings", "the head", *dict.fromkeys(kinds), *towers]
+    head = [] if any(modules.get(name) is model.get_output_embeddings() for name in adapted) else ["the head"]
+    return ["the embeddings", *head, *dict.fromkeys(kinds), *towers]
 
 
 def _linear(modules: dict[str, torch.nn.Module]) -> list[str]:

@@ -50,12 +50,8 @@ class NewTokens:
                 table[number] = table[known].float().mean(0) if known else mean
 
     def _grow(self, model: Any) -> None:
-        if getattr(model.config.get_text_config(), "hidden_size_per_layer_input", None):
+        has_more = getattr(model.config.get_text_config(), "hidden_size_per_layer_input", None)
+        if has_more or len(model.get_input_embeddings().weight) != len(model.get_output_embeddings().weight):
             raise SpotfitError(CANNOT_GROW)
-        if len(model.get_input_embeddings().weight) != len(model.get_output_embeddings().weight):
-            raise SpotfitError(
-                "data.new_tokens: this model's embeddings and head differ in length, so they cannot grow.\n"
-                "Name tokens that its tokenizer has to spare."
-            )
         # To the tokenizer's very size, as peft does when it loads an adapter.
         model.resize_token_embeddings(self.vocabulary, mean_resizing=False)

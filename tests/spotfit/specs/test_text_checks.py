@@ -117,14 +117,17 @@ def test_a_run_that_would_lose_an_earlier_adapters_embeddings_is_refused():
     for settings, said in (
         ((*LANGUAGE, "data.new_tokens=[cd,ab]"), "must begin with those that .* added: ab"),
         ((*LANGUAGE, "data.new_tokens=[ab,cd]", "train.method=lora"), "that would be lost"),
+        ((*LANGUAGE, "train.method=lora", "train.lora.rank=8"), "is a LoRA of rank 16"),
         (CLASSIFIER, "Set train.lora.merge"),
     ):
         with pytest.raises(SpotfitError, match=said):
             find_model(runs.recipe(*settings, "model=runs/run", "name=further"))
 
 
-def test_embeddings_that_cannot_grow_take_only_tokens_that_they_have():
-    config = {"model_type": "gemma3n_text", "hidden_size_per_layer_input": 8}
+@pytest.mark.parametrize(
+    "config", [{"model_type": "gemma3n_text", "hidden_size_per_layer_input": 8}, {"model_type": "mllama"}]
+)
+def test_embeddings_that_cannot_grow_take_only_tokens_that_they_have(config):
     recipe = recipe_for(config, "data.new_tokens=[spare]")
     Path("model/tokenizer.json").write_text(json.dumps({"model": {"vocab": {"spare": 0}}}))
     find_model(recipe)

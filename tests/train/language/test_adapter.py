@@ -105,6 +105,20 @@ def test_a_new_adapter_changes_no_logit(family):
     assert_alike(logits(model), before)
 
 
+def test_an_adapter_that_is_continued_at_another_alpha_starts_as_it_was():
+    adapter = randomly_adapted(model := random_model("mixtral"))
+    adapter.save(dict(model.named_parameters()), Path.cwd())
+    earlier = StoredAdapter(further := random_model("mixtral"), Path.cwd())
+    Adapter(further, Lora(rank=3, alpha=1), earlier)
+    assert_alike(logits(further), logits(model))
+
+
+def test_the_head_is_not_said_to_be_left_out_if_it_is_a_target(caplog):
+    caplog.set_level("INFO")
+    Adapter(random_model("llama"), Lora(targets=["all-linear", "lm_head"])).tell()
+    assert "It leaves out: the embeddings." in caplog.text
+
+
 def test_the_experts_gradients_are_pefts():
     adapter = randomly_adapted(model := random_model("gpt_oss"), targets=["experts"])
     adapter.save(dict(model.named_parameters()), Path.cwd())

@@ -34,7 +34,7 @@ def test_the_loss_is_transformers_own_and_a_neighbour_changes_nothing(family, dt
         wanted = stock_loss(net, ROWS, TARGETS, output_router_logits=True).item()
     use_lean_layers(net)
     decoder, warnings = probed(net, dtype)
-    packs = family in (*PACKED, *MULTIMODAL) and family not in ("qwen3_5", "qwen3_5_moe", "llama4")
+    packs = family in (*PACKED, *MULTIMODAL) and family not in ("qwen3_5", "qwen3_5_moe", "qwen4", "llama4")
     assert decoder.route == Route(packs=packs, chunks_logits=True)
     assert family not in RECURRENT or warnings == [LEAK]
     assert decoder.find_router("auto") == []
