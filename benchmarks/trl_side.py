@@ -40,7 +40,7 @@ settings = {
 trainer_class, config_class = (DPOTrainer, DPOConfig) if task == "preference" else (SFTTrainer, SFTConfig)
 trainer = trainer_class(
     shared["model"],
-    config_class(**settings | own),
+    args=config_class(**settings | own),
     train_dataset=Dataset.from_list([json.loads(line) for line in Path("train.jsonl").read_text().splitlines()]),
     peft_config=LoraConfig(r=16, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM"),
     callbacks=[Clock()],
