@@ -23,7 +23,7 @@ from spotfit.specs.cost_model import Setup
 from spotfit.specs.host_costs import DecoderHostCosts
 from spotfit.specs.stored_weights import StoredWeights
 from spotfit.specs.text_sizing import sized_model
-from train.language.adapter import Adapter, StoredAdapter
+from train.language.text_adapter import Adapter, StoredAdapter
 from train.language.weights import load_model, save_model
 from train.libraries import forbid_hub_kernels, quieten
 

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.inputs.text_encodings import read_settings_text
 from spotfit.paths import BUNDLE
-from spotfit.recipe.chat_templates import chat_template_in
 from spotfit.recipe.messages import explain, section_at
 from spotfit.recipe.schema import NO_MODEL, Recipe
+from spotfit.recipe.template_files import chat_template_in
 from spotfit.storage.raw_names import require_utf8
 
 DEFAULT_RECIPE = "spotfit.yaml"

@@ -733,8 +733,6 @@ class Recipe(Section):
             conflicts.append(
                 "data.smaller_resolutions has one above data.resolution. List them all in data.resolution."
             )
-        if bool(data.prompt) != bool(data.completion) and self.task != "preference":
-            conflicts.append("data.prompt and data.completion go together. Set both.")
         if conflicts:
             raise ValueError("\n".join(conflicts))
         return self

@@ -16,7 +16,7 @@ class Preferences(CausalLm):
     """`task: preference`."""
 
     data = TextFiles("train.data.texts.text_kinds:PreferenceTexts")
-    trainer = "train.language.preference:PreferenceTask"
+    trainer = "train.language.preference_task:PreferenceTask"
     tokenizer = "train.language.pair_encoder:inspection_pair_encoder"
     scopes = (Scope.LOOP, Scope.TEXT, Scope.LANGUAGE_MODELS, Scope.PREFERENCES, Scope.PREVIEWS)
     sequences_in_a_sample = 2

@@ -94,6 +94,8 @@ class TaskSpec(ABC):
         train = recipe.train
         if not recipe.data.source and not self.has_own_loop:
             yield "data.source is missing. Add it; docs/recipe.md says what it takes."
+        if bool(recipe.data.prompt) != bool(recipe.data.completion) and Scope.PREFERENCES not in self.scopes:
+            yield "data.prompt and data.completion go together. Set both."
         if train.method not in self.methods:
             allowed = " or ".join(self.methods)
             yield f"train.method is {train.method}, which `task: {recipe.task}` does not take. Set it to {allowed}."

@@ -12,7 +12,7 @@ import xxhash
 
 from spotfit.errors import BadSample
 from spotfit.inputs.remarks import Remark, Remarks
-from train.data.texts.messages import INLINE_THOUGHT, THOUGHT_KEYS, Message, split_thought, text_in
+from train.data.texts.chat_messages import INLINE_THOUGHT, THOUGHT_KEYS, Message, split_thought, text_in
 from train.data.texts.text_samples import NO_TOOL_CALLS, NOT_RENDERED
 from train.data.texts.tool_calls import calls_in, decoded
 

@@ -19,13 +19,13 @@ from train.engine.model_shards import put_on_device
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
 from train.gpu.device import Device
-from train.language.adapter import Adapter, StoredAdapter
 from train.language.embeddings import Embeddings
 from train.language.encoders import LabelEncoder
 from train.language.lean_layers import use_lean_layers
 from train.language.micro_batches import by_length, classifier_inputs, padded_tokens
 from train.language.model_folder import fetch_classifier
 from train.language.scores import Scorecard, report_text
+from train.language.text_adapter import Adapter, StoredAdapter
 from train.language.weights import Weights, blocks_of, load_model, save_model, stored_buffers
 from train.models.downloads import run_output
 from train.models.kernels import speed_up

@@ -15,9 +15,9 @@ from spotfit.inputs.pipeline_files import PROCESSOR_TEMPLATE
 from spotfit.inputs.remarks import Remark
 from spotfit.recipe.schema import Data, Recipe
 from spotfit.specs.model_lookup import find_model
+from train.data.texts.chat_messages import is_trained
 from train.data.texts.forms import Example
 from train.data.texts.labelled_forms import in_one_form
-from train.data.texts.messages import is_trained
 from train.data.texts.text_samples import AS_FIRST_READ, CUT_OFF, UNKNOWN_LABEL, Tokens
 from train.language.chat_template import PLAIN_TEMPLATE, ChatTemplate
 from train.language.left_out import LeftOut

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spotfit.inputs.remarks import Remark
-from train.data.texts.messages import THOUGHT_KEYS, Message, split_thought
+from train.data.texts.chat_messages import THOUGHT_KEYS, Message, split_thought
 from train.data.texts.text_remarks import printable_name
 from train.language.chat_template import ChatTemplate
 from train.language.reply_spans import Marks

@@ -8,8 +8,8 @@ import numpy as np
 from spotfit.errors import BadSample
 from spotfit.recipe.schema import Data, Recipe
 from spotfit.specs.model_lookup import find_model
+from train.data.texts.chat_messages import is_trained, without_thought
 from train.data.texts.forms import Example
-from train.data.texts.messages import is_trained, without_thought
 from train.data.texts.text_samples import ALIKE_TOKENS, Tokens
 from train.language.encoders import ReplyEncoder
 from train.language.model_folder import fetch_decoder

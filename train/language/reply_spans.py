@@ -9,7 +9,7 @@ import re
 from typing import Any, NamedTuple
 
 from spotfit.errors import BadSample
-from train.data.texts.messages import Message, split_thought
+from train.data.texts.chat_messages import Message, split_thought
 from train.data.texts.text_samples import NOT_RENDERED
 from train.language.chat_template import (
     ARGUMENT,

@@ -23,7 +23,6 @@ from train.engine.model_shards import put_on_device
 from train.engine.ranks import Ranks
 from train.engine.task import Loss, Task
 from train.gpu.device import Device
-from train.language.adapter import Adapter, StoredAdapter
 from train.language.decoder import Decoder
 from train.language.encoders import ReplyEncoder
 from train.language.lean_layers import use_lean_layers
@@ -31,6 +30,7 @@ from train.language.micro_batches import CPU_TOKENS, by_length, packs, padded_to
 from train.language.model_folder import fetch_decoder
 from train.language.new_tokens import NewTokens
 from train.language.router_loss import ROUTER_LOSS
+from train.language.text_adapter import Adapter, StoredAdapter
 from train.language.weights import (
     Weights,
     blocks_of,

@@ -14,9 +14,9 @@ from spotfit.specs.text_checks import check_targets
 from tests.support import runs
 from tests.support.architectures import ARCHITECTURES, random_model
 from tests.support.texts import CLASSIFIER, LANGUAGE, chats, jsonl
-from train.language.adapter import Adapter
 from train.language.lora_targets import chosen_targets
 from train.language.model_survey import TABLE, table_text
+from train.language.text_adapter import Adapter
 
 MISTRAL3 = {"model_type": "mistral3", "text_config": {"model_type": "mistral"}}
 

@@ -25,7 +25,7 @@ from spotfit.specs.stored_weights import StoredWeights
 from spotfit.specs.task_spec import spec_of
 from spotfit.specs.text_architectures import ARCHITECTURES, MULTIMODAL
 from spotfit.specs.text_sizing import sized_model
-from train.language.adapter import Adapter
+from train.language.text_adapter import Adapter
 from train.language.weights import load_in_4_bits
 
 INDEX = "model.safetensors.index.json"

@@ -106,7 +106,7 @@ def test_a_pairs_prompt_is_computed_once_with_the_same_gradients(family):
 
 
 def test_simpo_needs_no_reference(monkeypatch):
-    monkeypatch.delattr("train.language.preference.Reference")
+    monkeypatch.delattr("train.language.preference_task.Reference")
     run = train("preference.loss=simpo", "preference.margin=0.7", "train.batch_size=6")
     chances, lengths = stock_chances(tiny_decoder(), text_pairs())
     chosen, rejected = (2 * chances / lengths).unbind(1)

@@ -10,7 +10,7 @@ from spotfit.errors import BadSample, SpotfitError, did_you_mean, first_few
 from spotfit.recipe.schema import Chat
 from spotfit.recipe.templates import Piece, parse_template
 from train.data.formats.fields import MISSING, find_field, folded
-from train.data.texts.messages import text_in
+from train.data.texts.chat_messages import text_in
 from train.data.texts.row_fields import NO_FIELDS, Fields
 
 _NAME = re.compile(r"\w+([.-]\w+)*", re.ASCII)

@@ -9,6 +9,7 @@ from typing import Any
 from spotfit.errors import BadSample
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import as_text, folded
+from train.data.texts.chat_messages import NO_TARGET, Message, is_chat, is_trained
 from train.data.texts.form_columns import (
     ALPACA,
     ANSWERS,
@@ -20,7 +21,6 @@ from train.data.texts.form_columns import (
     SHAREGPT,
     TEXTS,
 )
-from train.data.texts.messages import NO_TARGET, Message, is_chat, is_trained
 from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
 
 _ROLES = {

@@ -18,6 +18,19 @@ from spotfit.recipe.schema import Data
 from train.data.formats.fields import folded
 from train.data.index import FilteredOut
 from train.data.texts.chat_columns import ChatColumns, passages_in
+from train.data.texts.chat_messages import (
+    NO_TARGET,
+    THOUGHT_KEYS,
+    Message,
+    as_turns,
+    is_chat,
+    is_trained,
+    split_thought,
+    text_in,
+    to_message,
+    turns_in,
+    without_thought,
+)
 from train.data.texts.first_forms import first_example
 from train.data.texts.form_columns import (
     ALPACA,
@@ -36,19 +49,6 @@ from train.data.texts.form_columns import (
     TEXTS,
     TOOL_COLUMNS,
     VERDICT_COLUMNS,
-)
-from train.data.texts.messages import (
-    NO_TARGET,
-    THOUGHT_KEYS,
-    Message,
-    as_turns,
-    is_chat,
-    is_trained,
-    split_thought,
-    text_in,
-    to_message,
-    turns_in,
-    without_thought,
 )
 from train.data.texts.row_fields import NO_FIELDS, Fields, parsed
 from train.data.texts.tool_calls import tools_in

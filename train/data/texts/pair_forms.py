@@ -8,9 +8,9 @@ from typing import Any
 from spotfit.errors import BadSample
 from spotfit.recipe.schema import Data
 from train.data.formats.fields import folded
+from train.data.texts.chat_messages import Message, as_turns, is_chat, text_in
 from train.data.texts.form_columns import CHAT_COLUMNS, CHATS, CHOSEN, QUESTION_COLUMNS, REJECTED
 from train.data.texts.forms import Example, LanguageForms
-from train.data.texts.messages import Message, as_turns, is_chat, text_in
 from train.data.texts.row_fields import NO_FIELDS, Fields
 from train.data.texts.tool_calls import decoded
 

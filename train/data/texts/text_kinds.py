@@ -18,9 +18,9 @@ from train.data.batch_loader import Loader, Pick
 from train.data.data_kind import DataKind, Inspected, samples_per_second
 from train.data.dataset import Dataset, Window
 from train.data.staged_shard import StagedShard
+from train.data.texts.chat_messages import is_trained
 from train.data.texts.forms import Example
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
-from train.data.texts.messages import is_trained
 from train.data.texts.pair_forms import PairForms
 from train.data.texts.pieces import PIECE, Splitter, piece_numbers, sample_bytes
 from train.data.texts.text_index import TextIndexer

@@ -23,8 +23,8 @@ from spotfit.specs.task_spec import spec_of
 from train.data.dataset import Dataset
 from train.data.skips import Tally
 from train.data.staged_shard import StagedShard
+from train.data.texts.chat_messages import NO_TARGET
 from train.data.texts.label_counts import count_labels, label_warnings, labels_fault
-from train.data.texts.messages import NO_TARGET
 from train.data.texts.pieces import piece_numbers
 from train.data.texts.text_samples import Tokens, read_tokens
 from train.libraries import forbid_hub_kernels

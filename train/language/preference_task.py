@@ -12,7 +12,7 @@ from train.engine.ranks import Ranks
 from train.engine.task import Loss
 from train.gpu.device import Device
 from train.language.pair_encoder import PairEncoder, sides_of
-from train.language.reference import Reference
+from train.language.reference_scores import Reference
 from train.language.supervised import CausalTask
 from train.models.recomputing import recompute_in_transformers
 from train.session import Session

@@ -16,10 +16,10 @@ from tests.support.forked_workers import train_forked
 from tests.support.multimodal import MULTIMODAL, multimodal_model
 from tests.support.texts import CLASSIFIER, LANGUAGE, chat, column, jsonl, labelled, small_model
 from train.gpu.device import Device
-from train.language.adapter import ADAPTER, Adapter, StoredAdapter
 from train.language.encoders import ReplyEncoder
 from train.language.lora_targets import chosen_targets
 from train.language.supervised import CausalTask
+from train.language.text_adapter import ADAPTER, Adapter, StoredAdapter
 from train.language.weights import blocks_of
 from train.models.kernels import speed_up
 
