@@ -18,8 +18,11 @@ Weights = dict[str, torch.Tensor]
 
 def decoder_class(folder: Path) -> Any:
     """What loads the whole model. For some with a vision tower, AutoModelForCausalLM drops it and renames the rest."""
-    config = json.loads((folder / CONFIG).read_bytes())
-    return AutoModelForImageTextToText if config["model_type"] in MULTIMODAL else AutoModelForCausalLM
+    return AutoModelForImageTextToText if _model_type(folder) in MULTIMODAL else AutoModelForCausalLM
+
+
+def _model_type(folder: Path) -> str:
+    return json.loads((folder / CONFIG).read_bytes())["model_type"]
 
 
 def load_model(kind: Any, folder: Path, dtype: Any, **settings: Any) -> Any:
@@ -32,11 +35,14 @@ def load_model(kind: Any, folder: Path, dtype: Any, **settings: Any) -> Any:
 def load_in_4_bits(kind: Any, folder: Path, quantization: str, device: Device) -> Any:
     from transformers import BitsAndBytesConfig
 
+    # Gemma 3n clips the weights of these small layers in each pass. A list replaces the usual one, which is the head.
+    whole = ["lm_head", "prediction_coefs", "correction_coefs"] if _model_type(folder).startswith("gemma3n") else None
     settings = BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type=quantization,
         bnb_4bit_compute_dtype=device.dtype,
         bnb_4bit_use_double_quant=True,
+        llm_int8_skip_modules=whole,
     )
     model = load_model(kind, folder, device.dtype, quantization_config=settings, device_map={"": device.place})
     for module in model.modules():

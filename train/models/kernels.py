@@ -79,7 +79,8 @@ class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         context.save_for_backward(weight)
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        outputs = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return outputs.detach()  # as a view, it could not be changed in place, which Gemma 3n does
 
     @staticmethod
     def backward(context: Any, *of_outputs: torch.Tensor) -> tuple[torch.Tensor, None, None]:

@@ -286,6 +286,14 @@ def test_experts_and_new_tokens_train_with_each_saving(setting):
     assert AutoModelForCausalLM.from_pretrained(run / "model").config.vocab_size == 260
 
 
+@pytest.mark.parametrize("quantize", ["null", "nf4"])
+def test_gemma_3n_trains_though_it_changes_weights_and_outputs_in_place(quantize):
+    sizes = {"num_key_value_heads": 2, "head_dim": 8, "laurel_rank": 4, "num_kv_shared_layers": 0, "pad_token_id": 0}
+    base = saved("gemma3n_text", **sizes, vocab_size_per_layer_input=258, hidden_size_per_layer_input=8)
+    first, second = column(train(f"model={base}", *LORA, f"train.lora.quantize={quantize}"), "loss")
+    assert second < first
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "settings"), [("qwen3_5_moe", (*LORA, TOKENS)), ("gemma3", (*LORA, WHOLE)), ("mistral3", (TOKENS,))]
