@@ -78,6 +78,8 @@ class TransformersModels(ModelFormat):
         return {"model_type": self.tiny_type} if model.kind == "tiny" else read_config(model, CONFIG)
 
     def why_not_loaded(self, model: str, config: dict[str, Any]) -> str | None:
+        if config.get("model_type") == "gemma3n":
+            return f"{model} (gemma3n) cannot be loaded: its vision tower needs timm, which the trainer lacks."
         if loads_as(self.use, config):
             return None
         own_code = " It brings its own code, which is never run." if "auto_map" in config else ""

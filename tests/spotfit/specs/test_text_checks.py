@@ -111,6 +111,12 @@ def test_a_run_of_the_first_release_is_not_sized_for_experts_that_it_does_not_ad
     assert new.shape.expert_sides > stored.shape.expert_sides == 0
 
 
+def test_gemma_3n_is_refused_for_want_of_timm():
+    assert "timm" not in (runs.ROOT / "requirements-dev.lock").read_text()
+    with pytest.raises(SpotfitError, match="needs timm"):
+        find_model(recipe_for({"model_type": "gemma3n"}))
+
+
 def test_a_run_that_would_lose_an_earlier_adapters_embeddings_is_refused():
     jsonl(chats(2))
     runs.train(*LANGUAGE, "train.method=lora", "data.new_tokens=[ab]", "train.lora.embeddings=true", "preview.steps=0")
