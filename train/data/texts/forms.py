@@ -3,7 +3,7 @@
 - `text`: plain text.
 - `prompt` and `completion`.
 - `messages`: a chat, perhaps with `tools`, and with `first` if training starts at a later message than the first.
-  `messages.py` gives them one form.
+  `chat_messages.py` gives them one form.
 - `text` and `labels`, perhaps with `text_pair`, for a classifier. `labelled_forms.py` makes those.
 """
 
