@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from peft import LoraConfig
 from safetensors.torch import load_file, save_file
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.pytorch_utils import Conv1D
 
 from spotfit.console import count_text, counted, log
@@ -27,6 +28,7 @@ from train.models.lora import continue_lora, wrap_layers
 ADAPTER = "adapter_model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 _PREFIX = "base_model.model."  # before each name in peft's files
+_TEXT_PART = "model.language_model."  # of a model with a vision tower
 
 
 class StoredAdapter:
@@ -38,9 +40,10 @@ class StoredAdapter:
         self.tensors: Weights = {}
         for key, tensor in load_file(folder / ADAPTER).items():
             layer, mark, rest = key.removeprefix(_PREFIX).partition(".lora_")
-            if mark and layer.removesuffix(".base_layer") not in modules:
-                # The first release loaded only the text part of some models with a vision tower.
-                layer = next((name for name in text if is_named(name, [layer.removeprefix("model.")])), layer)
+            if mark and (module := layer.removesuffix(".base_layer")) not in modules:
+                # It is named for the text part alone, which is all that the first release loaded of some models.
+                whole = next((name for name in text if is_named(name, [module.removeprefix("model.")])), module)
+                layer = whole + layer.removeprefix(module)
             self.tensors[layer + mark + rest] = tensor
         fused = [f"{name}.{matrix}" for name, module in text.items() for matrix in expert_matrices(module)]
         matrices = [name for name in fused if is_named(name, self.config.get("target_parameters") or ())]
@@ -136,6 +139,10 @@ class Adapter:
         if self.embeddings:
             tensors |= self.embeddings.stored(weights)
             config |= self.embeddings.settings()
+        if _has_class_for_text(self.model):
+            # peft passes over the names that a class lacks, so each of the two classes needs a set of its own.
+            copies = {name: each for name, each in tensors.items() if name.startswith(_TEXT_PART)}
+            tensors |= {name.replace(_TEXT_PART, "model."): each.clone() for name, each in copies.items()}
         save_file({_PREFIX + name: each for name, each in tensors.items()}, folder / ADAPTER, {"format": "pt"})
         (folder / ADAPTER_CONFIG).write_text(json.dumps(config, indent=2, default=sorted))
 
@@ -179,8 +186,14 @@ def _endings(model: Any, targets: Targets) -> Targets:
     """
     text = text_modules(model)
     others = [name for name, _ in model.named_modules() if name not in text]
-    short = Targets(*([name.removeprefix("model.language_model.") for name in names] for names in targets))
+    short = Targets(*([name.removeprefix(_TEXT_PART) for name in names] for names in targets))
     return targets if is_named_any(others, short.layers) else short
+
+
+def _has_class_for_text(model: Any) -> bool:
+    """Whether AutoModelForCausalLM loads it as another class, with no tower, as it does Qwen3.5."""
+    own = type(model).__name__
+    return MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(model.config.model_type, own) != own
 
 
 def _start(model: Any) -> None:

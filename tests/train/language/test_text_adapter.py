@@ -218,6 +218,19 @@ def test_a_model_with_a_vision_tower_trains_its_text_part_and_loads_in_its_own_c
     assert (export / "preprocessor_config.json").read_text() == (base / "preprocessor_config.json").read_text()
 
 
+@pytest.mark.parametrize(("family", "settings"), [("qwen3_5", (WHOLE,)), ("qwen3_5_moe", ('data.new_tokens=["?"]',))])
+@pytest.mark.filterwarnings("ignore:.*unexpected adapter keys")
+def test_a_qwen3_5_adapter_works_on_the_class_for_text_alone_too_and_can_be_continued(family, settings, tasks):
+    base = multimodal_model(family)
+    export = train(f"model={base}", *LORA, *settings) / "model"
+    wanted = trained_logits(tasks[0])
+    for kind in (AutoModelForCausalLM, transformers.AutoModelForImageTextToText):
+        assert_alike(logits(PeftModel.from_pretrained(kind.from_pretrained(base), export)), wanted)
+        assert_alike(logits(kind.from_pretrained(export)), wanted)
+    train("model=runs/run", "name=more", *LORA, *settings, "train.lr=1e-12", "train.steps=1")
+    assert_alike(trained_logits(tasks[1]), wanted)
+
+
 def test_llama_4s_class_for_text_alone_refuses_an_adapter_that_it_would_ignore(caplog):
     caplog.set_level("INFO")
     export = train(f"model={multimodal_model('llama4')}", *LORA) / "model"

@@ -294,7 +294,7 @@ def test_a_run_that_began_with_every_split_of_an_oddly_named_folder_resumes_with
         every_split = Listing(
             [Shard(local_file(str(path.absolute())), 0) for path in sorted(Path("Cats [v2]").iterdir())]
         )
-        first_release.setattr("spotfit.specs.data_specs.list_texts", lambda *_: every_split)
+        first_release.setattr("spotfit.specs.data_specs.list_texts", lambda *_, **__: every_split)
         first_release.setattr("train.launch.frozen_data.READING", FIRST_READING)
         evicted(3, source)
         unbroken = train(9, source, "name=unbroken")
