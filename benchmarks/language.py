@@ -25,6 +25,11 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRL = "trl==1.20.0"
 BATCH = 8
 _FAST = {"gradient_checkpointing": False}
+_BY_LENGTH = {"train_sampling_strategy": "group_by_length"}
+
+
+def _in_parts(size: int) -> dict[str, Any]:
+    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": BATCH // size}
 
 
 class Comparison(NamedTuple):
@@ -43,12 +48,12 @@ COMPARISONS = {
         completions,
         completion_loss,
         held_out=64,
-        steps=16,
+        steps=8,
         lr=5e-4,
         peers={
             "TRL, defaults": {},
             "TRL, padding-free": _FAST | {"padding_free": True, "max_length": None},
-            "TRL, grouped by length": _FAST | {"train_sampling_strategy": "group_by_length"},
+            "TRL, grouped by length": _FAST | _BY_LENGTH,
         },
     ),
     # DPOTrainer cannot go without padding. Small micro-batches have the least of it.
@@ -56,12 +61,12 @@ COMPARISONS = {
         pairs,
         dpo_loss,
         held_out=16,
-        steps=5,
+        steps=4,
         lr=1e-4,
         peers={
             "TRL, defaults": {},
-            "TRL, no checkpointing": _FAST,
-            "TRL, a pair at a time": _FAST | {"per_device_train_batch_size": 1, "gradient_accumulation_steps": BATCH},
+            "TRL, grouped by length": _FAST | _BY_LENGTH | _in_parts(4) | {"remove_unused_columns": False},
+            "TRL, a pair at a time": _FAST | _in_parts(1),
         },
     ),
 }

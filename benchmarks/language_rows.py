@@ -3,17 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-MOST_CHARACTERS = 800
+MOST_CHARACTERS, MOST_IN_A_PAIR = 800, 200  # of one saying
 Row = dict[str, Any]
 
 
 def completions(sayings: list[tuple[str, str]]) -> list[Row]:
-    return [{"prompt": f"A saying about {topic}:", "completion": f" {text}"} for text, topic in _short(sayings)]
+    return [
+        {"prompt": f"A saying about {topic}:", "completion": f" {text}"}
+        for text, topic in _short(sayings, MOST_CHARACTERS)
+    ]
 
 
 def pairs(sayings: list[tuple[str, str]]) -> list[Row]:
     """Chats that ask for a saying like a given one. The chosen reply has its topic, and the rejected one another."""
-    rows, waiting, unused = [], {}, _short(sayings)
+    rows, waiting, unused = [], {}, _short(sayings, MOST_IN_A_PAIR)
     while len(unused) > 1:
         text, topic = unused.pop(0)
         if topic not in waiting:
@@ -26,8 +29,8 @@ def pairs(sayings: list[tuple[str, str]]) -> list[Row]:
     return rows
 
 
-def _short(sayings: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(text, topic) for text, topic in sayings if len(text) <= MOST_CHARACTERS]
+def _short(sayings: list[tuple[str, str]], most: int) -> list[tuple[str, str]]:
+    return [(text, topic) for text, topic in sayings if len(text) <= most]
 
 
 def completion_loss(base: str, adapter: Path | None, rows: list[Row]) -> float:

@@ -37,11 +37,16 @@ settings = {
     "save_strategy": "no",
     "report_to": "none",
 }
+rows = [json.loads(line) for line in Path("train.jsonl").read_text().splitlines()]
+if task == "preference":  # its sampler cannot find a pair's length by itself
+    rows = [
+        row | {"length": max(len(str(row["prompt"] + row[side])) for side in ("chosen", "rejected"))} for row in rows
+    ]
 trainer_class, config_class = (DPOTrainer, DPOConfig) if task == "preference" else (SFTTrainer, SFTConfig)
 trainer = trainer_class(
     shared["model"],
     args=config_class(**settings | own),
-    train_dataset=Dataset.from_list([json.loads(line) for line in Path("train.jsonl").read_text().splitlines()]),
+    train_dataset=Dataset.from_list(rows),
     peft_config=LoraConfig(r=16, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM"),
     callbacks=[Clock()],
 )
