@@ -177,6 +177,7 @@ def script_settings(signature=MARKER):
     return [f"script.args={json.dumps(ARGUMENTS).replace(MARKER, signature)}"]
 
 
+@pytest.mark.slow
 def test_a_script_gets_its_secrets_and_nothing_shows_them(spotfit, monkeypatch):
     monkeypatch.setenv("FAIL", "1")
     assert spotfit("train", sets=script_settings()) == 1

@@ -35,6 +35,7 @@ def log_in(host, password):
     data.files(os.environ["DOCKER_CONFIG"], {"config.json": json.dumps(login)})
 
 
+@pytest.mark.slow
 def test_build_push_train_runs_what_was_pushed(engine, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
     runs.write_recipe()

@@ -141,6 +141,7 @@ def copy(source, target):
 
 
 @pytest.mark.parametrize("kind", RECIPES)
+@pytest.mark.slow
 def test_any_damage_gives_the_right_result_or_a_clear_error_and_loses_nothing_whole(kind):
     settings = RECIPES[kind]
     data.shards("shards", [7, 4], ((32, 32), (32, 32)))

@@ -25,6 +25,7 @@ def module_of(process):
     return process.cmdline()[process.cmdline().index("-m") + 1]
 
 
+@pytest.mark.slow
 def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one():
     Path("train.py").write_text("raise SystemExit('the user has a train.py too')")
     # 13 samples in batches of 4 end on a batch of one, which leaves a rank with nothing.
@@ -35,6 +36,7 @@ def test_without_docker_the_chain_runs_natively_and_two_processes_agree_with_one
     assert_close(Path("runs/run"), train("name=one", "train.epochs=2"))
 
 
+@pytest.mark.slow
 def test_one_worker_starts_by_accelerate_launch_dies_with_the_command_and_the_same_command_resumes():
     process = start_training("train", sets=[ENDLESS, "checkpoint.every_steps=2"], until_step=9)
     family = psutil.Process(process.pid).children(recursive=True)

@@ -225,6 +225,7 @@ ODD_LINES = [
 ]
 
 
+@pytest.mark.slow
 def test_odd_lines_in_the_metrics_stop_no_command():
     with (train(12) / "metrics.jsonl").open("ab") as log:
         log.write(b"\n".join(ODD_LINES) + b"\n")

@@ -11,6 +11,7 @@ from tests.support import data, runs
 SETTINGS = ("data.source=photos", "train.steps=4", "checkpoint.every_steps=2")
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_after_a_move_but_not_with_another_table(monkeypatch):
     table = "file_name,text\n" + "".join(f"{at}.jpg,{word} {at}\n" for at in range(5) for word in ("red", "wall"))
     data.files("here/photos", {f"{at}.jpg": data.picture(at) for at in range(5)} | {"metadata.csv": table})
