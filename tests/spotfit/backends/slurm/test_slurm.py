@@ -122,6 +122,7 @@ def test_a_lost_node_a_dead_rank_and_the_time_limit_each_lead_to_a_requeue_and_t
 
 
 def test_a_fault_in_the_recipe_fails_the_job_with_no_requeue(slurm):
-    said = slurm.invoke("train", sets=[*TEXT, "train.method=lora", "train.lora.targets=nope"], ok=False).stderr
-    assert "no layer nope" in said
+    target = "layers.99.self_attn.q_proj"  # only the loaded model shows that it has no such block
+    said = slurm.invoke("train", sets=[*TEXT, "train.method=lora", f"train.lora.targets={target}"], ok=False).stderr
+    assert f"no layer {target}" in said
     assert restarts(slurm) == 0
