@@ -21,7 +21,7 @@ demo: setup
 	$(BIN)/invoke train --recipe recipes/demo.yaml --on native
 
 test: setup
-	$(BIN)/pytest -n 3 --dist worksteal -m "not slow and not servers and not models and not vm"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow and not servers and not models and not vm"
 
 test-slow: setup
 	$(BIN)/pytest -n 3 --dist worksteal --durations 20 -m "slow or servers or models"
