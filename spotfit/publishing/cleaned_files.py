@@ -12,8 +12,8 @@ from spotfit.inputs.pipeline_files import ADAPTER_FILE
 from spotfit.inputs.weight_files import metadata_in, safetensors_header
 from spotfit.publishing.hub import Files
 from spotfit.publishing.private_text import LONGEST_TEXT, PrivateText, is_place
+from spotfit.specs.lora_lookup import PEFT_CONFIG
 
-ADAPTER_CONFIG = "adapter_config.json"
 # A vocabulary has words such as `/home/`, and must stay whole.
 _VOCABULARY = re.compile(
     r"(.*/)?(tokenizer\.json|vocab\.(json|txt)|merges\.txt|(tokenizer|spiece|spm|sentencepiece.*)\.model)"
@@ -25,8 +25,8 @@ _KEYS_OF_THE_BASE = ("base_model_name_or_path", "base_model")
 
 def stated_base(files: Files) -> tuple[str, str | None] | None:
     """The model and revision that an adapter's own files say it belongs on."""
-    if ADAPTER_CONFIG in files:
-        config = json_in(files[ADAPTER_CONFIG])
+    if PEFT_CONFIG in files:
+        config = json_in(files[PEFT_CONFIG])
         name, revision = config.get("base_model_name_or_path"), config.get("revision")
     else:
         metadata = metadata_in(header_of(files[ADAPTER_FILE])) if ADAPTER_FILE in files else {}
@@ -76,7 +76,7 @@ class Cleaner:
             return path if metadata == metadata_in(header) else self._with_header(name, path, header, metadata)
         if name.endswith(".json") and (document := json_in(path)):
             cleaned = self._value("", document)
-            if name == ADAPTER_CONFIG:
+            if name == PEFT_CONFIG:
                 cleaned |= {"base_model_name_or_path": self.base, "revision": self.revision}
             if json.dumps(cleaned) != json.dumps(document):  # as text, since NaN equals nothing
                 (path := self._copy(name)).write_text(json.dumps(cleaned, indent=2))

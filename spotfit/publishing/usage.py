@@ -7,13 +7,13 @@ from typing import NamedTuple
 from spotfit.inputs.pipeline_files import ADAPTER_FILE, CONFIG, INDEX
 from spotfit.publishing.base_model import BaseModel
 from spotfit.publishing.chosen_model import ChosenModel
-from spotfit.publishing.cleaned_files import ADAPTER_CONFIG, header_of, json_in
+from spotfit.publishing.cleaned_files import header_of, json_in
 from spotfit.publishing.hub import Files
 from spotfit.recipe.schema import Preview
+from spotfit.specs.lora_lookup import PEFT_CONFIG, PEFT_FILE
 from spotfit.specs.setting_scopes import Scope
 from spotfit.specs.task_spec import spec_of
 
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
 BASE_PLACEHOLDER = "path/to/the/base"
 _DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
 
@@ -33,8 +33,8 @@ def usage_of(model: ChosenModel, files: Files, repository: str, base: BaseModel,
     name = _quoted(repository)
     if ADAPTER_FILE in files or INDEX in files:
         return _for_pictures(model, files, name, base, hidden(model.recipe.data.trigger or ""))
-    if ADAPTER_CONFIG in files:
-        if json_in(files[ADAPTER_CONFIG]).get("task_type") != "CAUSAL_LM":
+    if PEFT_CONFIG in files:
+        if json_in(files[PEFT_CONFIG]).get("task_type") != "CAUSAL_LM":
             return Usage("LoRA", _download(name), "peft", is_adapter=True)
         code = _generation(model, files, name, base, is_adapter=True)
         return Usage("LoRA for a language model", code, "peft", "text-generation", is_adapter=True)
@@ -105,7 +105,7 @@ def _generation(model: ChosenModel, files: Files, name: str, base: BaseModel, is
 def _loader(files: Files, is_adapter: bool) -> str:
     """transformers' class for the whole model. On that for text alone, an adapter would find none of its layers."""
     if is_adapter:
-        tensors = header_of(files[ADAPTER_WEIGHTS]) if ADAPTER_WEIGHTS in files else {}
+        tensors = header_of(files[PEFT_FILE]) if PEFT_FILE in files else {}
         has_tower = any(".language_model." in name for name in tensors)
     else:
         has_tower = CONFIG in files and "vision_config" in json_in(files[CONFIG])

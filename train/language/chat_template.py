@@ -12,7 +12,14 @@ import xxhash
 
 from spotfit.errors import BadSample
 from spotfit.inputs.remarks import Remark, Remarks
-from train.data.texts.chat_messages import INLINE_THOUGHT, THOUGHT_KEYS, Message, split_thought, text_in
+from train.data.texts.chat_messages import (
+    INLINE_THOUGHT,
+    THOUGHT_KEYS,
+    Message,
+    split_thought,
+    text_in,
+    without_thought,
+)
 from train.data.texts.text_samples import NO_TOOL_CALLS, NOT_RENDERED
 from train.data.texts.tool_calls import calls_in, decoded
 
@@ -120,7 +127,7 @@ class ChatTemplate:
             return reply
         if found := INLINE_THOUGHT.match(inline):
             thought = "\n".join(dict.fromkeys(filter(None, (thought.strip(), found[1].strip()))))
-        reply = {name: value for name, value in reply.items() if name not in THOUGHT_KEYS} | {"content": content}
+        reply = without_thought(reply)
         if self.thought_key:
             return reply | {self.thought_key: thought} if thought else reply
         if self.keeps_inline_thought:
@@ -203,9 +210,9 @@ def _one_by_one(messages: list[Message]) -> Iterator[Message]:
                 yield message
             continue
         end = next((each for each in range(at + 1, len(messages)) if messages[each]["role"] != "tool"), len(messages))
-        bare = {name: value for name, value in message.items() if name not in THOUGHT_KEYS}
+        bare = {name: value for name, value in message.items() if name not in THOUGHT_KEYS} | {"content": ""}
         for number, call in enumerate(calls):
-            yield (bare | {"content": ""} if number else message) | {"tool_calls": [call]}
+            yield (bare if number else message) | {"tool_calls": [call]}
             results = (each for each in range(at + 1, end) if messages[each].get("tool_call_id") == call["id"])
             if (result := next((each for each in results if each not in moved), None)) is not None:
                 moved.add(result)

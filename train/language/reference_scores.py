@@ -28,7 +28,7 @@ class Reference:
     def __init__(self, task: Task, session: Session, device: Device, ranks: Ranks) -> None:
         self.task, self.device, self.ranks = task, device, ranks
         self.trained = [each for each in task.model.parameters() if each.requires_grad]
-        self.start = [own_part(each).clone() for each in map(torch.Tensor.detach, self.trained)]
+        self.start = [own_part(each).detach().clone() for each in self.trained]
         # No later start finds this folder. The same path may hold another model by then, if that has been retrained.
         folder = session.work / "reference"
         self.cache = cache_of_texts("The reference's scores", BYTES_A_PAIR, folder, session, device)

@@ -1,6 +1,5 @@
 """`data.long: split`: cuts a long row's tokens into pieces that together train each of its targets once."""
 
-import os
 from collections.abc import Iterator
 from datetime import date
 from itertools import pairwise
@@ -17,7 +16,7 @@ from train.data.texts.forms import Example
 from train.data.texts.pieces import Piece
 from train.language.encoders import ReplyEncoder
 from train.language.model_folder import fetch_decoder
-from train.language.reply_spans import Span
+from train.language.reply_spans import Span, shared
 
 VERSION = 1  # raise it when the same row and tokenizer would give other pieces
 PIECES_DATE = date(2026, 1, 1)  # for templates that print the date: an index is made anew on any day, by any start
@@ -73,7 +72,7 @@ class RowSplitter:
         seams = [(0, 0, []), *(self._seam(text, near) for near in range(BLOCK, len(text) - MARGIN, BLOCK))]
         for (start, _, lead), (_, end, _) in pairwise([*seams, (0, len(text), [])]):
             ids, targets = self._marked(text[start:end], [(first - start, last - start) for first, last in spans])
-            repeated = len(os.path.commonprefix([lead, ids[: len(lead)]]))  # noqa: RUF071 (these are not paths)
+            repeated = shared(lead, ids[: len(lead)])
             yield Piece(np.array(ids[repeated:], np.int32), targets[repeated:])
 
     def _seam(self, text: str, near: int) -> tuple[int, int, list[int]]:

@@ -7,26 +7,20 @@ import torch
 
 from spotfit.errors import SpotfitError, did_you_mean
 from spotfit.recipe.schema import Lora
-
-
-def inject_lora(model: Any, lora: Lora, layers: Sequence[str], usual: Sequence[str], **settings: Any) -> Any:
-    """Adds LoRA layers, whose weights the caller fills, and returns peft's config.
-
-    `layers` names all linear layers, and `usual` the endings that `targets: auto` means.
-    """
-    return wrap_layers(model, lora, targeted_layers(lora, layers, usual), **settings)
+from spotfit.specs.text_targets import is_named, is_named_any
 
 
 def targeted_layers(lora: Lora, layers: Sequence[str], usual: Sequence[str]) -> list[str]:
+    """`layers` names all linear layers, and `usual` the endings that `targets: auto` means."""
     targets = usual
     if lora.targets != "auto":
         targets = lora.targets
         _check_targets(targets, layers, usual)
-    return [name for name in layers if f".{name}".endswith(tuple(f".{target}" for target in targets))]
+    return [name for name in layers if is_named(name, targets)]
 
 
 def wrap_layers(model: Any, lora: Lora, chosen: list[str] | str, **settings: Any) -> Any:
-    """`inject_lora` for layers that are already chosen, as a list of names or as a pattern."""
+    """Adds LoRA to the layers, chosen by names or a pattern, and returns peft's config. The caller fills it."""
     from peft import LoraConfig, inject_adapter_in_model
 
     config = LoraConfig(
@@ -38,7 +32,7 @@ def wrap_layers(model: Any, lora: Lora, chosen: list[str] | str, **settings: Any
 
 def _check_targets(targets: Sequence[str], layers: Sequence[str], usual: Sequence[str]) -> None:
     for target in targets:
-        if not any(f".{name}".endswith(f".{target}") for name in layers):
+        if not is_named_any(layers, [target]):
             hint = did_you_mean(target, [*usual, *(name.split(".", 2)[-1] for name in layers)])
             raise SpotfitError(
                 f"train.lora.targets: the model has no layer {target}.{hint}\nSet it to auto, or name linear layers."

@@ -15,7 +15,7 @@ from train.diffusion.quantized_base import QuantizedLinear, quantize_base
 from train.engine.compiled_blocks import compile_blocks
 from train.gpu.device import Device
 from train.models.kernels import speed_up
-from train.models.lora import inject_lora
+from train.models.lora import wrap_layers
 
 CPU = Device(torch.device("cpu"), torch.float32, True)
 INPUTS, OUTPUTS = 72, 40
@@ -35,7 +35,7 @@ def plain_and_quantized(kind):
     plain = torch.nn.Sequential(torch.nn.Linear(INPUTS, OUTPUTS), torch.nn.Linear(OUTPUTS, 8)).requires_grad_(False)
     plain[0].weight[0] = 0
     plain[0].weight[1] *= 1e-3  # its scale is below what fp16 holds
-    inject_lora(plain, Lora(rank=2), ["0"], ["0"], init_lora_weights=False)
+    wrap_layers(plain, Lora(rank=2), ["0"], init_lora_weights=False)
     quantize_base(quantized := copy.deepcopy(plain), [quantized], kind, CPU)
     speed_up(quantized, CPU)
     for layer in (plain[0].base_layer, plain[1]):

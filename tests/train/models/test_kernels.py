@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from spotfit.recipe.schema import Lora
 from train.gpu.device import Device
 from train.models.kernels import speed_up
-from train.models.lora import inject_lora
+from train.models.lora import wrap_layers
 
 ROWS, WIDTH = 24, 16
 
@@ -15,7 +15,7 @@ ROWS, WIDTH = 24, 16
 def peft_and_own(dropout=0.0):
     torch.manual_seed(0)
     stock = torch.nn.Sequential(torch.nn.Linear(WIDTH, 20)).requires_grad_(False)
-    inject_lora(stock, Lora(rank=2, alpha=6, dropout=dropout), ["0"], ["0"], init_lora_weights=False)
+    wrap_layers(stock, Lora(rank=2, alpha=6, dropout=dropout), ["0"], init_lora_weights=False)
     speed_up(own := copy.deepcopy(stock), Device(torch.device("cpu"), torch.bfloat16, True))
     return stock, own
 

@@ -1,6 +1,5 @@
 """One reading of one file of text: its rows' lines in the index, and what the rows have shown."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
@@ -28,13 +27,13 @@ from train.data.texts.text_remarks import (
     tallied,
 )
 from train.data.texts.text_rows import TextRow
+from train.data.texts.tool_calls import to_json
 
 SCHEMA = pa.schema({**COLUMNS, "held_out": pa.bool_()})
 MOST_COLUMNS_LISTED = 200
 _HALF_CHARACTERS = Remark(
     "Halves of characters, such as of an emoji that was cut in two, are left out of the text", "row"
 )
-_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class TooManyLabels(SpotfitError):
@@ -103,7 +102,7 @@ class FileIndex:
                 self.fits_a_form = True
             return entry | {"reason": str(reason), "filtered": isinstance(reason, FilteredOut)}
         self.fits_a_form = True
-        content = self._encoded(_to_json(example), entry["key"])
+        content = self._encoded(to_json(example), entry["key"])
         if "labels" in example:
             self._count_labels(example["labels"])
         if self.held_out_below:
@@ -179,7 +178,7 @@ def _identity(example: Example, content: bytes) -> bytes:
     """What a row is held out by, so that it and its copies fall on one side, whatever their labels or replies."""
     if chosen := example.get("chosen"):
         prompt = chosen["messages"][: chosen.get("first", 1)] if "messages" in chosen else chosen["prompt"]
-        return _to_json(prompt).encode(errors="ignore")
+        return to_json(prompt).encode(errors="ignore")
     if "labels" not in example:
         return content
     texts = (example[name] for name in ("text", "text_pair") if name in example)
